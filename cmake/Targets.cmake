@@ -1,0 +1,41 @@
+# How every target of the project is compiled.
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_C_STANDARD 99)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+add_compile_options(-Wall -Wextra -Wconversion -Wshadow -Wno-missing-field-initializers
+                    -Wno-sign-conversion)
+if(ADVERB_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(ADVERB_SANITIZE)
+  add_compile_options(-fsanitize=${ADVERB_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${ADVERB_SANITIZE})
+endif()
+
+# Gives access to the internal headers.
+add_library(adverb_internal INTERFACE)
+target_include_directories(adverb_internal INTERFACE
+  ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+
+function(adverb_add_folder folder)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endfunction()
+
+# adverb_component(NAME SOURCES files... [USES targets...]) makes adverb_NAME, one part of libadverb.
+function(adverb_component name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES")
+  add_library(adverb_${name} STATIC ${arg_SOURCES})
+  target_link_libraries(adverb_${name} PUBLIC adverb_internal ${arg_USES})
+endfunction()
