@@ -1,0 +1,179 @@
+// Controls the strict model of a verbs device. Link `adverb_with_model`; the model then answers as
+// libibverbs.so.1 and librdmacm.so.1. README.md lists what it checks.
+#pragma once
+
+#include <cstdint>
+#include <iosfwd>
+#include <limits>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#pragma GCC visibility push(default)
+namespace adverb::model {
+
+enum class Kind { infiniband, roce, iwarp };
+
+/// A port. The defaults are those of a 200 Gb/s mlx5 port.
+struct Port {
+  bool active = true;
+  uint32_t mtu = 4096;  ///< Active MTU in bytes: 256, 512, 1024, 2048 or 4096.
+  uint8_t width = 2;    ///< As ibv_port_attr::active_width: four lanes.
+  uint8_t speed = 64;   ///< As ibv_port_attr::active_speed: HDR.
+  /// IPv4 or IPv6 address for rdmacm and the RoCE GID table. Empty gives port P of device N
+  /// 127.0.(P-1).(N+1); "none" gives no address (no IPoIB, link-local GIDs only).
+  std::string address;
+  std::vector<uint16_t> pkeys = {0xffff};  ///< InfiniBand's table; 0 is an empty entry.
+  bool grh_required = false;               ///< InfiniBand only.
+  bool roce_v1_reaches = false;            ///< False: the network is routed and carries only v2.
+  uint32_t network = 0;                    ///< Ports reach each other only on the same network.
+};
+
+/// A device. The defaults are those of an mlx5 adapter.
+struct Profile {
+  Kind kind = Kind::infiniband;
+  std::string name;  ///< Empty gives device N the name "model_N".
+  std::vector<Port> ports = {Port{}};
+  uint32_t max_inline = 828;
+  uint32_t max_msg_sz = 1U << 30;
+  bool srq = true;
+  bool atomics = true;
+  int max_qp_rd_atom = 16;
+  int max_qp_init_rd_atom = 16;
+  int max_qp = 131072;
+  int max_qp_wr = 32768;
+  int max_srq_wr = 32767;
+  int max_cqe = 4194303;
+  int max_mr = 1 << 20;
+  int max_sge = 30;
+  int max_sge_rd = 30;
+  /// RLIMIT_MEMLOCK of the process that uses this device. Whole pages count, overlaps twice.
+  uint64_t memlock = std::numeric_limits<uint64_t>::max();
+};
+
+Profile infiniband();
+/// RoCE v2 at MTU 1024. GIDs: 0 and 1 link-local (v1, v2), a gap, 4 and 5 the address (v1, v2).
+Profile roce();
+/// Like irdma: no SRQ, atomics or immediates, 101 bytes inline, one scatter entry for a READ.
+Profile iwarp();
+Profile profile_of(Kind kind);
+
+/// What hardware punishes or leaves undefined.
+enum class Rule {
+  send_queue_full,
+  recv_queue_full,
+  cq_overrun,
+  local_access,   ///< Bad lkey, bounds or rights.
+  remote_access,  ///< Bad rkey, bounds, rights or alignment.
+  message_too_long,
+  receive_too_short,
+  inline_too_long,
+  bad_work_request,
+  bad_argument,
+  bad_modify_qp,
+  bad_address,  ///< LID, GID, partition key or QP number that no port of the fabric answers to.
+  psn_mismatch,
+  mtu_mismatch,
+  rd_atomic_depth,
+  no_receive,  ///< Fatal ones only; a SEND that is retried counts in Counters::rnr_events.
+  passive_sent_first,
+  bad_registration,
+  buffer_changed,
+  deregistered_in_use,
+  destroyed_in_use,
+  unacknowledged_events,
+  bad_cm_call,
+  private_data_too_long,
+  leak,
+};
+
+struct Violation {
+  Rule rule;
+  std::string text;
+};
+
+std::string_view name_of(Rule rule);
+std::ostream& operator<<(std::ostream& out, Rule rule);
+std::ostream& operator<<(std::ostream& out, const Violation& violation);
+
+struct Counters {
+  // Totals since the fabric was made.
+  uint64_t doorbells = 0;       ///< Calls of ibv_post_send.
+  uint64_t recv_doorbells = 0;  ///< Calls of ibv_post_recv and ibv_post_srq_recv.
+  uint64_t sends = 0;
+  uint64_t writes = 0;
+  uint64_t reads = 0;
+  uint64_t atomics = 0;
+  uint64_t receives = 0;  ///< Receives posted.
+  uint64_t inline_sends = 0;
+  uint64_t signalled = 0;
+  uint64_t bytes = 0;       ///< Moved by requests that this device started.
+  uint64_t rnr_events = 0;  ///< SENDs of this device that found no receive.
+  uint64_t registrations = 0;
+  uint64_t cm_connections = 0;  ///< Ends established through rdmacm.
+  // Alive now.
+  uint64_t contexts = 0;
+  uint64_t pds = 0;
+  uint64_t mrs = 0;
+  uint64_t channels = 0;
+  uint64_t cqs = 0;
+  uint64_t srqs = 0;
+  uint64_t qps = 0;
+  uint64_t cm_ids = 0;
+  uint64_t locked_bytes = 0;
+};
+
+/// The simulated world. At most one exists at a time, and it must outlive its users; without one
+/// there are no devices. Each device stands for one process. Every method is thread-safe, and
+/// throws std::invalid_argument for an unknown device or port. Ports count from 1.
+class Fabric {
+ public:
+  explicit Fabric(std::vector<Profile> devices);
+  /// `count` like devices: model_0, model_1 and so on.
+  explicit Fabric(const Profile& profile, int count = 2);
+  ~Fabric();
+  Fabric(const Fabric&) = delete;
+  Fabric& operator=(const Fabric&) = delete;
+
+  [[nodiscard]] std::string name(int device) const;
+  [[nodiscard]] std::string address(int device, int port = 1) const;
+
+  /// The violations so far, oldest first.
+  [[nodiscard]] std::vector<Violation> violations() const;
+  /// Removes the violations of a rule that the test broke on purpose, and says how many there were.
+  size_t take(Rule rule);
+  /// violations(), then a leak for each kind of object still alive. Call it after all is closed.
+  [[nodiscard]] std::vector<Violation> finish() const;
+
+  [[nodiscard]] Counters counters(int device) const;
+  /// The sum over all devices.
+  [[nodiscard]] Counters counters() const;
+
+  /// The process dies: peers get retry-exceeded (and DISCONNECTED from rdmacm), the model never
+  /// touches its memory again, and it gets no more completions. Its objects can still be destroyed.
+  void kill(int device);
+  /// Raises DEVICE_FATAL and DEVICE_REMOVAL and flushes every QP. The device leaves the list, and
+  /// calls other than destruction fail with EIO.
+  void remove(int device);
+  /// Raises PORT_ERR or PORT_ACTIVE. Work that needs a port that is down gets retry-exceeded.
+  void set_port_active(int device, int port, bool active);
+  /// Changes the address, moves its GID entries to other indexes and raises GID_CHANGE.
+  void set_address(int device, int port, const std::string& address);
+  void set_memlock(int device, uint64_t bytes);
+  /// Moves the device's QPs (or only QP `qp_num`) to ERR with QP_FATAL; says how many.
+  size_t break_qps(int device, uint32_t qp_num = 0);
+  /// Packets with more payload than `bytes` vanish, so their requests get retry-exceeded.
+  void drop_packets_above(uint32_t bytes);
+  /// After `skip` good calls, the next call of `function` ("ibv_create_qp", "ibv_post_send",
+  /// "rdma_connect", ...) on `device` (-1: any) fails with `error`.
+  void fail_next(std::string_view function, int error, int skip = 0, int device = -1);
+
+  /// A paused device neither starts nor answers work. Nothing times out meanwhile.
+  void pause(int device);
+  void resume(int device);
+  /// Executes, on this thread, all work that can run now.
+  void settle();
+};
+
+}  // namespace adverb::model
+#pragma GCC visibility pop
