@@ -1,0 +1,1 @@
+"""The Soft-RoCE lab."""
