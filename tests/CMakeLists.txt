@@ -10,7 +10,7 @@ function(adverb_test name)
   set_tests_properties(${name} PROPERTIES LABELS ${arg_LABEL} TIMEOUT 600)
 endfunction()
 
-foreach(folder IN ITEMS model lab os topology memory protocol bootstrap tcp shm verbs engine api
+foreach(folder IN ITEMS model lab os topology memory protocol bootstrap link tcp shm verbs engine api
                         conformance perf examples package)
   adverb_add_folder(${folder})
 endforeach()

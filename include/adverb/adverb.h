@@ -1,0 +1,370 @@
+/* Adverb: tagged messages and one-sided operations over RDMA, shared memory and TCP.
+ *
+ * Conventions that hold for every function:
+ *
+ * - A negative adv_status is an error, and adv_last_error() then explains it.
+ * - A struct that starts with `struct_size` must be zeroed and have it set: ADV_INIT does both.
+ *   Zero in any other field means the default. Later versions only append fields.
+ * - A time-out is in nanoseconds; a negative one never expires.
+ * - An engine and all that it made take one caller at a time, unless the engine is ADV_THREADED.
+ *   Configs take one caller at a time; contexts and regions take any number.
+ * - Handles may be destroyed in any order. Destroying NULL does nothing.
+ *
+ * Functions that end in `(options, [result,] request)` post an operation. They return ADV_OK if it
+ * is done, and then fill `*result`, allocate nothing and notify nobody; ADV_PENDING if it goes on,
+ * and then set `*request`; or an error. `options`, `result` and `request` may each be NULL; without
+ * `request` the operation is detached. Buffers stay in use until the operation ends. Arrays that
+ * describe buffers, and keys, are copied.
+ */
+#ifndef ADVERB_ADVERB_H
+#define ADVERB_ADVERB_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define ADV_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+#define ADV_INIT(type) (type{sizeof(type)})
+#else
+#define ADV_INIT(type) ((type){.struct_size = sizeof(type)})
+#endif
+
+/* ---- Status ---- */
+
+typedef int32_t adv_status;
+enum {
+  ADV_OK = 0,
+  ADV_PENDING = 1,
+  ADV_ERR_INVALID_ARGUMENT = -1,
+  ADV_ERR_BAD_SETTING = -2,
+  ADV_ERR_NO_RESOURCES = -3,  /* Memory, locked memory or descriptors ran out. */
+  ADV_ERR_TIMED_OUT = -4,     /* Only from waiting: the request is still pending. */
+  ADV_ERR_CANCELLED = -5,     /* The operation had no effect. */
+  ADV_ERR_TRUNCATED = -6,     /* The message was longer than the buffer, and is consumed. */
+  ADV_ERR_UNREACHABLE = -7,   /* Connecting failed. */
+  ADV_ERR_CLOSED = -8,        /* One side closed the endpoint, or its owner is gone. */
+  ADV_ERR_PEER_LOST = -9,     /* The peer died or cannot be reached any more. */
+  ADV_ERR_PROTOCOL = -10,     /* The peer broke the protocol, or speaks another version. */
+  ADV_ERR_NO_TRANSPORT = -11, /* No permitted transport reaches the peer. */
+  ADV_ERR_ADDRESS_IN_USE = -12,
+  ADV_ERR_TOO_MANY_UNMATCHED = -13, /* See ADVERB_UNMATCHED_LIMIT. */
+  ADV_ERR_ABORTED = -14,            /* The endpoint was ended to stop an operation in flight. */
+  ADV_ERR_FORKED = -15,             /* The handle belongs to the parent process. */
+  ADV_ERR_SYSTEM = -16,             /* An unexpected failure of the system or a device. */
+  ADV_ERR_ACCESS = -17              /* A key is damaged, revoked or does not permit this. */
+};
+
+/** The library's version, such as "0.1.0". */
+ADV_API const char* adv_version(void);
+/** A short name such as "peer lost". Never NULL. */
+ADV_API const char* adv_status_name(adv_status status);
+/** Subject, cause and remedy of this thread's latest error. Valid until its next error. */
+ADV_API const char* adv_last_error(void);
+
+/* ---- Handles ---- */
+
+typedef struct adv_config adv_config;
+typedef struct adv_context adv_context;
+typedef struct adv_region adv_region;
+typedef struct adv_engine adv_engine;
+typedef struct adv_listener adv_listener;
+typedef struct adv_endpoint adv_endpoint;
+typedef struct adv_request adv_request;
+typedef struct adv_stream adv_stream;
+
+/** For finalizers: gives up an engine, listener, endpoint, stream or request from any thread,
+ * without blocking. A request is detached, not cancelled. The engine finishes the job in its next
+ * progress; a released engine lives until the last handle that it made is gone. */
+ADV_API void adv_release(void* handle);
+
+/* ---- Settings ---- */
+
+typedef struct adv_setting {
+  uint32_t struct_size;
+  const char* name;  /* "TRANSPORT"; the variable is ADVERB_TRANSPORT. */
+  const char* takes; /* The values that it accepts, in words. */
+  const char* default_value;
+  const char* help;
+} adv_setting;
+
+enum { ADV_LOG_ERROR = 1, ADV_LOG_WARNING = 2, ADV_LOG_INFO = 3, ADV_LOG_DEBUG = 4 };
+/** Called from any thread, the library's own included. It must not call the library. */
+typedef void (*adv_log_callback)(void* user_data, int32_t level, const char* message);
+
+ADV_API size_t adv_setting_count(void);
+ADV_API adv_status adv_setting_describe(size_t index, adv_setting* setting);
+
+/** Makes a config from the defaults and the ADVERB_* variables. */
+ADV_API adv_status adv_config_create(adv_config** config);
+ADV_API void adv_config_destroy(adv_config* config);
+/** `name` may be in any case, with or without "ADVERB_". An empty value restores the default. An
+ * error changes nothing. */
+ADV_API adv_status adv_config_set(adv_config* config, const char* name, const char* value);
+/** `*value` is valid until the next call on `config`. */
+ADV_API adv_status adv_config_get(adv_config* config, const char* name, const char** value);
+/** Sends messages of `level` and more severe ones to `callback`, for the life of each context
+ * that is made from `config`. */
+ADV_API adv_status adv_config_set_log(adv_config* config, int32_t level, adv_log_callback callback,
+                                      void* user_data);
+
+/* ---- Contexts and regions ---- */
+
+/** Devices, regions and the control thread, for engines to share. NULL `config` reads ADVERB_*. */
+ADV_API adv_status adv_context_create(const adv_config* config, adv_context** context);
+/** The context lives on while an engine or a region uses it. */
+ADV_API void adv_context_destroy(adv_context* context);
+/** One line for each doubt about the settings, such as an unknown ADVERB_* name; or "". */
+ADV_API const char* adv_context_warnings(const adv_context* context);
+
+/** Registers memory once, so that no transfer from or to it registers or copies it. It must stay
+ * mapped while the region lives. NULL `context` means the default one. */
+ADV_API adv_status adv_region_create(adv_context* context, const void* data, size_t size,
+                                     adv_region** region);
+/** Allocates zeroed, page-aligned, registered memory that lives as long as the region. */
+ADV_API adv_status adv_region_allocate(adv_context* context, size_t size, adv_region** region);
+ADV_API void* adv_region_data(const adv_region* region);
+/** Operations in flight keep what they use. */
+ADV_API void adv_region_destroy(adv_region* region);
+
+/* ---- Operations ---- */
+
+enum {
+  ADV_PROTOCOL_NONE = 0,
+  ADV_PROTOCOL_EAGER = 1,             /* In one frame. */
+  ADV_PROTOCOL_CHUNKED_EAGER = 2,     /* In several frames, without waiting for a receive. */
+  ADV_PROTOCOL_RENDEZVOUS = 3,        /* After a match, straight between the two buffers. */
+  ADV_PROTOCOL_COPIED_RENDEZVOUS = 4, /* After a match, through frames. */
+  ADV_PROTOCOL_NATIVE = 5,            /* A one-sided operation that the card carried out. */
+  ADV_PROTOCOL_EMULATED = 6 /* A one-sided operation that the peer's engine carried out. */
+};
+/** Such as "chunked-eager". Never NULL. */
+ADV_API const char* adv_protocol_name(int32_t protocol);
+
+typedef struct adv_result {
+  uint32_t struct_size;
+  adv_status status;
+  uint64_t size; /* The message's true length, or the bytes moved. */
+  uint64_t tag;
+  uint64_t value;         /* A claiming probe's ticket, or the word before an atomic operation. */
+  adv_endpoint* endpoint; /* The peer. Only connect and accept pass ownership of it. */
+  void* user_data;
+  const char* error; /* NULL on success. Valid until the next call on the engine or request. */
+  int32_t protocol;
+} adv_result;
+
+/** Runs inside progress. It may post, cancel and destroy, but not wait, progress or destroy the
+ * engine. */
+typedef void (*adv_callback)(const adv_result* result);
+
+enum {
+  ADV_MORE = 1 << 0,     /* More follows: the operation may wait until the next progress call. */
+  ADV_QUEUE = 1 << 1,    /* Report the end to adv_engine_poll. */
+  ADV_SEGMENTS = 1 << 2, /* `data` is an array of adv_segment, and `size` their number. */
+  ADV_CLAIM = 1 << 3,    /* Probe: reserve the message for adv_recv_claimed. */
+  ADV_NOTIFY = 1 << 4,   /* Write: once the data is there, the peer gets an empty message. */
+  ADV_FILL = 1 << 5      /* Stream read: end only when the buffer is full or the stream ends. */
+};
+
+typedef struct adv_options {
+  uint32_t struct_size;
+  uint32_t flags;
+  uint32_t channel;    /* Messages match only within a channel. */
+  uint64_t ignore;     /* Receive and probe: the bits of the tag that need not match. */
+  uint64_t notify_tag; /* The tag of ADV_NOTIFY's message. */
+  adv_region* region;  /* The region that holds the buffer. Saves looking for it. */
+  void* user_data;
+  adv_callback callback; /* Called when a pending operation ends. Not with ADV_QUEUE. */
+} adv_options;
+
+typedef struct adv_segment {
+  void* data;
+  size_t size;
+} adv_segment;
+
+/** Makes progress once. Returns ADV_PENDING, or how the request ended, and then fills `*result`. */
+ADV_API adv_status adv_request_test(adv_request* request, adv_result* result);
+/** As adv_request_test, but returns ADV_ERR_TIMED_OUT in place of ADV_PENDING. */
+ADV_API adv_status adv_request_wait(adv_request* request, int64_t timeout_ns, adv_result* result);
+/** Makes the request end soon. A receive that has no message yet, and a send that the peer knows
+ * nothing of, end as cancelled. Anything in flight is stopped by aborting its endpoint. */
+ADV_API adv_status adv_request_cancel(adv_request* request);
+/** Cancels a pending request, waits until its buffer is safe, and frees it without notifying. */
+ADV_API void adv_request_destroy(adv_request* request);
+/** Frees the handle and lets the operation go on. */
+ADV_API void adv_request_detach(adv_request* request);
+
+/* ---- Engines ---- */
+
+enum { ADV_THREADED = 1 << 0 /* The engine progresses by itself, and any thread may call it. */ };
+
+/** NULL `context` means the default one, which reads ADVERB_* and lives while it is in use. */
+ADV_API adv_status adv_engine_create(adv_context* context, uint32_t flags, adv_engine** engine);
+/** Ends every operation and endpoint. Remaining handles only report errors, until destroyed. */
+ADV_API void adv_engine_destroy(adv_engine* engine);
+/** A random number that names this engine to its peers. */
+ADV_API uint64_t adv_engine_id(const adv_engine* engine);
+/** Does what can be done without blocking. Returns a positive number if anything happened, 0 if
+ * not, or an error. */
+ADV_API int32_t adv_engine_progress(adv_engine* engine);
+/** Progresses until something happens, a completion is queued, or adv_engine_wake is called. */
+ADV_API adv_status adv_engine_wait(adv_engine* engine, int64_t timeout_ns);
+/** Ends the current or next adv_engine_wait, and makes the descriptor readable. Any thread. */
+ADV_API void adv_engine_wake(adv_engine* engine);
+/** A descriptor for poll, select or epoll. Do not read or close it. Or an error. */
+ADV_API int32_t adv_engine_descriptor(adv_engine* engine);
+/** Returns ADV_OK if the caller may sleep: the descriptor becomes readable when there is work.
+ * Returns ADV_PENDING if there is work now. Arm again after any other call on the engine. */
+ADV_API adv_status adv_engine_arm(adv_engine* engine);
+/** Makes progress once, then takes up to `capacity` results of ADV_QUEUE operations. Only
+ * `results[0].struct_size` need be set. Returns their number, or an error. */
+ADV_API int32_t adv_engine_poll(adv_engine* engine, adv_result* results, size_t capacity);
+
+enum { ADV_EVENT_ENDED = 1 /* The endpoint failed, or its peer closed it. */ };
+
+typedef struct adv_event {
+  uint32_t struct_size;
+  int32_t kind; /* Ignore kinds that you do not know. */
+  adv_endpoint* endpoint;
+} adv_event;
+
+/** Takes the oldest event, or returns ADV_PENDING if there is none. Makes no progress. */
+ADV_API adv_status adv_engine_next_event(adv_engine* engine, adv_event* event);
+
+/* ---- Connecting ---- */
+
+/** `address` is "host:port", "[::1]:port" or ":port". Port 0 picks a free one. NULL means ":0".
+ * Without a host it listens on every interface, or on ADVERB_INTERFACE. */
+ADV_API adv_status adv_listen(adv_engine* engine, const char* address, adv_listener** listener);
+/** Ends pending accepts, and drops the endpoints that were not accepted. */
+ADV_API void adv_listener_destroy(adv_listener* listener);
+ADV_API uint16_t adv_listener_port(const adv_listener* listener);
+/** Printable text without spaces that adv_connect takes on any host. Lives with the listener. */
+ADV_API const char* adv_listener_address(const adv_listener* listener);
+
+/** The caller owns the `endpoint` of the first result that it is given for these two. */
+ADV_API adv_status adv_accept(adv_listener* listener, const adv_options* options,
+                              adv_result* result, adv_request** request);
+ADV_API adv_status adv_connect(adv_engine* engine, const char* address, const adv_options* options,
+                               adv_request** request);
+
+/** Ends when the operations posted before it have ended and their data is at the peer. */
+ADV_API adv_status adv_flush(adv_endpoint* endpoint, const adv_options* options,
+                             adv_request** request);
+/** Flushes, then ends the connection. Receives without a message end with ADV_ERR_CLOSED. */
+ADV_API adv_status adv_close(adv_endpoint* endpoint, const adv_options* options,
+                             adv_request** request);
+/** Ends pending operations and says goodbye. Unlike adv_close, it proves nothing. */
+ADV_API void adv_endpoint_destroy(adv_endpoint* endpoint);
+/** ADV_OK while the endpoint can send; after that, always the error that ended it. */
+ADV_API adv_status adv_endpoint_status(adv_endpoint* endpoint);
+/** The adv_engine_id of the peer. */
+ADV_API uint64_t adv_endpoint_peer_id(const adv_endpoint* endpoint);
+
+/** Its strings are valid until the next adv_endpoint_path, or until the endpoint is destroyed. */
+typedef struct adv_path {
+  uint32_t struct_size;
+  const char* transport;    /* "verbs", "shm" or "tcp". */
+  const char* device;       /* "mlx5_0:1", "eth0", or "shm". */
+  const char* description;  /* "verbs mlx5_0:1 (InfiniBand, 200 Gb/s)". */
+  const char* why;          /* One line for each better path that was refused, or "". */
+  const char* peer;         /* The peer's address, as "host:port". */
+  uint64_t chunked_from;    /* The shortest message that takes more than one frame. */
+  uint64_t rendezvous_from; /* The shortest message that waits for its receive. */
+} adv_path;
+
+ADV_API adv_status adv_endpoint_path(adv_endpoint* endpoint, adv_path* path);
+
+/** The name of counter `index`, such as "sent_bytes.eager", or NULL past the last one. */
+ADV_API const char* adv_counter_name(size_t index);
+ADV_API adv_status adv_endpoint_counter(adv_endpoint* endpoint, size_t index, uint64_t* value);
+
+/* ---- Messages ---- */
+
+/** Ends when `data` may be reused. A long message waits for its receive. */
+ADV_API adv_status adv_send(adv_endpoint* endpoint, uint64_t tag, const void* data, size_t size,
+                            const adv_options* options, adv_request** request);
+/** Takes the oldest message from this peer that matches the tag and channel. */
+ADV_API adv_status adv_recv(adv_endpoint* endpoint, uint64_t tag, void* data, size_t size,
+                            const adv_options* options, adv_result* result, adv_request** request);
+/** As adv_recv, from any peer, accepted or not. A peer's failure ends it only in mid-message. */
+ADV_API adv_status adv_recv_any(adv_engine* engine, uint64_t tag, void* data, size_t size,
+                                const adv_options* options, adv_result* result,
+                                adv_request** request);
+/** Reports the message that adv_recv would take. With no request, callback or ADV_QUEUE it makes
+ * progress once and only looks: ADV_PENDING then means that there is none. */
+ADV_API adv_status adv_probe(adv_endpoint* endpoint, uint64_t tag, const adv_options* options,
+                             adv_result* result, adv_request** request);
+ADV_API adv_status adv_probe_any(adv_engine* engine, uint64_t tag, const adv_options* options,
+                                 adv_result* result, adv_request** request);
+/** Receives the message that a probe with ADV_CLAIM reserved. A ticket works once. */
+ADV_API adv_status adv_recv_claimed(adv_engine* engine, uint64_t ticket, void* data, size_t size,
+                                    const adv_options* options, adv_result* result,
+                                    adv_request** request);
+
+/* ---- One-sided operations ---- */
+
+enum { ADV_RIGHT_READ = 1 << 0, ADV_RIGHT_WRITE = 1 << 1, ADV_RIGHT_ATOMIC = 1 << 2 };
+
+/** Opaque, and plain bytes: send it in a message or through any store. */
+typedef struct adv_key {
+  uint64_t opaque[16];
+} adv_key;
+
+/** A local buffer, and where in the exposed memory it goes or comes from. */
+typedef struct adv_range {
+  void* data;
+  size_t size;
+  uint64_t offset;
+} adv_range;
+
+/** Lets this engine's peers that hold `*key` use the memory, which must stay mapped till revoked.
+ */
+ADV_API adv_status adv_expose(adv_engine* engine, void* data, size_t size, uint32_t rights,
+                              adv_key* key);
+/** When it returns, no peer touches the memory through `key`. */
+ADV_API adv_status adv_revoke(adv_engine* engine, const adv_key* key);
+/** The length and the rights of the memory behind a key. Either pointer may be NULL. */
+ADV_API adv_status adv_key_describe(const adv_key* key, uint64_t* size, uint32_t* rights);
+
+/* Each ends when it has taken effect at the peer. Those in flight together have no order. Where
+ * the card cannot carry one out, the peer's engine does, in its progress. */
+ADV_API adv_status adv_write(adv_endpoint* endpoint, const adv_key* key, const adv_range* ranges,
+                             size_t count, const adv_options* options, adv_request** request);
+ADV_API adv_status adv_read(adv_endpoint* endpoint, const adv_key* key, const adv_range* ranges,
+                            size_t count, const adv_options* options, adv_request** request);
+/** On an 8-byte-aligned word, whose old value is the result's `value`. Atomic among peers. */
+ADV_API adv_status adv_fetch_add(adv_endpoint* endpoint, const adv_key* key, uint64_t offset,
+                                 uint64_t addend, const adv_options* options, adv_result* result,
+                                 adv_request** request);
+ADV_API adv_status adv_compare_swap(adv_endpoint* endpoint, const adv_key* key, uint64_t offset,
+                                    uint64_t expected, uint64_t desired, const adv_options* options,
+                                    adv_result* result, adv_request** request);
+
+/* ---- Byte streams ---- */
+
+/** Opens stream `number` of an endpoint, once; the peer opens the same number, before or after.
+ * Streams are independent of each other and of tagged messages. */
+ADV_API adv_status adv_stream_open(adv_endpoint* endpoint, uint32_t number, adv_stream** stream);
+/** Ends its pending operations. The peer reads the end of the stream after what was written. */
+ADV_API void adv_stream_destroy(adv_stream* stream);
+/** Writes all of `data`, after earlier writes. Stays pending while the reader is far behind. */
+ADV_API adv_status adv_stream_write(adv_stream* stream, const void* data, size_t size,
+                                    const adv_options* options, adv_request** request);
+/** Reads at least one byte, after earlier reads. A result of size 0 is the end of the stream. */
+ADV_API adv_status adv_stream_read(adv_stream* stream, void* data, size_t size,
+                                   const adv_options* options, adv_result* result,
+                                   adv_request** request);
+/** Ends this side's writing. Reading goes on. */
+ADV_API adv_status adv_stream_shutdown(adv_stream* stream, const adv_options* options,
+                                       adv_request** request);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* ADVERB_ADVERB_H */

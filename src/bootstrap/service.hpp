@@ -1,0 +1,102 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "link/link.hpp"
+#include "os/clock.hpp"
+#include "os/error.hpp"
+#include "os/log.hpp"
+
+namespace boost::asio {
+class io_context;
+}
+namespace adverb::link {
+class Transport;
+}
+
+namespace adverb::bootstrap {
+
+/// A transport that an engine knows.
+struct Candidate {
+  std::string name;                            ///< "shm", "verbs" or "tcp".
+  std::shared_ptr<link::Transport> transport;  ///< Null if the settings rule it out.
+  std::string why_not;                         ///< Then, which setting does.
+};
+
+/// What an engine brings to every handshake.
+struct Profile {
+  std::uint64_t engine_id = 0;
+  os::Duration timeout{};             ///< For a handshake, and for a peer that no longer answers.
+  std::string interface;              ///< For listening and for TCP data, or empty for any.
+  std::vector<Candidate> candidates;  ///< Best first.
+};
+
+/// Something that goes on in the control thread until this handle is destroyed. Any thread may
+/// destroy it, before its Service; a callback may still be running then, or run once more.
+class Activity {
+ public:
+  virtual ~Activity() = default;
+};
+
+/// A control connection after its handshake.
+class Connection : public Activity {
+ public:
+  /// Calls `lost` once, when the peer has closed it, died or been unreachable for the time-out,
+  /// even if that has happened already.
+  virtual void watch(std::function<void(os::Error)> lost) = 0;
+};
+
+/// A destroyed listener refuses connections, and its port is free, as soon as the destructor ends.
+class Listening : public Activity {
+ public:
+  [[nodiscard]] virtual std::uint16_t port() const noexcept = 0;
+  /// The opaque address: printable, versioned, without spaces.
+  [[nodiscard]] virtual const std::string& address() const noexcept = 0;
+};
+
+struct Established {
+  std::unique_ptr<link::Link> link;  ///< Not started.
+  std::size_t candidate = 0;         ///< Which of the profile's made it.
+  std::unique_ptr<Connection> connection;
+  std::uint64_t peer_id = 0;
+  std::string peer_address;           ///< "host:port"
+  std::vector<std::string> refusals;  ///< "verbs: why not", for each better candidate.
+};
+
+using Outcome = std::variant<Established, os::Error>;
+
+/// A context's control thread. Any thread may call it. Callbacks run on the control thread.
+class Service {
+ public:
+  explicit Service(const os::Log& log);
+  /// Ends whatever is under way, after destroying what was retired.
+  ~Service();
+
+  /// Binds at once, and throws an os::Error if it cannot. See adv_listen for `address`.
+  /// `accepted` also gets the error of each real peer with which no transport could be agreed.
+  [[nodiscard]] std::unique_ptr<Listening> listen(const std::string& address,
+                                                  std::shared_ptr<const Profile> profile,
+                                                  std::function<void(Outcome)> accepted);
+
+  /// Throws an os::Error if `address` is malformed. Otherwise calls `done` once.
+  [[nodiscard]] std::unique_ptr<Activity> connect(const std::string& address,
+                                                  std::shared_ptr<const Profile> profile,
+                                                  std::function<void(Outcome)> done);
+
+  /// Closes `connection` and then destroys the stopped `link`, off the caller's thread.
+  void retire(std::unique_ptr<link::Link> link, std::unique_ptr<Connection> connection);
+
+  /// For watching devices. Handlers that remain are destroyed, not run, with the service.
+  [[nodiscard]] boost::asio::io_context& io() noexcept;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace adverb::bootstrap

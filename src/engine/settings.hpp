@@ -1,0 +1,57 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "verbs/provider.hpp"
+
+namespace adverb::engine {
+
+enum class ProtocolChoice { kAuto, kEager, kRendezvous };
+
+/// The values of the ADVERB_* settings. `default_settings` fills them from the table.
+struct Settings {
+  std::string transport;  ///< "auto", "shm", "verbs" or "tcp".
+  ProtocolChoice protocol{};
+  std::optional<std::uint64_t> rendezvous_from;
+  verbs::Options verbs;
+  bool cross_memory{};
+  std::string interface;
+  std::chrono::milliseconds timeout{};
+  std::uint64_t unmatched_per_peer{};  ///< Bytes.
+  std::uint64_t unmatched_total{};     ///< Bytes.
+  std::uint64_t unmatched_limit{};     ///< Messages.
+  std::int32_t log_level{};            ///< 0, or one of ADV_LOG_*.
+};
+
+/// One row of the table that feeds the config, the variables and the manual.
+struct Setting {
+  const char* name;  ///< Without "ADVERB_".
+  const char* takes;
+  const char* default_value;
+  const char* help;
+  /// Takes trimmed text that is not empty. Returns false, and changes nothing, if it is bad.
+  bool (*parse)(std::string_view text, Settings& settings);
+  std::string (*show)(const Settings& settings);
+};
+
+[[nodiscard]] std::span<const Setting> setting_table();
+[[nodiscard]] Settings default_settings();
+
+/// These two take a name as adv_config_set does. They throw an os::Error (ADV_ERR_BAD_SETTING) that
+/// gives the nearest name, or what the setting takes.
+void set_setting(Settings& settings, std::string_view name, std::string_view value);
+[[nodiscard]] std::string get_setting(const Settings& settings, std::string_view name);
+
+/// Applies the ADVERB_* entries of `environment`, a list like `environ`. Throws for a bad value.
+/// Returns a warning for each unknown name.
+[[nodiscard]] std::vector<std::string> apply_environment(Settings& settings,
+                                                         const char* const* environment);
+
+}  // namespace adverb::engine

@@ -1,0 +1,128 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "memory/domain.hpp"
+#include "os/error.hpp"
+
+namespace adverb::link {
+
+/// Every link takes frames of this size, so that a record of any kind fits.
+inline constexpr std::size_t kMinFrameBytes = 1024;
+/// A record's length field has 18 bits.
+inline constexpr std::size_t kMaxFrameBytes = std::size_t{256} << 10;
+/// With fewer, returning credits in pairs would stall.
+inline constexpr std::uint32_t kMinFloor = 4;
+
+/// What a link can do. Both ends agree on `frame_bytes`, `floor` and `attachments`.
+struct Traits {
+  std::size_t frame_bytes = 0;  ///< The largest frame.
+  /// Frames that the peer may send from the moment that the link is made, unread.
+  std::uint32_t floor = 0;
+  /// Frames beyond their floors that all links with this `pool` take together; 0 for none.
+  /// `pool` only identifies them. It stays valid while the transport lives.
+  std::uint32_t pool_frames = 0;
+  const void* pool = nullptr;
+  std::size_t rendezvous_from = 0;  ///< From this size on, avoiding a copy is worth a round trip.
+  bool attachments = false;         ///< Offers `attach`.
+
+  std::size_t max_transfer = 0;  ///< The largest Transfer, or 0 if the link offers none.
+  /// Where transfers' memory is registered. Null if it need not be; then only reads are offered.
+  std::shared_ptr<memory::Domain> domain;
+  std::uint32_t peer_domain = 0;  ///< The id of the peer's `domain`.
+  std::size_t bounce_bytes = 0;   ///< Up to here, a transfer's local memory may be unregistered.
+  bool atomics = false;           ///< Both devices offer atomic transfers.
+};
+
+/// For people: which way a link goes.
+struct Route {
+  std::string device;       ///< "mlx5_0:1"
+  std::string description;  ///< "verbs mlx5_0:1 (InfiniBand, 200 Gb/s)"
+  std::string caveat;       ///< Why it is slower than it could be, or empty.
+};
+
+/// One one-sided operation on at least one byte.
+struct Transfer {
+  enum class Kind { kRead, kWrite, kFetchAdd, kCompareSwap };
+
+  Kind kind = Kind::kRead;
+  std::byte* local = nullptr;  ///< An atomic puts the old word here.
+  std::size_t size = 0;
+  const memory::Registration* registration = nullptr;  ///< Of `local`, if it has one.
+  std::uint64_t remote_address = 0;
+  std::uint32_t remote_key = 0;
+  std::uint64_t operand = 0;  ///< The addend, or the value to swap in.
+  std::uint64_t expected = 0;
+  void* cookie = nullptr;
+};
+
+/// Takes what a link delivers. Only Transport::poll calls it, never a method of Link; and it calls
+/// no method of a link in turn. So by the time that a credit is returned, its buffer is free.
+class Sink {
+ public:
+  /// The bytes are valid during the call. They may be unaligned, and a hostile peer may be changing
+  /// them. `attached` bytes follow the frame: they go to the address returned, or nowhere if it is
+  /// null, and then on_attachment is called, all before the next frame.
+  virtual std::byte* on_frame(std::span<const std::byte> frame, std::size_t attached) = 0;
+  virtual void on_attachment() = 0;
+  /// What `reserve`, `flush`, `post` or `drained` last denied may now succeed.
+  virtual void on_ready() = 0;
+  /// A transfer succeeded. If `refused`, the peer's device denied access; on_failure follows.
+  /// A transfer that fails otherwise is not reported: it ends with on_stopped.
+  virtual void on_transfer(void* cookie, bool refused) = 0;
+  /// The link is broken, and every frame that arrived has been delivered. Called at most once.
+  virtual void on_failure(const os::Error& error) = 0;
+  /// Nothing touches the memory of this side's transfers and attachments any more. The last call.
+  virtual void on_stopped() = 0;
+
+ protected:
+  ~Sink() = default;
+};
+
+/// Moves frames to one peer, reliably and in order.
+///
+/// The control thread makes a link and destroys it, so both may be slow. In between, from `start`
+/// until it is stopped, it belongs to its engine's thread. It may be destroyed without a start.
+/// No method throws: a broken link denies or discards, and reports on_failure at the next poll.
+class Link {
+ public:
+  Link() = default;
+  Link(const Link&) = delete;
+  Link& operator=(const Link&) = delete;
+  virtual ~Link() = default;
+
+  [[nodiscard]] const Traits& traits() const noexcept { return traits_; }
+  [[nodiscard]] const Route& route() const noexcept { return route_; }
+
+  /// Frames that arrived earlier are delivered from the next poll on.
+  virtual void start(Sink& sink) = 0;
+
+  /// Room to build a frame of up to `bytes`, or null for now. Without a commit it has no effect.
+  [[nodiscard]] virtual std::byte* reserve(std::size_t bytes) = 0;
+  /// Queues the first `bytes` of that room, at least one, as a frame.
+  virtual void commit(std::size_t bytes) = 0;
+  /// As commit, with `attachment` to follow uncopied. It is in use until `flush` returns true.
+  virtual void attach(std::size_t /*bytes*/, std::span<const std::byte> /*attachment*/) {}
+  /// Queues a transfer, or returns false for now. Later frames arrive after a write's data.
+  [[nodiscard]] virtual bool post(const Transfer& /*transfer*/) { return false; }
+  /// Sends what is queued. True if the kernel, ring or card has all of it.
+  [[nodiscard]] virtual bool flush() = 0;
+
+  /// True if all that was flushed survives this process and this link. Where no event tells, the
+  /// link need not call on_ready: the engine also asks every few milliseconds.
+  [[nodiscard]] virtual bool drained() = 0;
+
+  /// Ends delivery, and the peer's reading of this side's memory: a read that ends later fails.
+  /// True if the link has stopped; if false, on_stopped follows and nothing else. Called once.
+  [[nodiscard]] virtual bool stop() = 0;
+
+ protected:
+  Traits traits_;
+  Route route_;
+};
+
+}  // namespace adverb::link

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+namespace adverb::memory {
+
+/// What a device may do with registered memory, beyond reading it for its own process.
+enum Access : unsigned {
+  kLocalWrite = 1U << 0,  ///< The destination of a read. A domain adds what its fabric needs.
+  kRemoteRead = 1U << 1,
+  kRemoteWrite = 1U << 2,
+  kRemoteAtomic = 1U << 3,
+};
+
+/// Memory that a device may use. Once it is destroyed, neither the device nor a peer touches it.
+/// It keeps its domain alive, and any thread may destroy it.
+class Registration {
+ public:
+  Registration() = default;
+  Registration(const Registration&) = delete;
+  Registration& operator=(const Registration&) = delete;
+  virtual ~Registration() = default;
+
+  std::uint32_t local_key = 0;
+  std::uint32_t remote_key = 0;
+};
+
+/// The scope in which keys are valid: one protection domain of one device. Any thread may call it.
+class Domain {
+ public:
+  virtual ~Domain() = default;
+
+  /// Registers exactly these bytes, at least one. Throws an os::Error that names the device, the
+  /// cause and the remedy: ADV_ERR_NO_RESOURCES for a limit, ADV_ERR_INVALID_ARGUMENT for memory
+  /// that is unmapped or does not permit `access`.
+  [[nodiscard]] virtual std::unique_ptr<Registration> add(const void* data, std::size_t size,
+                                                          unsigned access) = 0;
+
+  /// Random and never zero. It names this domain in the keys that peers hold.
+  [[nodiscard]] virtual std::uint32_t id() const noexcept = 0;
+
+  /// Whether the device carries out 64-bit atomic operations for peers.
+  [[nodiscard]] virtual bool has_atomics() const noexcept = 0;
+};
+
+}  // namespace adverb::memory

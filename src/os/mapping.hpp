@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstddef>
+#include <utility>
+
+namespace adverb::os {
+
+/// Owns zeroed, page-aligned memory straight from the kernel.
+class Mapping {
+ public:
+  Mapping() = default;
+  /// Private and anonymous. Throws an Error.
+  explicit Mapping(std::size_t size);
+  /// The first `size` bytes of a file, shared with other processes but not with forked children.
+  Mapping(int fd, std::size_t size);
+  Mapping(Mapping&& other) noexcept { swap(other); }
+  Mapping& operator=(Mapping other) noexcept {
+    swap(other);
+    return *this;
+  }
+  ~Mapping();
+
+  [[nodiscard]] std::byte* data() const noexcept { return data_; }
+  [[nodiscard]] std::size_t size() const noexcept { return size_; }
+
+ private:
+  void swap(Mapping& other) noexcept {
+    std::swap(data_, other.data_);
+    std::swap(size_, other.size_);
+  }
+
+  std::byte* data_ = nullptr;
+  std::size_t size_ = 0;
+};
+
+}  // namespace adverb::os

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace adverb::os {
+
+/// Makes text from a user or a peer safe to print on one line: control characters and bytes that
+/// are not UTF-8 become `\xNN`.
+[[nodiscard]] std::string printable(std::string_view text);
+
+/// "512 B", "8 MiB", "1.5 GiB".
+[[nodiscard]] std::string format_bytes(std::uint64_t bytes);
+
+}  // namespace adverb::os

@@ -1,0 +1,44 @@
+#include "os/thread.hpp"
+
+#include <pthread.h>
+
+#include <csignal>
+#include <system_error>
+
+#include "os/error.hpp"
+
+namespace adverb::os {
+namespace {
+
+// A new thread inherits its creator's mask, so it is never open to a signal.
+class BlockedSignals {
+ public:
+  BlockedSignals() {
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before_);
+  }
+  BlockedSignals(const BlockedSignals&) = delete;
+  BlockedSignals& operator=(const BlockedSignals&) = delete;
+  ~BlockedSignals() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+ private:
+  sigset_t before_{};
+};
+
+}  // namespace
+
+std::thread start_thread(const char* name, std::function<void()> body) {
+  const BlockedSignals blocked;
+  try {
+    return std::thread([name, run = std::move(body)] {
+      pthread_setname_np(pthread_self(), name);
+      run();
+    });
+  } catch (const std::system_error& failure) {
+    throw Error(ADV_ERR_NO_RESOURCES, "cannot start a thread: " + failure.code().message() +
+                                          ". Check `ulimit -u` and the job's task limit.");
+  }
+}
+
+}  // namespace adverb::os

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <memory>
+
+#include "os/poller.hpp"
+
+namespace adverb::link {
+class Transport;
+}
+
+namespace adverb::shm {
+
+/// Without `cross_memory`, large messages go through the ring even where they need not.
+[[nodiscard]] std::shared_ptr<link::Transport> make_transport(std::shared_ptr<os::Poller> poller,
+                                                              bool cross_memory);
+
+}  // namespace adverb::shm

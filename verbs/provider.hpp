@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "memory/domain.hpp"
+#include "os/log.hpp"
+#include "os/poller.hpp"
+
+namespace boost::asio {
+class io_context;
+}
+namespace adverb::link {
+class Transport;
+}
+
+namespace adverb::verbs {
+
+/// What the user has demanded. Whatever is empty is chosen.
+struct Options {
+  std::string device;
+  std::optional<std::uint8_t> port;
+  std::optional<std::uint16_t> gid_index;
+  std::optional<std::uint16_t> pkey;  ///< The key itself, with or without the membership bit.
+  std::optional<std::uint32_t> mtu;   ///< In bytes.
+  std::optional<bool> rdmacm;
+  std::optional<bool> srq;
+};
+
+/// A context's RDMA devices. Nothing is loaded or opened until it is needed. Any thread may call
+/// it. It is destroyed before `control`, while the control thread may still be running.
+class Provider {
+ public:
+  Provider(Options options, boost::asio::io_context& control, const os::Log& log);
+  ~Provider();
+
+  /// The domain of the port that a connection would try first, or null if no port is usable.
+  [[nodiscard]] std::shared_ptr<memory::Domain> best_domain();
+
+  [[nodiscard]] std::shared_ptr<link::Transport> make_transport(std::shared_ptr<os::Poller> poller);
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace adverb::verbs
