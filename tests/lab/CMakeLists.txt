@@ -33,10 +33,13 @@ function(adverb_lab_test)
   adverb_uses_lab(${arg_NAME} ${arg_TIMEOUT} "${labels}")
 endfunction()
 
-# The runner's own tests do not depend on how the project is compiled, so one build runs them.
+# The tests of the runner and of ./dev do not depend on how the project is compiled, so one build
+# runs them.
 if(NOT ADVERB_SANITIZE)
   add_test(NAME lab_runner COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test_runner.py)
   adverb_uses_lab(lab_runner 600 lab)
   adverb_lab_test(NAME lab_two_guests GUESTS 2 TIMEOUT 180 OPTIONS --rails 2 --extra-interface
                   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/two_guests.sh)
+  add_test(NAME dev_scripts COMMAND ${PROJECT_SOURCE_DIR}/scripts/test_scripts.py)
+  set_tests_properties(dev_scripts PROPERTIES LABELS scripts TIMEOUT 600)
 endif()

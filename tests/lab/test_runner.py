@@ -39,7 +39,7 @@ class OneGuest(unittest.TestCase):
         sleep 10000 &
         exit 42
     """
-    ARGUMENT = "it's $HOME, \"quoted\"\n\\ é"
+    ARGUMENT = 'it\'s $HOME, "quoted"\n\\ é'
 
     @classmethod
     def setUpClass(cls):

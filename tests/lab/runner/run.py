@@ -47,7 +47,9 @@ def _finish(guests: list[Guest], seconds: int) -> int:
 
     def failure() -> int:
         statuses = (guest.status or 0 for guest in guests)
-        return next((status for status in statuses if status not in {0, UnavailableError.status}), 0)
+        return next(
+            (status for status in statuses if status not in {0, UnavailableError.status}), 0
+        )
 
     deadline = time.monotonic() + seconds
     _serve(guests, seconds, lambda: not running() or failure() != 0)

@@ -1,0 +1,111 @@
+# shellcheck shell=bash
+# Installs what ./dev needs: Debian packages on the system, PyPI packages in the cache.
+# It writes to stderr alone, so that stdout stays the command's own.
+
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/adverb
+
+# Debian's packages by purpose. Where apt is absent, PACKAGE:PROGRAM is checked by its program,
+# and CMake names missing libraries. `boost` stands for whichever package is recent enough.
+declare -A packages=(
+  [build]="g++:c++ cmake:cmake ninja-build:ninja pkg-config:pkg-config ccache python3:python3
+           boost libibverbs-dev librdmacm-dev libfmt-dev libcli11-dev nlohmann-json3-dev
+           libgtest-dev"
+  [verbs]="ibverbs-providers"
+  [lab]="python3:python3 qemu-system-x86 busybox-static kmod cpio zstd procps iproute2 perftest
+         ibverbs-utils rdmacm-utils"
+  [lint]="git:git shellcheck:shellcheck python3-venv"
+)
+boost_version=1.81
+
+say() {
+  echo "dev: $*" >&2
+}
+
+fail() {
+  say "$@"
+  exit 1
+}
+
+# need PURPOSE...
+need() {
+  local purpose entry entries missing=() have_apt=
+  ! command -v apt-get >/dev/null || have_apt=yes
+  for purpose; do
+    read -rd '' -a entries <<<"${packages[$purpose]}" || true
+    for entry in "${entries[@]}"; do
+      if [[ $have_apt ]]; then
+        installed "${entry%:*}" || missing+=("${entry%:*}")
+      elif [[ $entry == *:* ]] && ! command -v "${entry#*:}" >/dev/null; then
+        missing+=("${entry#*:}")
+      fi
+    done
+  done
+  ((${#missing[@]} > 0)) || return 0
+  [[ $have_apt ]] || fail "these programs are missing: ${missing[*]}." \
+    "Install them, and the libraries that docs/contributing.md lists."
+  apt_install "${missing[@]}" >&2
+}
+
+installed() {
+  if [[ $1 == boost ]]; then
+    local version
+    version=$(sed -n 's/^#define BOOST_LIB_VERSION "\(.*\)_\(.*\)"/\1.\2/p' \
+      /usr/include/boost/version.hpp 2>/dev/null) || return 1
+    dpkg --compare-versions "$version" ge "$boost_version"
+  else
+    dpkg-query -W -f '${db:Status-Status}\n' "$1" 2>/dev/null | grep -qx installed
+  fi
+}
+
+boost_package() {
+  local package version
+  for package in libboost-dev "libboost$boost_version-dev"; do
+    version=$(LC_ALL=C apt-cache policy "$package" | sed -n 's/^ *Candidate: \([0-9]\)/\1/p')
+    if dpkg --compare-versions "$version" ge "$boost_version"; then
+      echo "$package"
+      return
+    fi
+  done
+  fail "apt offers no Boost $boost_version or later. Debian 12 and Ubuntu 24.04 do."
+}
+
+apt_install() {
+  # Another apt may be running, as it often is just after a machine starts.
+  local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null ||
+      fail "there is no sudo. As root, install ${*/#boost/libboost$boost_version-dev}"
+    apt=(sudo "${apt[@]}")
+  fi
+  say "installing $*"
+  "${apt[@]}" update || say "apt-get update failed; trying the package lists at hand"
+  local name names=()
+  for name; do
+    [[ $name != boost ]] || name=$(boost_package)
+    names+=("$name")
+  done
+  # Two versions of Boost conflict, as do two of busybox. Outside CI, the choice is the user's.
+  local caution=(--no-remove)
+  [[ ${CI:-} != true ]] || caution=()
+  "${apt[@]}" install -y --no-install-recommends "${caution[@]}" "${names[@]}" >/dev/null ||
+    fail "installing failed. To see why, or to let apt replace packages, run as root:" \
+      "apt-get install ${names[*]}"
+}
+
+# Puts the pinned linters first on PATH.
+use_lint_tools() {
+  local pins venv
+  pins=$(dirname "${BASH_SOURCE[0]}")/lint-requirements.txt
+  venv=$cache/venv-$({ cat "$pins" && python3 -VV; } | sha256sum | cut -c1-16)
+  mkdir -p "$cache"
+  (
+    flock 9
+    if [[ ! -e $venv/complete ]]; then
+      say "installing the linters into $venv"
+      python3 -m venv --clear "$venv"
+      "$venv/bin/pip" install --quiet --only-binary :all: --requirement "$pins"
+      touch "$venv/complete"
+    fi
+  ) 9>"$cache/venv.lock" >&2
+  PATH=$venv/bin:$PATH
+}

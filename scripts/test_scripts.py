@@ -1,0 +1,131 @@
+#!/usr/bin/env python3
+"""The scripts behind ./dev, run against stand-ins for the program and the project."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+import tidy
+
+HERE = Path(__file__).resolve().parent
+
+
+class InFolder(unittest.TestCase):
+    def setUp(self):
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        self.folder = Path(folder.name).resolve()
+
+    def write(self, name, text):
+        file = self.folder / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text)
+        file.chmod(0o755)
+        return file
+
+    def script(self, name, *arguments, **variables):
+        command = [sys.executable, HERE / name, *arguments]
+        environment = os.environ | variables
+        return subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
+
+
+class Demo(InFolder):
+    PROGRAM = """#!/bin/sh
+        [ "$2 $3 $4 $5 $6 $7" = "--local --transport verbs --check --json -s" ] || exit 2
+        echo "$PACKETS" >"$(dirname "$0")/rxe0/ports/1/hw_counters/sent_pkts"
+        [ "$8" -lt 4096 ] && protocol=eager || protocol=rendezvous
+        [ "$1" = send_lat ] && figure='"p50_us": 1.5' || figure='"mib_per_s": '$8
+        echo '{"transport": "'$TRANSPORT'", "path": "rxe0:1", "results":'
+        echo '[{"bytes": '$8', "protocol": "'$protocol'", '$figure'}]}'
+        exit "$STATUS"
+    """
+
+    def demo(self, **changes):
+        self.write("rxe0/ports/1/hw_counters/sent_pkts", "100\n")
+        program = self.write("adverb", self.PROGRAM)
+        variables = {"PACKETS": "1334", "TRANSPORT": "verbs", "STATUS": "0"} | changes
+        return self.script("demo.py", "--emulated", "--devices", self.folder, program, **variables)
+
+    def test_ends_with_a_row_for_each_size(self):
+        done = self.demo()
+        self.assertEqual(done.returncode, 0, done.stderr)
+        rows = [" ".join(line.split()) for line in done.stdout.splitlines()[-8:]]
+        self.assertEqual(rows[0], "8 B eager 1.50 8.00")
+        self.assertEqual(rows[3], "4 KiB rendezvous 1.50 4,096.00")
+        self.assertEqual(rows[7], "8 MiB rendezvous 1.50 8,388,608.00")
+        for words in ("verbs rxe0:1", "1,234 packets", "emulator"):
+            self.assertIn(words, done.stdout)
+
+    def test_shows_no_table_without_proof(self):
+        for change, words in (
+            ({"PACKETS": "100"}, "counted no packets"),
+            ({"TRANSPORT": "tcp"}, "over tcp"),
+            ({"TRANSPORT": '"'}, "no usable report"),
+            ({"STATUS": "1"}, "failed with status 1"),
+        ):
+            with self.subTest(change):
+                done = self.demo(**change)
+                self.assertEqual((done.returncode, done.stdout), (1, ""))
+                self.assertIn(words, done.stderr)
+
+
+class Summary(InFolder):
+    def summary(self, body, properties="", ci=""):
+        """Runs one CTest test, and returns the status and the lines after CTest's own."""
+        program = self.write("program", f"#!/bin/sh\n{body}\n") if body else "/nonexistent"
+        tests = f"add_test(t {program})\nset_tests_properties(t PROPERTIES TIMEOUT 99 {properties})"
+        self.write("b/CTestTestfile.cmake", tests)
+        done = self.script("run_tests.py", "--build", self.folder / "b", CI=ci)
+        return done.returncode, done.stdout.rpartition("\n\n")[2].splitlines()
+
+    SKIPPING = """echo '[       OK ] A.B (0 ms)'; seq 2000
+        echo '[0] [  SKIPPED ] A.C/0 (1 ms)'; echo '[1] [       OK ] A.C/0 (1 ms)'
+        echo '[  SKIPPED ] 1 test, listed below:'; echo '[  SKIPPED ] A.C/0'"""
+
+    def test_skipped_case_is_named_even_after_long_output(self):
+        expected = ["skipped: b: t: A.C/0", "1 passed, 0 failed, 1 skipped"]
+        self.assertEqual(self.summary(self.SKIPPING), (0, expected))
+
+    def test_in_ci_only_gpu_tests_may_skip(self):
+        for body, skips in ((self.SKIPPING, ""), ("exit 77", "SKIP_RETURN_CODE 77")):
+            self.assertEqual(self.summary(body, skips, ci="true")[0], 1)
+            self.assertEqual(self.summary(body, f"{skips} LABELS gpudirect", ci="true")[0], 0)
+
+    def test_failed_case_counts_once(self):
+        body = "echo '[  FAILED  ] A.B/1, where GetParam() = 4 (0 ms)'; exit 1"
+        expected = ["failed: b: t: A.B/1", "0 passed, 1 failed, 0 skipped"]
+        self.assertEqual(self.summary(body), (1, expected))
+
+    def test_failure_after_the_last_case_counts(self):
+        status, lines = self.summary("echo '[       OK ] A.B (0 ms)'; exit 1")
+        self.assertEqual((status, lines[-1]), (1, "1 passed, 1 failed, 0 skipped"))
+
+    def test_missing_program_is_no_skip(self):
+        status, lines = self.summary(None)
+        self.assertEqual((status, lines[-1]), (1, "0 passed, 1 failed, 0 skipped"))
+
+
+class TidyStamps(InFolder):
+    def test_fingerprint_follows_every_input_and_nothing_else(self):
+        source = self.write("src/a.cpp", '#include "b/b.hpp"\n#include <vector>\n')
+        self.write("include/b/b.hpp", '#include "c.hpp"\n')
+        self.write("include/b/c.hpp", "")
+        flags = [f"-I{self.folder}/include"]
+
+        def fingerprint(version="1", extra=()):
+            return tidy.Unit(self.folder, source, [*flags, *extra]).fingerprint(version)
+
+        seen = [fingerprint(), fingerprint(version="2"), fingerprint(extra=["-DX"])]
+        self.write("include/b/unrelated.hpp", "int x;")
+        self.assertEqual(fingerprint(), seen[0])
+        for name in ("include/b/c.hpp", ".clang-tidy", "src/a.cpp"):
+            self.write(name, "changed")
+            seen.append(fingerprint())
+        self.assertEqual(len(set(seen)), len(seen))
+
+
+if __name__ == "__main__":
+    unittest.main()
