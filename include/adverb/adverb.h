@@ -10,11 +10,11 @@
  *   Configs take one caller at a time; contexts and regions take any number.
  * - Handles may be destroyed in any order. Destroying NULL does nothing.
  *
- * Functions that end in `(options, [result,] request)` post an operation. They return ADV_OK if it
- * is done, and then fill `*result`, allocate nothing and notify nobody; ADV_PENDING if it goes on,
- * and then set `*request`; or an error. `options`, `result` and `request` may each be NULL; without
- * `request` the operation is detached. Buffers stay in use until the operation ends. Arrays that
- * describe buffers, and keys, are copied.
+ * Functions that end in `(options, result, request)` post an operation. They return ADV_PENDING if
+ * it goes on, and then set `*request`. Otherwise it has ended with ADV_OK or an error: they fill
+ * `*result`, keep nothing and notify nobody. `options`, `result` and `request` may each be NULL;
+ * without `request` the operation is detached. Buffers stay in use until the operation ends. Arrays
+ * that describe buffers, and keys, are copied.
  */
 #ifndef ADVERB_ADVERB_H
 #define ADVERB_ADVERB_H
@@ -29,7 +29,12 @@ extern "C" {
 #define ADV_API __attribute__((visibility("default")))
 
 #ifdef __cplusplus
-#define ADV_INIT(type) (type{sizeof(type)})
+#define ADV_INIT(type)                        \
+  ([] {                                       \
+    type adv_value{};                         \
+    adv_value.struct_size = sizeof adv_value; \
+    return adv_value;                         \
+  }())
 #else
 #define ADV_INIT(type) ((type){.struct_size = sizeof(type)})
 #endif
@@ -155,6 +160,7 @@ typedef struct adv_result {
   void* user_data;
   const char* error; /* NULL on success. Valid until the next call on the engine or request. */
   int32_t protocol;
+  uint32_t reserved;
 } adv_result;
 
 /** Runs inside progress. It may post, cancel and destroy, but not wait, progress or destroy the
@@ -186,7 +192,8 @@ typedef struct adv_segment {
   size_t size;
 } adv_segment;
 
-/** Makes progress once. Returns ADV_PENDING, or how the request ended, and then fills `*result`. */
+/** Makes progress once. Returns ADV_PENDING, or how the request ended, and only then fills
+ * `*result`. */
 ADV_API adv_status adv_request_test(adv_request* request, adv_result* result);
 /** As adv_request_test, but returns ADV_ERR_TIMED_OUT in place of ADV_PENDING. */
 ADV_API adv_status adv_request_wait(adv_request* request, int64_t timeout_ns, adv_result* result);
@@ -246,17 +253,19 @@ ADV_API uint16_t adv_listener_port(const adv_listener* listener);
 /** Printable text without spaces that adv_connect takes on any host. Lives with the listener. */
 ADV_API const char* adv_listener_address(const adv_listener* listener);
 
-/** The caller owns the `endpoint` of the first result that it is given for these two. */
+/** The caller owns the `endpoint` of the first result that it is given for these two. An accept
+ * fails with ADV_ERR_NO_TRANSPORT for a peer that no permitted transport reaches; listening goes
+ * on. */
 ADV_API adv_status adv_accept(adv_listener* listener, const adv_options* options,
                               adv_result* result, adv_request** request);
 ADV_API adv_status adv_connect(adv_engine* engine, const char* address, const adv_options* options,
-                               adv_request** request);
+                               adv_result* result, adv_request** request);
 
 /** Ends when the operations posted before it have ended and their data is at the peer. */
-ADV_API adv_status adv_flush(adv_endpoint* endpoint, const adv_options* options,
+ADV_API adv_status adv_flush(adv_endpoint* endpoint, const adv_options* options, adv_result* result,
                              adv_request** request);
 /** Flushes, then ends the connection. Receives without a message end with ADV_ERR_CLOSED. */
-ADV_API adv_status adv_close(adv_endpoint* endpoint, const adv_options* options,
+ADV_API adv_status adv_close(adv_endpoint* endpoint, const adv_options* options, adv_result* result,
                              adv_request** request);
 /** Ends pending operations and says goodbye. Unlike adv_close, it proves nothing. */
 ADV_API void adv_endpoint_destroy(adv_endpoint* endpoint);
@@ -287,7 +296,7 @@ ADV_API adv_status adv_endpoint_counter(adv_endpoint* endpoint, size_t index, ui
 
 /** Ends when `data` may be reused. A long message waits for its receive. */
 ADV_API adv_status adv_send(adv_endpoint* endpoint, uint64_t tag, const void* data, size_t size,
-                            const adv_options* options, adv_request** request);
+                            const adv_options* options, adv_result* result, adv_request** request);
 /** Takes the oldest message from this peer that matches the tag and channel. */
 ADV_API adv_status adv_recv(adv_endpoint* endpoint, uint64_t tag, void* data, size_t size,
                             const adv_options* options, adv_result* result, adv_request** request);
@@ -334,9 +343,11 @@ ADV_API adv_status adv_key_describe(const adv_key* key, uint64_t* size, uint32_t
 /* Each ends when it has taken effect at the peer. Those in flight together have no order. Where
  * the card cannot carry one out, the peer's engine does, in its progress. */
 ADV_API adv_status adv_write(adv_endpoint* endpoint, const adv_key* key, const adv_range* ranges,
-                             size_t count, const adv_options* options, adv_request** request);
+                             size_t count, const adv_options* options, adv_result* result,
+                             adv_request** request);
 ADV_API adv_status adv_read(adv_endpoint* endpoint, const adv_key* key, const adv_range* ranges,
-                            size_t count, const adv_options* options, adv_request** request);
+                            size_t count, const adv_options* options, adv_result* result,
+                            adv_request** request);
 /** On an 8-byte-aligned word, whose old value is the result's `value`. Atomic among peers. */
 ADV_API adv_status adv_fetch_add(adv_endpoint* endpoint, const adv_key* key, uint64_t offset,
                                  uint64_t addend, const adv_options* options, adv_result* result,
@@ -354,14 +365,15 @@ ADV_API adv_status adv_stream_open(adv_endpoint* endpoint, uint32_t number, adv_
 ADV_API void adv_stream_destroy(adv_stream* stream);
 /** Writes all of `data`, after earlier writes. Stays pending while the reader is far behind. */
 ADV_API adv_status adv_stream_write(adv_stream* stream, const void* data, size_t size,
-                                    const adv_options* options, adv_request** request);
+                                    const adv_options* options, adv_result* result,
+                                    adv_request** request);
 /** Reads at least one byte, after earlier reads. A result of size 0 is the end of the stream. */
 ADV_API adv_status adv_stream_read(adv_stream* stream, void* data, size_t size,
                                    const adv_options* options, adv_result* result,
                                    adv_request** request);
 /** Ends this side's writing. Reading goes on. */
 ADV_API adv_status adv_stream_shutdown(adv_stream* stream, const adv_options* options,
-                                       adv_request** request);
+                                       adv_result* result, adv_request** request);
 
 #ifdef __cplusplus
 }

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <cstddef>
+#include <initializer_list>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "adverb/buffer.hpp"
+#include "adverb/error.hpp"
+
+namespace adverb {
+
+/// Settings: the defaults, then the ADVERB_* variables, then what is set here.
+class Config : public detail::Handle<adv_config, adv_config_destroy> {
+ public:
+  Config() { create(adv_config_create); }
+  Config(std::initializer_list<std::pair<std::string, std::string>> settings) : Config() {
+    for (const auto& [name, value] : settings) {
+      set(name, value);
+    }
+  }
+
+  Config& set(const std::string& name, const std::string& value) {
+    detail::check(adv_config_set(handle(), name.c_str(), value.c_str()));
+    return *this;
+  }
+
+  [[nodiscard]] std::string get(const std::string& name) const {
+    const char* value = nullptr;
+    detail::check(adv_config_get(handle(), name.c_str(), &value));
+    return value;
+  }
+
+  /// `level` is one of ADV_LOG_*.
+  Config& set_log(int level, adv_log_callback callback, void* user_data = nullptr) {
+    detail::check(adv_config_set_log(handle(), level, callback, user_data));
+    return *this;
+  }
+};
+
+/// Devices, regions and the control thread, for engines to share.
+class Context : public detail::Handle<adv_context, adv_context_destroy> {
+ public:
+  Context() { create(adv_context_create, nullptr); }
+  explicit Context(const Config& config) { create(adv_context_create, config.handle()); }
+
+  [[nodiscard]] std::string warnings() const { return adv_context_warnings(handle()); }
+};
+
+/// Memory that stays registered for the engines of one context: the default one, if none is given.
+class Region : public detail::Handle<adv_region, adv_region_destroy> {
+ public:
+  Region() = default;
+  /// Registers `memory`, which must stay mapped while the region lives.
+  explicit Region(ConstBuffer memory) : Region(nullptr, memory) {}
+  Region(const Context& context, ConstBuffer memory) : Region(context.handle(), memory) {}
+
+  [[nodiscard]] static Region allocate(std::size_t size) { return {nullptr, size}; }
+  [[nodiscard]] static Region allocate(const Context& context, std::size_t size) {
+    return {context.handle(), size};
+  }
+
+  [[nodiscard]] std::span<std::byte> bytes() const noexcept {
+    return {static_cast<std::byte*>(adv_region_data(handle())), *this ? size_ : 0};
+  }
+
+ private:
+  Region(adv_context* context, ConstBuffer memory) : size_(memory.size) {
+    create(adv_region_create, context, detail::contiguous(memory).data, memory.size);
+  }
+  Region(adv_context* context, std::size_t size) : size_(size) {
+    create(adv_region_allocate, context, size);
+  }
+
+  std::size_t size_ = 0;
+};
+
+}  // namespace adverb

@@ -1,0 +1,191 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "adverb/context.hpp"
+#include "adverb/error.hpp"
+
+namespace adverb {
+
+using Tag = std::uint64_t;
+using Timeout = std::chrono::nanoseconds;
+
+inline constexpr Timeout kForever{-1};
+/// For Options::ignore: any tag matches.
+inline constexpr Tag kAnyTag = ~Tag{0};
+
+/// See adv_options and the ADV_* flags. Later versions only append fields.
+struct Options {
+  std::uint32_t channel = 0;
+  Tag ignore = 0;
+  bool more = false;
+  bool claim = false;
+  bool fill = false;
+  std::optional<Tag> notify = std::nullopt;
+  const Region* region = nullptr;
+  bool queue = false;
+  adv_callback callback = nullptr;
+  void* user_data = nullptr;
+};
+
+class EndpointRef;
+
+/// How an operation ended. See adv_result.
+struct Result {
+  Result() = default;
+  explicit Result(const adv_result& from)
+      : status(static_cast<Errc>(from.status)),
+        size(from.size),
+        tag(from.tag),
+        value(from.value),
+        endpoint(from.endpoint),
+        user_data(from.user_data),
+        protocol(from.protocol) {
+    if (from.error != nullptr) {
+      error = from.error;
+    }
+  }
+
+  explicit operator bool() const noexcept { return status == Errc::ok; }
+  /// The peer. Its Endpoint, or the listener that has not handed it over yet, must be alive.
+  [[nodiscard]] EndpointRef source() const noexcept;
+
+  Errc status = Errc::ok;
+  std::uint64_t size = 0;
+  Tag tag = 0;
+  std::uint64_t value = 0;
+  adv_endpoint* endpoint = nullptr;
+  void* user_data = nullptr;
+  std::int32_t protocol = ADV_PROTOCOL_NONE;
+  std::string error;
+};
+
+namespace detail {
+
+/// Options as the C functions take them.
+class COptions {
+ public:
+  explicit COptions(const Options& from, std::uint32_t flags = 0) noexcept {
+    options_.flags = flags | (from.more ? ADV_MORE : 0) | (from.claim ? ADV_CLAIM : 0) |
+                     (from.fill ? ADV_FILL : 0) | (from.notify ? ADV_NOTIFY : 0) |
+                     (from.queue ? ADV_QUEUE : 0);
+    options_.channel = from.channel;
+    options_.ignore = from.ignore;
+    options_.notify_tag = from.notify.value_or(0);
+    options_.region = from.region != nullptr ? from.region->handle() : nullptr;
+    options_.user_data = from.user_data;
+    options_.callback = from.callback;
+  }
+
+  /// Null for the defaults, which is the library's fast path.
+  [[nodiscard]] const adv_options* get() const noexcept {
+    const bool plain = options_.flags == 0 && options_.channel == 0 && options_.ignore == 0 &&
+                       options_.region == nullptr && options_.user_data == nullptr &&
+                       options_.callback == nullptr;
+    return plain ? nullptr : &options_;
+  }
+
+ private:
+  adv_options options_ = ADV_INIT(adv_options);
+};
+
+}  // namespace detail
+
+/// An operation, pending or ended. Destroying a pending one cancels it, and waits until its buffer
+/// is safe. A default one has ended well.
+class [[nodiscard]] Request {
+ public:
+  Request() = default;
+
+  /// Posts with a C function: `function(arguments..., options, result, request)`.
+  template <class Function, class... Arguments>
+  Request(const detail::COptions& options, Function function, Arguments... arguments) noexcept {
+    adv_request* request = nullptr;
+    const adv_status status = function(arguments..., options.get(), &result_, &request);
+    request_.reset(request);
+    if (status < 0) {
+      result_.status = status;
+      error_ = adv_last_error();
+    }
+  }
+
+  /// False if posting ended it, or once a test or a wait has seen it end. Makes no progress.
+  [[nodiscard]] bool pending() const noexcept { return request_ != nullptr; }
+
+  /// Makes progress once. True if it has ended, well or not; then waiting returns at once.
+  [[nodiscard]] bool test() {
+    if (!pending()) {
+      return true;
+    }
+    const adv_status status = adv_request_test(request_.get(), &result_);
+    return settle(status) || detail::check(status) != ADV_PENDING;
+  }
+
+  /// Throws an Error if it failed, or with Errc::timed_out if it is still pending.
+  Result wait(Timeout timeout = kForever) {
+    Result result = try_wait(timeout);
+    if (!result) {
+      throw Error(result.status, result.error);
+    }
+    return result;
+  }
+
+  /// As wait, but the error is in the result.
+  [[nodiscard]] Result try_wait(Timeout timeout = kForever) {
+    if (pending()) {
+      const adv_status status = adv_request_wait(request_.get(), timeout.count(), &result_);
+      if (!settle(status)) {
+        Result unfinished;
+        unfinished.status = static_cast<Errc>(status);
+        unfinished.error = adv_last_error();
+        return unfinished;
+      }
+    }
+    result_.error = result_.status == ADV_OK ? nullptr : error_.c_str();
+    return Result(result_);
+  }
+
+  /// Makes it end soon; wait to learn how. See adv_request_cancel.
+  void cancel() noexcept {
+    if (pending()) {
+      adv_request_cancel(request_.get());
+    }
+  }
+
+  /// Lets it go on without this object. True if it was pending, so that its callback or queue will
+  /// hear of its end. Throws if posting failed, since nobody else would hear of that.
+  bool detach() {
+    if (!pending()) {
+      wait();
+      return false;
+    }
+    adv_request_detach(request_.release());
+    return true;
+  }
+
+  /// Null unless it is pending.
+  [[nodiscard]] adv_request* handle() const noexcept { return request_.get(); }
+
+ private:
+  // Only an ended request fills the result: other errors are about the call.
+  bool settle(adv_status status) {
+    if (status != result_.status || status == ADV_PENDING) {
+      return false;
+    }
+    if (status < 0) {
+      error_ = adv_last_error();
+    }
+    request_.reset();
+    return true;
+  }
+
+  std::unique_ptr<adv_request, detail::Destroyer<adv_request_destroy>> request_;
+  adv_result result_ = ADV_INIT(adv_result);
+  std::string error_;
+};
+
+}  // namespace adverb
