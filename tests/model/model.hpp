@@ -79,6 +79,7 @@ enum class Rule {
   passive_sent_first,
   bad_registration,
   buffer_changed,
+  read_overtaken,
   deregistered_in_use,
   destroyed_in_use,
   unacknowledged_events,
@@ -150,10 +151,10 @@ class Fabric {
   [[nodiscard]] Counters counters() const;
 
   /// The process dies: peers get retry-exceeded (and DISCONNECTED from rdmacm), the model never
-  /// touches its memory again, and it gets no more completions. Its objects can still be destroyed.
+  /// touches its memory again, and its work never runs. Its objects can still be destroyed.
   void kill(int device);
   /// Raises DEVICE_FATAL and DEVICE_REMOVAL and flushes every QP. The device leaves the list, and
-  /// calls other than destruction fail with EIO.
+  /// calls other than posting, polling and destruction fail with EIO.
   void remove(int device);
   /// Raises PORT_ERR or PORT_ACTIVE. Work that needs a port that is down gets retry-exceeded.
   void set_port_active(int device, int port, bool active);

@@ -1,0 +1,21 @@
+# The model takes the names of the real libraries, in a folder that only its users search.
+add_library(adverb_model SHARED
+  cm_connection.cpp cm_id.cpp cm_qp.cpp completion.cpp device.cpp fabric.cpp memory.cpp names.cpp
+  path.cpp post.cpp qp.cpp scheduler.cpp transfer.cpp world.cpp)
+target_link_libraries(adverb_model PUBLIC adverb_internal adverb_rdma_headers Threads::Threads)
+# Every message of every test on the model runs through this code.
+target_compile_options(adverb_model PRIVATE $<$<CONFIG:Debug>:-O1>)
+
+add_library(adverb_model_cm SHARED cm_names.cpp)
+target_link_libraries(adverb_model_cm PUBLIC adverb_model)
+target_link_options(adverb_model_cm PRIVATE LINKER:--no-as-needed)
+
+set_target_properties(adverb_model PROPERTIES OUTPUT_NAME ibverbs)
+set_target_properties(adverb_model_cm PROPERTIES OUTPUT_NAME rdmacm)
+set_target_properties(adverb_model adverb_model_cm PROPERTIES
+  SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/model)
+
+# A program that links this loads both libraries at start, so a later dlopen finds them by name.
+add_library(adverb_with_model INTERFACE)
+target_link_libraries(adverb_with_model INTERFACE adverb_model_cm adverb_model)
+target_link_options(adverb_with_model INTERFACE LINKER:--no-as-needed)

@@ -1,0 +1,242 @@
+// Protection domains, registrations, and access to registered memory.
+#include <cinttypes>
+#include <cstdio>
+#include <cstring>
+
+#include "tests/model/world.hpp"
+
+namespace adverb::model {
+namespace {
+
+// The low bytes of the two keys differ, so that using one for the other fails.
+constexpr uint32_t kLocalKeyTag = 0x3c;
+constexpr uint32_t kRemoteKeyTag = 0xa5;
+// A fingerprint reads 4 KiB at most, which keeps large transfers at the speed of a copy.
+constexpr uint64_t kSampleBytes = 64;
+constexpr uint64_t kSamples = 64;
+
+uint64_t mix(uint64_t hash, const std::byte* data, uint64_t size) {
+  constexpr uint64_t kOdd = 0x9e3779b97f4a7c15;  // Any odd factor keeps each step one-to-one.
+  for (uint64_t word = 0; size >= sizeof word; size -= sizeof word, data += sizeof word) {
+    std::memcpy(&word, data, sizeof word);
+    hash = (hash ^ word ^ (hash >> 32)) * kOdd;
+  }
+  for (; size > 0; --size, ++data) {
+    hash = (hash ^ std::to_integer<uint64_t>(*data)) * kOdd;
+  }
+  return hash;
+}
+
+uint64_t pinned_bytes(const void* start, size_t length) {
+  const auto page = static_cast<uint64_t>(sysconf(_SC_PAGESIZE));
+  return (reinterpret_cast<uintptr_t>(start) % page + length + page - 1) / page * page;
+}
+
+// Linux 6.1 pins for writing even without a write flag. That works on a private read-only
+// mapping, which it copies, but not on a shared one.
+bool can_pin(uintptr_t start, size_t length, bool writes) {
+  const std::unique_ptr<FILE, int (*)(FILE*)> maps(fopen("/proc/self/maps", "re"), fclose);
+  uintptr_t next = start;
+  uintptr_t low = 0;
+  uintptr_t high = 0;
+  std::array<char, 5> mode{};
+  while (maps && next - start < length &&
+         fscanf(maps.get(), "%" SCNxPTR "-%" SCNxPTR " %4s%*[^\n]", &low, &high, mode.data()) ==
+             3) {
+    if (high <= next) {
+      continue;
+    }
+    if (low > next || mode[0] != 'r' || (mode[1] != 'w' && (writes || mode[3] == 's'))) {
+      return false;
+    }
+    next = high;
+  }
+  return next - start >= length;
+}
+
+int check_registration(const Device& device, void* start, size_t length, unsigned access) {
+  constexpr unsigned kRemoteChange = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
+  constexpr unsigned kKnown =
+      kRemoteChange | IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_OPTIONAL_RANGE;
+  const bool writes = (access & IBV_ACCESS_LOCAL_WRITE) != 0;
+  const auto address = reinterpret_cast<uintptr_t>(start);
+  if ((access & ~kKnown) != 0) {
+    return EOPNOTSUPP;
+  }
+  if ((access & kRemoteChange) != 0 && !writes) {
+    return report(&device, Rule::bad_registration, "remote write or atomic without LOCAL_WRITE");
+  }
+  if (length == 0 || address + length < address) {
+    return report(&device, Rule::bad_registration, "registration of %zu bytes", length);
+  }
+  if (device.counters.locked_bytes + pinned_bytes(start, length) > device.profile.memlock ||
+      device.counters.mrs >= static_cast<uint64_t>(device.profile.max_mr)) {
+    return ENOMEM;
+  }
+  return can_pin(address, length, writes) ? 0 : EFAULT;
+}
+
+template <typename Ring>
+bool ring_uses(Ring& ring, uint32_t lkey) {
+  for (uint64_t position = ring.completed; position < ring.posted; ++position) {
+    for (const ibv_sge& sge : list_of(ring.at(position))) {
+      if (sge.lkey == lkey && sge.length > 0) {
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
+// Work on a QP that is in ERR, or not yet connected, cannot touch memory.
+const Qp* find_user(const Mr& mr) {
+  const ReceiveRing* searched = nullptr;
+  for (const auto& [number, qp] : world().qps) {
+    if (qp->owner != mr.owner || !qp->receiving()) {
+      continue;
+    }
+    ReceiveRing& receives = qp->receives();
+    if (ring_uses(qp->sends, mr.lkey) || (&receives != searched && ring_uses(receives, mr.lkey))) {
+      return qp;
+    }
+    searched = &receives;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+void Buffers::add(std::byte* start, uint64_t size) {
+  if (size > 0) {
+    data[count] = start;
+    sizes[count++] = size;
+    length += size;
+  }
+}
+
+uint64_t Buffers::fingerprint() const {
+  uint64_t hash = 0;
+  for (size_t i = 0; i < count; ++i) {
+    if (sizes[i] <= kSamples * kSampleBytes) {
+      hash = mix(hash, data[i], sizes[i]);
+      continue;
+    }
+    for (uint64_t sample = 0; sample < kSamples; ++sample) {
+      hash = mix(hash, data[i] + (sizes[i] - kSampleBytes) * sample / (kSamples - 1), kSampleBytes);
+    }
+  }
+  return hash;
+}
+
+void Buffers::copy_to(const Buffers& target) const {
+  size_t piece = 0;
+  uint64_t filled = 0;
+  for (size_t i = 0; i < count; ++i) {
+    for (uint64_t copied = 0; copied < sizes[i];) {
+      const uint64_t size = std::min(sizes[i] - copied, target.sizes[piece] - filled);
+      std::memmove(target.data[piece] + filled, data[i] + copied, size);
+      copied += size;
+      filled += size;
+      if (filled == target.sizes[piece]) {
+        ++piece;
+        filled = 0;
+      }
+    }
+  }
+}
+
+const char* resolve(const ibv_pd* pd, std::span<const ibv_sge> list, Key key, unsigned access,
+                    Buffers& out) {
+  for (const ibv_sge& sge : list) {
+    if (sge.length == 0) {
+      continue;
+    }
+    const auto found = world().keys.find(sge.lkey >> 8);
+    const Mr* mr = found == world().keys.end() ? nullptr : found->second;
+    if (mr == nullptr || sge.lkey != (key == Key::local ? mr->lkey : mr->rkey)) {
+      return "the key is unknown or was deregistered";
+    }
+    if (mr->pd != pd) {
+      return "the key belongs to another protection domain";
+    }
+    const uint64_t offset = sge.addr - mr->iova;
+    if (offset > mr->length || sge.length > mr->length - offset) {
+      return "the range is outside the registration";
+    }
+    if ((mr->access & access) != access) {
+      return "the registration lacks an access flag";
+    }
+    out.add(static_cast<std::byte*>(mr->addr) + offset, sge.length);
+  }
+  return nullptr;
+}
+
+}  // namespace adverb::model
+
+using namespace adverb::model;
+
+ibv_pd* ibv_alloc_pd(ibv_context* context) {
+  const Call call(__func__, self(context));
+  if (call.error != 0) {
+    return null(call.error);
+  }
+  auto& pd = create<Pd>(self(context).owner, &Counters::pds);
+  pd.context = context;
+  ++self(context).users;
+  return &pd;
+}
+
+int ibv_dealloc_pd(ibv_pd* pd) {
+  Call call(__func__, self(pd), Call::survives_removal);
+  const int error = prepare_destroy(call, self(pd), "protection domain");
+  if (error == 0) {
+    --self(pd->context).users;
+    destroy(self(pd));
+  }
+  return code(error);
+}
+
+ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, size_t length, uint64_t iova, unsigned access) {
+  const Call call("ibv_reg_mr", self(pd));
+  Device& device = *self(pd).owner;
+  const int error = call.error != 0 ? call.error : check_registration(device, addr, length, access);
+  if (error != 0) {
+    return null(error);
+  }
+  uint32_t index = 0;
+  while (index == 0 || world().keys.contains(index)) {
+    index = ++world().mrs_made & kMask24;
+  }
+  auto& mr = create<Mr>(&device, &Counters::mrs);
+  static_cast<ibv_mr&>(mr) = {
+      pd->context, pd, addr, length, index, index << 8 | kLocalKeyTag, index << 8 | kRemoteKeyTag};
+  mr.iova = iova;
+  mr.access = access;
+  world().keys[index] = &mr;
+  ++self(pd).users;
+  ++device.counters.registrations;
+  device.counters.locked_bytes += pinned_bytes(addr, length);
+  return &mr;
+}
+
+ibv_mr*(ibv_reg_mr)(ibv_pd* pd, void* addr, size_t length, int access) {
+  return ibv_reg_mr_iova2(pd, addr, length, reinterpret_cast<uintptr_t>(addr), access);
+}
+
+int ibv_dereg_mr(ibv_mr* mr) {
+  Mr& region = *static_cast<Mr*>(mr);
+  const Call call(__func__, region, Call::survives_removal);
+  if (call.error != 0) {
+    return code(call.error);
+  }
+  if (const Qp* qp = find_user(region)) {
+    report(region.owner, Rule::deregistered_in_use,
+           "%zu bytes at %p deregistered while work posted to QP %#x uses them", mr->length,
+           mr->addr, qp->qp_num);
+  }
+  region.owner->counters.locked_bytes -= pinned_bytes(mr->addr, mr->length);
+  world().keys.erase(mr->handle);
+  --self(mr->pd).users;
+  destroy(region);
+  return 0;
+}

@@ -1,0 +1,210 @@
+// What stands behind each handle of libibverbs. Queues get all their memory when they are made, so
+// that a test which counts allocations on the data path counts none of the model's.
+#pragma once
+
+// The library exports what this header declares.
+#pragma GCC visibility push(default)
+#include <infiniband/verbs.h>
+#pragma GCC visibility pop
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <memory>
+#include <optional>
+#include <span>
+#include <thread>
+
+#include "tests/model/event_queue.hpp"
+#include "tests/model/model.hpp"
+
+namespace adverb::model {
+
+/// Above the scatter list of any real device; sizes arrays on the stack.
+constexpr int kMaxSge = 32;
+/// Packet sequence numbers and QP numbers have 24 bits.
+constexpr uint32_t kMask24 = 0xffffff;
+
+/// An IPv6 address or a mapped IPv4 address, as in a RoCE GID. Zero stands for none, or any.
+using Address = std::array<uint8_t, 16>;
+
+struct Gid {
+  Address value{};
+  ibv_gid_type type = IBV_GID_TYPE_IB;
+  bool operator==(const Gid&) const = default;
+};
+
+struct Device;
+struct Context;
+struct Qp;
+
+struct PortState : Port {
+  Device* device = nullptr;
+  uint8_t number = 0;
+  uint16_t lid = 0;
+  Address ip{};
+  std::vector<Gid> gids;
+  int address_gid = 0;  ///< Index of the GID that rdmacm uses.
+  bool readdressed = false;
+};
+
+struct Device : ibv_device {
+  [[nodiscard]] bool is(Kind kind) const { return profile.kind == kind; }
+  [[nodiscard]] PortState* port(uint32_t number) {
+    return number >= 1 && number <= ports.size() ? &ports[number - 1] : nullptr;
+  }
+
+  int index = 0;
+  Profile profile;
+  std::vector<PortState> ports;
+  std::vector<Context*> contexts;
+  Context* cm_context = nullptr;  ///< librdmacm's own, which stays open.
+  Counters counters;
+  bool dead = false;
+  bool removed = false;
+  bool paused = false;
+};
+
+/// Anything that a caller creates and must destroy. The world owns it.
+struct Object {
+  Object() = default;
+  virtual ~Object() = default;
+  Object(const Object&) = delete;
+  Object& operator=(const Object&) = delete;
+
+  Device* owner = nullptr;
+  uint64_t Counters::* tally = nullptr;
+  int users = 0;  ///< Objects that refer to this one.
+  unsigned unacknowledged = 0;
+  std::thread::id event_reader;
+};
+
+struct AsyncEvent {
+  ibv_async_event event;
+  Object* subject;  ///< Null for events of a port or device.
+};
+
+struct Context : ibv_context, Object {
+  EventQueue<AsyncEvent> events;
+};
+
+struct Pd : ibv_pd, Object {};
+
+struct Mr : ibv_mr, Object {
+  uint64_t iova = 0;
+  unsigned access = 0;
+};
+
+struct Cq;
+
+struct Channel : ibv_comp_channel, Object {
+  EventQueue<Cq*> events;
+};
+
+struct Completion {
+  ibv_wc wc;
+  Qp* qp;
+  bool receive;
+  uint64_t retires;  ///< Polling it frees the send slots before this position.
+};
+
+struct Cq : ibv_cq, Object {
+  enum class Armed { no, solicited, all };
+  Completion& at(size_t offset) { return entries[(head + offset) % cqe]; }
+
+  std::unique_ptr<Completion[]> entries;
+  size_t head = 0;
+  std::atomic<size_t> count = 0;  ///< Read without the lock by a poll that finds nothing.
+  Armed armed = Armed::no;
+  bool overrun = false;
+};
+
+/// A ring of work requests with their own copies of the scatter lists.
+template <typename Request>
+struct WorkRing {
+  void allocate(uint32_t slots, uint32_t sges) {
+    capacity = slots;
+    max_sge = sges;
+    requests = std::make_unique_for_overwrite<Request[]>(slots);
+    lists = std::make_unique_for_overwrite<ibv_sge[]>(size_t{slots} * sges);
+  }
+  Request& at(uint64_t position) { return requests[position % capacity]; }
+
+  template <typename Wr>
+  Request& push(const Wr& wr) {
+    ibv_sge* list = lists.get() + posted % capacity * max_sge;
+    std::copy_n(wr.sg_list, wr.num_sge, list);
+    Request& request = at(posted++);
+    request = Request{wr};
+    request.sg_list = list;
+    return request;
+  }
+
+  uint32_t capacity = 0;
+  uint32_t max_sge = 0;
+  uint64_t posted = 0;
+  uint64_t completed = 0;
+  uint64_t retired = 0;  ///< Slots are free again only once a completion is polled.
+  std::unique_ptr<Request[]> requests;
+  std::unique_ptr<ibv_sge[]> lists;
+};
+
+template <typename Wr>
+std::span<const ibv_sge> list_of(const Wr& wr) {
+  return {wr.sg_list, static_cast<size_t>(wr.num_sge)};
+}
+
+struct SendRequest : ibv_send_wr {
+  [[nodiscard]] bool has(ibv_send_flags flag) const { return (send_flags & flag) != 0; }
+  [[nodiscard]] bool is_read() const { return opcode == IBV_WR_RDMA_READ; }
+  [[nodiscard]] bool is_send() const {
+    return opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM;
+  }
+  [[nodiscard]] bool is_write() const {
+    return opcode == IBV_WR_RDMA_WRITE || opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
+  }
+  [[nodiscard]] bool is_atomic() const {
+    return opcode == IBV_WR_ATOMIC_FETCH_AND_ADD || opcode == IBV_WR_ATOMIC_CMP_AND_SWP;
+  }
+  [[nodiscard]] bool has_immediate() const {
+    return opcode == IBV_WR_SEND_WITH_IMM || opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
+  }
+
+  uint64_t length;
+  std::byte* inline_data;
+  uint64_t fingerprint;  ///< Of the source: the local buffer, or for a READ the remote one.
+  bool watched;          ///< `fingerprint` is set.
+  bool met_rnr;
+};
+
+using ReceiveRing = WorkRing<ibv_recv_wr>;
+
+struct Srq : ibv_srq, Object {
+  ReceiveRing ring;
+};
+
+struct Qp : ibv_qp, Object {
+  [[nodiscard]] bool receiving() const { return phase == IBV_QPS_RTR || phase == IBV_QPS_RTS; }
+  ReceiveRing& receives() { return srq != nullptr ? static_cast<Srq*>(srq)->ring : own_receives; }
+  [[nodiscard]] PortState& port() const { return *owner->port(attr.port_num); }
+
+  ibv_qp_state phase = IBV_QPS_RESET;  ///< The device's view; ibv_qp::state is the library's.
+  ibv_qp_attr attr{};
+  Gid source_gid;
+  bool signal_all = false;
+  WorkRing<SendRequest> sends;
+  std::unique_ptr<std::byte[]> inline_data;
+  ReceiveRing own_receives;
+
+  uint64_t issued = 0;  ///< Ahead of sends.completed while a READ's data is under way.
+  int reads_in_flight = 0;
+  std::optional<std::chrono::steady_clock::time_point> deadline;
+  bool scheduled = false;
+  bool last_wqe_due = false;
+  bool heard_peer = false;
+  bool passive = false;  ///< Accepted an iWARP connection.
+  bool mtu_reported = false;
+};
+
+}  // namespace adverb::model

@@ -1,0 +1,302 @@
+// Queue pairs, their state machine, and shared receive queues.
+#include "tests/model/world.hpp"
+
+namespace adverb::model {
+namespace {
+
+struct Transition {
+  ibv_qp_state from;
+  ibv_qp_state to;
+  int required;
+  int optional;
+};
+
+constexpr int kWhileSending = IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_MIN_RNR_TIMER;
+
+// ibv_modify_qp(3). Any state may also move to RESET or ERR, with no attributes.
+constexpr std::array<Transition, 5> kTransitions{{
+    {IBV_QPS_RESET, IBV_QPS_INIT, kInitAttributes, 0},
+    {IBV_QPS_INIT, IBV_QPS_INIT, 0, kInitAttributes},
+    {IBV_QPS_INIT, IBV_QPS_RTR, kRtrAttributes, IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX},
+    {IBV_QPS_RTR, IBV_QPS_RTS, kRtsAttributes, kWhileSending},
+    {IBV_QPS_RTS, IBV_QPS_RTS, 0, kWhileSending},
+}};
+// Only the connection manager takes an iWARP QP to RTS.
+constexpr std::array<Transition, 5> kIwarpTransitions{{
+    {IBV_QPS_RESET, IBV_QPS_INIT, 0, kInitAttributes},
+    {IBV_QPS_INIT, IBV_QPS_INIT, 0, kInitAttributes},
+    {IBV_QPS_INIT, IBV_QPS_RTR, 0, kInitAttributes},
+    {IBV_QPS_RTR, IBV_QPS_RTR, 0, kInitAttributes},
+    {IBV_QPS_RTS, IBV_QPS_RTS, 0, kInitAttributes},
+}};
+
+int check_transition(const Qp& qp, ibv_qp_state to, int mask) {
+  static constexpr std::array kNames{"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR", "unknown"};
+  const auto& table = qp.owner->is(Kind::iwarp) ? kIwarpTransitions : kTransitions;
+  const auto* found = std::ranges::find_if(
+      table, [&](const Transition& entry) { return entry.from == qp.phase && entry.to == to; });
+  const bool legal = found != table.end() || to == IBV_QPS_RESET || to == IBV_QPS_ERR;
+  const Transition rule = found != table.end() ? *found : Transition{};
+  const int missing = rule.required & ~mask;
+  const int extra = mask & ~(rule.required | rule.optional | IBV_QP_STATE);
+  if (legal && missing == 0 && extra == 0) {
+    return 0;
+  }
+  // The device can fail a QP at any moment, so the caller is not at fault for coming too late.
+  if (qp.phase == IBV_QPS_ERR && qp.state != IBV_QPS_ERR) {
+    return EINVAL;
+  }
+  return report(qp.owner, Rule::bad_modify_qp,
+                "QP %#x from %s to %s: %s; missing attributes %#x, forbidden ones %#x", qp.qp_num,
+                kNames.at(qp.phase), kNames.at(to), legal ? "wrong mask" : "no such transition",
+                missing, extra);
+}
+
+ibv_qp_attr merged(ibv_qp_attr attr, const ibv_qp_attr& changes, int mask) {
+  const auto take = [&](int bit, auto field) {
+    if ((mask & bit) != 0) {
+      attr.*field = changes.*field;
+    }
+  };
+  take(IBV_QP_ACCESS_FLAGS, &ibv_qp_attr::qp_access_flags);
+  take(IBV_QP_PKEY_INDEX, &ibv_qp_attr::pkey_index);
+  take(IBV_QP_PORT, &ibv_qp_attr::port_num);
+  take(IBV_QP_AV, &ibv_qp_attr::ah_attr);
+  take(IBV_QP_PATH_MTU, &ibv_qp_attr::path_mtu);
+  take(IBV_QP_DEST_QPN, &ibv_qp_attr::dest_qp_num);
+  take(IBV_QP_RQ_PSN, &ibv_qp_attr::rq_psn);
+  take(IBV_QP_SQ_PSN, &ibv_qp_attr::sq_psn);
+  take(IBV_QP_MAX_DEST_RD_ATOMIC, &ibv_qp_attr::max_dest_rd_atomic);
+  take(IBV_QP_MAX_QP_RD_ATOMIC, &ibv_qp_attr::max_rd_atomic);
+  take(IBV_QP_MIN_RNR_TIMER, &ibv_qp_attr::min_rnr_timer);
+  take(IBV_QP_TIMEOUT, &ibv_qp_attr::timeout);
+  take(IBV_QP_RETRY_CNT, &ibv_qp_attr::retry_cnt);
+  take(IBV_QP_RNR_RETRY, &ibv_qp_attr::rnr_retry);
+  return attr;
+}
+
+const char* find_bad_value(Device& device, const ibv_qp_attr& attr, int mask) {
+  const PortState* port = device.port(attr.port_num);
+  if (port == nullptr || attr.pkey_index >= port->pkeys.size()) {
+    return "no such port or partition key index";
+  }
+  if (attr.max_rd_atomic > device.profile.max_qp_init_rd_atom ||
+      attr.max_dest_rd_atomic > device.profile.max_qp_rd_atom) {
+    return "a READ depth is over the device's limit";
+  }
+  // Timers have five bits on the wire, and retry counts three.
+  if (attr.timeout > 31 || attr.min_rnr_timer > 31 || attr.retry_cnt > 7 || attr.rnr_retry > 7) {
+    return "a timer or retry count is out of range";
+  }
+  if ((mask & IBV_QP_AV) == 0) {
+    return nullptr;
+  }
+  const ibv_ah_attr& route = attr.ah_attr;
+  if (attr.path_mtu < IBV_MTU_256 || attr.path_mtu > IBV_MTU_4096) {
+    return "path_mtu is no ibv_mtu";
+  }
+  if (route.port_num != attr.port_num) {
+    return "the address vector names another port";
+  }
+  if (route.is_global == 0) {
+    return device.is(Kind::roce) || port->grh_required ? "this port needs a GRH" : nullptr;
+  }
+  const size_t index = route.grh.sgid_index;
+  return index >= port->gids.size() || port->gids[index].value == Address{}
+             ? "sgid_index names no GID"
+             : nullptr;
+}
+
+void stop(Qp& qp) {
+  cm_qp_ended(qp);
+  purge_completions(qp);
+  std::erase(world().scheduled, &qp);
+  qp.scheduled = false;
+  kick();
+}
+
+void reset(Qp& qp) {
+  stop(qp);
+  qp.issued = qp.sends.retired = qp.sends.completed = qp.sends.posted;
+  qp.own_receives.retired = qp.own_receives.completed = qp.own_receives.posted;
+  qp.attr = {.cap = qp.attr.cap, .port_num = 1};
+  qp.reads_in_flight = 0;
+  qp.deadline.reset();
+  qp.last_wqe_due = qp.heard_peer = qp.passive = qp.mtu_reported = false;
+}
+
+void count_user(const Qp& qp, int change) {
+  self(qp.pd).users += change;
+  self(qp.send_cq).users += change;
+  self(qp.recv_cq).users += change;
+  if (qp.srq != nullptr) {
+    self(qp.srq).users += change;
+  }
+}
+
+int check_creation(ibv_pd* pd, const ibv_qp_init_attr& init) {
+  const Device* device = self(pd).owner;
+  const Profile& profile = device->profile;
+  const auto foreign = [pd](const auto* object) {
+    return object == nullptr || object->context != pd->context;
+  };
+  if (init.qp_type != IBV_QPT_RC) {
+    return EOPNOTSUPP;
+  }
+  if (foreign(init.send_cq) || foreign(init.recv_cq) ||
+      (init.srq != nullptr && foreign(init.srq))) {
+    return report(device, Rule::bad_argument, "a QP's CQs and SRQ must be of its own context");
+  }
+  const ibv_qp_cap& cap = init.cap;
+  const uint32_t slots = std::max(cap.max_send_wr, init.srq != nullptr ? 0 : cap.max_recv_wr);
+  const uint32_t sges = std::max(cap.max_send_sge, init.srq != nullptr ? 0 : cap.max_recv_sge);
+  if (slots > static_cast<uint32_t>(profile.max_qp_wr) ||
+      sges > static_cast<uint32_t>(profile.max_sge)) {
+    return report(device, Rule::bad_argument, "a QP of %u slots and %u SGEs; limits: %d and %d",
+                  slots, sges, profile.max_qp_wr, profile.max_sge);
+  }
+  // No violation: trying is the only way to learn the inline limit.
+  if (cap.max_inline_data > profile.max_inline) {
+    return EINVAL;
+  }
+  return device->counters.qps >= static_cast<uint64_t>(profile.max_qp) ? ENOMEM : 0;
+}
+
+}  // namespace
+
+Qp* create_qp(ibv_pd* pd, ibv_qp_init_attr& init) {
+  if (const int error = check_creation(pd, init)) {
+    return null(error);
+  }
+  if (init.srq != nullptr) {
+    init.cap.max_recv_wr = init.cap.max_recv_sge = 0;
+  }
+  auto& qp = create<Qp>(self(pd).owner, &Counters::qps);
+  static_cast<ibv_qp&>(qp) = {.context = pd->context,
+                              .qp_context = init.qp_context,
+                              .pd = pd,
+                              .send_cq = init.send_cq,
+                              .recv_cq = init.recv_cq,
+                              .srq = init.srq,
+                              .qp_num = kFirstQpNumber + world().qps_made++,
+                              .qp_type = IBV_QPT_RC};
+  qp.attr = {.cap = init.cap, .port_num = 1};
+  qp.signal_all = init.sq_sig_all != 0;
+  qp.sends.allocate(init.cap.max_send_wr, init.cap.max_send_sge);
+  qp.own_receives.allocate(init.cap.max_recv_wr, init.cap.max_recv_sge);
+  qp.inline_data = std::make_unique_for_overwrite<std::byte[]>(size_t{init.cap.max_send_wr} *
+                                                               init.cap.max_inline_data);
+  count_user(qp, 1);
+  world().qps[qp.qp_num] = &qp;
+  world().scheduled.reserve(world().qps.bucket_count());
+  return &qp;
+}
+
+int destroy_qp(Call& call, Qp& qp) {
+  if (const int error = prepare_destroy(call, qp, "queue pair")) {
+    return error;
+  }
+  world().qps.erase(qp.qp_num);
+  stop(qp);
+  drop_events(qp.context, qp);
+  count_user(qp, -1);
+  destroy(qp);
+  return 0;
+}
+
+void break_qp(Qp& qp) {
+  if (qp.phase != IBV_QPS_ERR) {
+    qp.phase = IBV_QPS_ERR;
+    qp.last_wqe_due = qp.srq != nullptr && qp.owner->is(Kind::infiniband);
+    schedule(qp);
+    cm_qp_ended(qp);
+  }
+}
+
+int modify_qp(Qp& qp, const ibv_qp_attr& attr, int mask) {
+  const ibv_qp_state to = (mask & IBV_QP_STATE) != 0 ? attr.qp_state : qp.phase;
+  if (const int error = check_transition(qp, to, mask)) {
+    return error;
+  }
+  const ibv_qp_attr next = merged(qp.attr, attr, mask);
+  if (const char* why = find_bad_value(*qp.owner, next, mask)) {
+    return report(qp.owner, Rule::bad_modify_qp, "QP %#x: %s", qp.qp_num, why);
+  }
+  qp.attr = next;
+  if ((mask & IBV_QP_AV) != 0) {
+    qp.source_gid = qp.port().gids[next.ah_attr.is_global != 0 ? next.ah_attr.grh.sgid_index : 0];
+  }
+  if (to == IBV_QPS_ERR) {
+    break_qp(qp);
+  } else if (to == IBV_QPS_RESET) {
+    reset(qp);
+  }
+  qp.phase = qp.state = to;
+  kick();
+  return 0;
+}
+
+}  // namespace adverb::model
+
+using namespace adverb::model;
+
+ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
+  const Call call(__func__, self(pd));
+  return call.error != 0 ? null(call.error) : create_qp(pd, *qp_init_attr);
+}
+
+int ibv_destroy_qp(ibv_qp* qp) {
+  Call call(__func__, self(qp), Call::survives_removal);
+  return code(destroy_qp(call, self(qp)));
+}
+
+int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
+  const Call call(__func__, self(qp));
+  return code(call.error != 0 ? call.error : modify_qp(self(qp), *attr, attr_mask));
+}
+
+int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attr, int /*attr_mask*/, ibv_qp_init_attr* init_attr) {
+  const Call call(__func__, self(qp));
+  if (call.error == 0) {
+    *attr = self(qp).attr;
+    attr->qp_state = attr->cur_qp_state = qp->state = self(qp).phase;
+    *init_attr = {qp->qp_context,
+                  qp->send_cq,
+                  qp->recv_cq,
+                  qp->srq,
+                  attr->cap,
+                  qp->qp_type,
+                  self(qp).signal_all ? 1 : 0};
+  }
+  return code(call.error);
+}
+
+ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* srq_init_attr) {
+  const Call call(__func__, self(pd));
+  Device* device = self(pd).owner;
+  const Profile& profile = device->profile;
+  const ibv_srq_attr& attr = srq_init_attr->attr;
+  if (call.error != 0 || !profile.srq) {
+    return null(call.error != 0 ? call.error : EOPNOTSUPP);
+  }
+  if (attr.max_wr == 0 || attr.max_wr > static_cast<uint32_t>(profile.max_srq_wr) ||
+      attr.max_sge > static_cast<uint32_t>(profile.max_sge)) {
+    return null(report(device, Rule::bad_argument, "an SRQ of %u slots, %u SGEs; limits: %d and %d",
+                       attr.max_wr, attr.max_sge, profile.max_srq_wr, profile.max_sge));
+  }
+  auto& srq = create<Srq>(device, &Counters::srqs);
+  static_cast<ibv_srq&>(srq) = {pd->context, srq_init_attr->srq_context, pd};
+  srq.ring.allocate(attr.max_wr, attr.max_sge);
+  ++self(pd).users;
+  return &srq;
+}
+
+int ibv_destroy_srq(ibv_srq* srq) {
+  Call call(__func__, self(srq), Call::survives_removal);
+  const int error = prepare_destroy(call, self(srq), "shared receive queue");
+  if (error == 0) {
+    --self(srq->pd).users;
+    destroy(self(srq));
+  }
+  return code(error);
+}

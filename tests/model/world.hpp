@@ -1,0 +1,209 @@
+// The state of the model, and what its files call in each other. One lock guards everything: each
+// exported function takes it through a Call, and every function declared here expects it held.
+#pragma once
+
+#include <condition_variable>
+#include <unordered_map>
+
+#include "tests/model/objects.hpp"
+
+namespace adverb::model {
+
+struct CmId;
+
+struct Fault {
+  std::string function;
+  int error;
+  int skip;
+  int device;
+};
+
+/// Everything that a Fabric resets.
+struct State {
+  std::vector<std::unique_ptr<Device>> devices;
+  std::unordered_map<Object*, std::unique_ptr<Object>> objects;
+  std::unordered_map<uint32_t, Qp*> qps;
+  std::unordered_map<uint32_t, Mr*> keys;
+  std::vector<CmId*> ids;
+  std::vector<Qp*> scheduled;  ///< QPs with unfinished work.
+  std::vector<Violation> violations;
+  std::vector<Fault> faults;
+  Counters unbound;  ///< Objects of rdmacm that belong to no device.
+  uint32_t largest_packet = UINT32_MAX;
+  uint32_t qps_made = 0;
+  uint32_t mrs_made = 0;
+  uint32_t ids_made = 0;
+  bool exists = false;
+  bool parked = false;  ///< The device thread sleeps until it is woken.
+  bool timers = false;  ///< A scheduled QP has a deadline.
+};
+
+struct World : State {
+  std::mutex mutex;
+  std::condition_variable wake;
+  std::condition_variable acknowledged;
+  std::atomic<bool> runnable = false;  ///< A pass may get something done.
+  std::thread thread;
+};
+
+World& world();
+
+/// QP numbers count from here, so that a forgotten or small one matches nothing.
+constexpr uint32_t kFirstQpNumber = 0x10a00;
+
+/// Holds the lock for one exported call, and says whether a fault makes the call fail.
+struct Call {
+  enum Removal { fails_if_removed, survives_removal };
+  Call(std::string_view function, const Device* device, Removal removal = fails_if_removed);
+  /// For a handle whose device may be read only under the lock.
+  Call(std::string_view function, const Object& object, Removal removal = fails_if_removed);
+
+  std::unique_lock<std::mutex> lock{world().mutex};
+  int error = 0;
+};
+
+/// Sets errno and returns it, as most of libibverbs does.
+inline int code(int error) { return error == 0 ? 0 : errno = error; }
+/// Sets errno and returns -1, as librdmacm does.
+inline int minus_one(int error) { return code(error) == 0 ? 0 : -1; }
+inline std::nullptr_t null(int error) {
+  errno = error;
+  return nullptr;
+}
+
+// world.cpp
+
+/// Records a violation, unless the device is dead. Returns EINVAL, which most of them earn.
+[[gnu::format(printf, 3, 4)]] int report(const Device* device, Rule rule, const char* format, ...);
+Counters& counters_of(Device* device);
+void destroy(Object& object);
+/// Refuses with EBUSY if `object` has users. Otherwise waits for its events to be acknowledged.
+int prepare_destroy(Call& call, Object& object, const char* what);
+void hand_out_event(Object& subject);
+void acknowledge(Object& subject, unsigned count);
+void raise_event(ibv_context* context, ibv_async_event event, Object* subject);
+void raise_event(Qp& qp, ibv_event_type type);
+void drop_events(ibv_context* context, const Object& subject);
+
+template <typename T>
+T& create(Device* device, uint64_t Counters::* tally) {
+  auto owned = std::make_unique<T>();
+  T& object = *owned;
+  world().objects.emplace(&object, std::move(owned));
+  object.owner = device;
+  object.tally = tally;
+  if (tally != nullptr) {
+    ++(counters_of(device).*tally);
+  }
+  return object;
+}
+
+inline Context& self(ibv_context* context) { return *static_cast<Context*>(context); }
+inline Pd& self(ibv_pd* pd) { return *static_cast<Pd*>(pd); }
+inline Channel& self(ibv_comp_channel* channel) { return *static_cast<Channel*>(channel); }
+inline Cq& self(ibv_cq* cq) { return *static_cast<Cq*>(cq); }
+inline Srq& self(ibv_srq* srq) { return *static_cast<Srq*>(srq); }
+inline Qp& self(ibv_qp* qp) { return *static_cast<Qp*>(qp); }
+
+inline Qp* find_qp(uint32_t number) {
+  const auto found = world().qps.find(number);
+  return found == world().qps.end() ? nullptr : found->second;
+}
+
+// device.cpp
+
+Context* open_context(Device& device, uint64_t Counters::* tally);
+/// Sets the port's address and rebuilds its GID table. False if the text is no address.
+bool set_address(PortState& port, const std::string& text);
+inline uint32_t bytes_of(ibv_mtu mtu) { return 128U << mtu; }
+ibv_mtu mtu_of(uint32_t bytes);
+
+// memory.cpp
+
+/// Pieces of this process's memory that a request may touch.
+struct Buffers {
+  std::array<std::byte*, kMaxSge> data;
+  std::array<uint64_t, kMaxSge> sizes;
+  size_t count = 0;
+  uint64_t length = 0;
+
+  void add(std::byte* start, uint64_t size);
+  /// Covers small buffers in full, and samples of large ones.
+  [[nodiscard]] uint64_t fingerprint() const;
+  /// `target` must be at least as long.
+  void copy_to(const Buffers& target) const;
+};
+
+enum class Key { local, remote };
+/// Appends the memory that `list` names to `out`. Returns null, or why access is denied.
+const char* resolve(const ibv_pd* pd, std::span<const ibv_sge> list, Key key, unsigned access,
+                    Buffers& out);
+
+// completion.cpp
+
+void push_completion(Cq& cq, const Completion& completion, bool solicited);
+/// Removes the completions of a QP that is reset or destroyed, as mlx5 does.
+void purge_completions(Qp& qp);
+int poll_cq(ibv_cq* handle, int wanted, ibv_wc* out);
+int req_notify_cq(ibv_cq* handle, int solicited_only);
+
+// qp.cpp
+
+/// What ibv_modify_qp requires on the way into each state.
+constexpr int kInitAttributes = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
+constexpr int kRtrAttributes = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                               IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+constexpr int kRtsAttributes =
+    IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY;
+
+Qp* create_qp(ibv_pd* pd, ibv_qp_init_attr& init);
+int destroy_qp(Call& call, Qp& qp);
+int modify_qp(Qp& qp, const ibv_qp_attr& attr, int mask);
+/// Moves the QP to ERR. Its queues are flushed by a later pass.
+void break_qp(Qp& qp);
+
+// post.cpp
+
+int post_send(ibv_qp* handle, ibv_send_wr* wr, ibv_send_wr** bad);
+int post_recv(ibv_qp* handle, ibv_recv_wr* wr, ibv_recv_wr** bad);
+int post_srq_recv(ibv_srq* handle, ibv_recv_wr* wr, ibv_recv_wr** bad);
+/// Reports a source buffer that differs from what was posted.
+void check_unchanged(const Qp& qp, SendRequest& request);
+
+// scheduler.cpp
+
+void schedule(Qp& qp);
+/// Says that something changed which blocked work may have waited for.
+void kick();
+/// Advances every scheduled QP, on behalf of `caller` or (null) of the device thread.
+void run_pass(const Device* caller);
+void run_device_thread();
+
+// transfer.cpp and path.cpp
+
+/// How an attempt at a request ended.
+struct Outcome {
+  ibv_wc_status status = IBV_WC_SUCCESS;
+  bool waits = false;  ///< Nothing happened; try again later.
+  Qp* broken_peer = nullptr;
+  [[nodiscard]] bool done() const { return !waits && status == IBV_WC_SUCCESS; }
+};
+
+/// Waits until `patience` after the first such call for this request, then fails with `status`.
+Outcome wait_or_fail(Qp& qp, std::chrono::nanoseconds patience, ibv_wc_status status);
+/// Checks that packets of a message of `length` bytes reach `peer`, and its answers come back.
+Outcome find_peer(Qp& qp, uint64_t length, Qp*& peer);
+/// Executes a request. For a READ it only checks the request; `land_read` moves the data.
+Outcome issue(Qp& qp, SendRequest& request);
+Outcome land_read(Qp& qp, SendRequest& request);
+/// Completes the oldest receive of `qp`; `wc` gives the fields that the request does not.
+void complete_receive(Qp& qp, ibv_wc wc, bool solicited);
+
+// cm_connection.cpp
+
+/// On iWARP a QP and its connection end together.
+void cm_qp_ended(const Qp& qp);
+/// Ends the connections of a device that was killed or removed.
+void cm_device_ended(Device& device);
+
+}  // namespace adverb::model
