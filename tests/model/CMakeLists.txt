@@ -19,3 +19,7 @@ set_target_properties(adverb_model adverb_model_cm PROPERTIES
 add_library(adverb_with_model INTERFACE)
 target_link_libraries(adverb_with_model INTERFACE adverb_model_cm adverb_model)
 target_link_options(adverb_with_model INTERFACE LINKER:--no-as-needed)
+
+adverb_test(model LABEL model
+  SOURCES cm_test.cpp fabric_test.cpp memory_test.cpp queue_test.cpp rig.cpp
+  USES adverb_with_model ${CMAKE_DL_LIBS})

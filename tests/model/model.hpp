@@ -150,8 +150,8 @@ class Fabric {
   /// The sum over all devices.
   [[nodiscard]] Counters counters() const;
 
-  /// The process dies: peers get retry-exceeded (and DISCONNECTED from rdmacm), the model never
-  /// touches its memory again, and its work never runs. Its objects can still be destroyed.
+  /// The process dies: peers get retry-exceeded (on iWARP, a flush) and rdmacm's DISCONNECTED. Its
+  /// work never runs and its memory is never touched again. Its objects can still be destroyed.
   void kill(int device);
   /// Raises DEVICE_FATAL and DEVICE_REMOVAL and flushes every QP. The device leaves the list, and
   /// calls other than posting, polling and destruction fail with EIO.
@@ -166,7 +166,8 @@ class Fabric {
   /// Packets with more payload than `bytes` vanish, so their requests get retry-exceeded.
   void drop_packets_above(uint32_t bytes);
   /// After `skip` good calls, the next call of `function` ("ibv_create_qp", "ibv_post_send",
-  /// "rdma_connect", ...) on `device` (-1: any) fails with `error`.
+  /// "rdma_connect", ...) on `device` (-1: any) fails with `error`. A poll of an empty CQ
+  /// may not count as a call.
   void fail_next(std::string_view function, int error, int skip = 0, int device = -1);
 
   /// A paused device neither starts nor answers work. Nothing times out meanwhile.
