@@ -1,0 +1,164 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "bootstrap/service.hpp"
+#include "link/link.hpp"
+#include "os/log.hpp"
+#include "os/poller.hpp"
+
+/// Links without an engine. Whatever goes wrong here throws, which fails the test.
+namespace adverb::link::test {
+
+using Bytes = std::vector<std::byte>;
+
+/// Only a hang takes this long, even under an emulator on a loaded machine.
+inline constexpr std::chrono::seconds kPatience{60};
+
+/// Bytes that depend on `seed` and on their position.
+[[nodiscard]] Bytes pattern(std::size_t size, std::uint64_t seed);
+
+/// Calls `done` until it returns true. `what` names the wait if it never does.
+void spin_until(const char* what, const std::function<bool()>& done);
+
+/// Makes one kind of transport for one test. It is made before the control thread starts and
+/// destroyed after that has ended, so its constructor and destructor set up and tear down.
+class Factory {
+ public:
+  virtual ~Factory() = default;
+
+  /// `side` is 0 for the side that dials and 1 for the side that listens.
+  [[nodiscard]] virtual std::shared_ptr<Transport> make_transport(
+      int side, std::shared_ptr<os::Poller> poller, boost::asio::io_context& control) = 0;
+
+  /// Destroys whatever must not outlive `control`.
+  virtual void release_control() {}
+};
+
+/// Stands for one engine.
+struct Side {
+  /// Both do nothing until a link has been started.
+  std::size_t poll();
+  [[nodiscard]] bool arm();
+
+  [[nodiscard]] bool poller_ready() const;
+  /// Polls until `arm` succeeds and the poller is quiet.
+  void settle();
+  /// Polls this side alone and sleeps whenever `arm` allows, so that a lost wake-up throws.
+  void sleep_until(const char* what, const std::function<bool()>& done);
+
+  std::shared_ptr<os::Poller> poller = std::make_shared<os::Poller>();
+  std::shared_ptr<Transport> transport;
+  bool started = false;
+  bool polling = false;
+};
+
+/// One end of a link. It records what the link delivers, and fails the test if a call comes at a
+/// time that the contract forbids.
+class End final : public Sink {
+ public:
+  struct Completion {
+    void* cookie = nullptr;
+    bool refused = false;
+  };
+
+  End(Side& owner, bootstrap::Established established);
+
+  void start();
+  /// Calls Link::stop. `stopped` tells when it has taken effect.
+  void stop();
+  /// Reserves, fills and commits. False if the link has no room.
+  [[nodiscard]] bool try_queue(std::span<const std::byte> frame);
+  [[nodiscard]] const Traits& traits() const { return link->traits(); }
+
+  Side& side;
+  std::unique_ptr<Link> link;
+  std::unique_ptr<bootstrap::Connection> connection;
+
+  std::vector<Bytes> frames;
+  std::vector<Bytes> attachments;  ///< Those that are complete. A discarded one is empty.
+  std::vector<Completion> transfers;
+  std::optional<os::Error> failure;
+  std::size_t readies = 0;
+  std::size_t sent = 0;  ///< Frames committed; count those that bypass try_queue yourself.
+  bool discard_attachments = false;
+  bool started = false;
+  bool stopping = false;
+  bool stopped = false;
+
+ private:
+  std::byte* on_frame(std::span<const std::byte> frame, std::size_t attached) override;
+  void on_attachment() override;
+  void on_ready() override;
+  void on_transfer(void* cookie, bool refused) override;
+  void on_failure(const os::Error& error) override;
+  void on_stopped() override;
+  void expect_delivery(const char* call) const;
+
+  std::optional<Bytes> arriving_;
+};
+
+/// The ends of one link, which their Harness owns.
+struct Pair {
+  End& a;  ///< Dialled.
+  End& b;
+};
+
+/// Two sides, and links between them that are made by real handshakes on loopback.
+class Harness {
+ public:
+  explicit Harness(std::unique_ptr<Factory> factory);
+  ~Harness();
+
+  [[nodiscard]] Side& side(int index) { return *sides_.at(index); }
+
+  /// A link from side 0 to side `to`, not started. Throws the handshake's os::Error.
+  [[nodiscard]] Pair connect(int to = 1);
+  /// The same, started.
+  [[nodiscard]] Pair open(int to = 1);
+
+  /// The halves of `connect`, for a peer in another process.
+  [[nodiscard]] std::uint16_t listen(int side);
+  [[nodiscard]] End& accept();
+  [[nodiscard]] End& dial(std::uint16_t port);
+
+  /// Stops the end if need be, and destroys its link on the control thread.
+  void destroy(End& end);
+  void destroy_all();
+
+  /// Polls both sides until `done` returns true.
+  void until(const char* what, const std::function<bool()>& done);
+  /// Repeats `attempt`, an operation of `end`'s link, after each on_ready until it succeeds.
+  void insist(End& end, const std::function<bool()>& attempt);
+  void flush(End& end);
+  /// Queues a frame without a flush, once `to` has read all but fewer than a floor of them.
+  void queue(End& from, const End& to, std::span<const std::byte> frame);
+  /// Queues and flushes.
+  void send(End& from, const End& to, std::span<const std::byte> frame);
+  /// Waits until `to` has every frame that `from` has committed.
+  void deliver(End& from, const End& to);
+
+ private:
+  class Inbox;
+
+  [[nodiscard]] std::shared_ptr<const bootstrap::Profile> profile(int side) const;
+  [[nodiscard]] End& adopt(int side, Inbox& inbox);
+
+  std::unique_ptr<Factory> factory_;
+  os::Log log_;
+  bootstrap::Service service_{log_};
+  std::vector<std::unique_ptr<Side>> sides_;
+  std::vector<std::unique_ptr<End>> ends_;
+  std::unique_ptr<bootstrap::Listening> listening_;
+  std::shared_ptr<Inbox> accepted_;
+  int listening_side_ = 0;
+};
+
+}  // namespace adverb::link::test
