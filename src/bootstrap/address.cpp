@@ -1,0 +1,174 @@
+#include "bootstrap/address.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+
+#include "os/descriptor.hpp"
+#include "os/text.hpp"
+
+namespace adverb::bootstrap {
+namespace {
+
+// Then come the version, the engine, the host, the port and the IPs, with slashes between.
+constexpr std::string_view kOpaquePrefix = "adverb/";
+constexpr std::string_view kOpaqueVersion = "1";
+
+[[noreturn]] void reject(std::string_view text, std::string_view why) {
+  throw os::Error(ADV_ERR_INVALID_ARGUMENT,
+                  fmt::format("bad address \"{}\": {}.", os::printable(text), why));
+}
+
+std::string_view trim(std::string_view text) {
+  constexpr std::string_view kSpaces = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(kSpaces), text.size()));
+  return text.substr(0, text.find_last_not_of(kSpaces) + 1);
+}
+
+std::string_view take_field(std::string_view& text, char separator) {
+  const std::string_view field = text.substr(0, text.find(separator));
+  text.remove_prefix(std::min(field.size() + 1, text.size()));
+  return field;
+}
+
+template <class T>
+bool parse_number(std::string_view text, T& value, int base = 10) {
+  const char* const end = text.data() + text.size();
+  const auto result = std::from_chars(text.data(), end, value, base);
+  return result.ec == std::errc{} && result.ptr == end;
+}
+
+bool is_host_name(std::string_view name) {
+  constexpr std::string_view kNumeric = "0123456789.";
+  const auto allowed = [&](char c) {
+    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '-' || c == '_' ||
+           kNumeric.find(c) != std::string_view::npos;
+  };
+  return std::ranges::all_of(name, allowed) &&
+         name.find_first_not_of(kNumeric) != std::string_view::npos;
+}
+
+Address parse_opaque(std::string_view text) {
+  std::string_view rest = trim(text).substr(kOpaquePrefix.size());
+  if (const std::string_view version = take_field(rest, '/'); version != kOpaqueVersion) {
+    reject(text, fmt::format("it has version {}, and this library reads version {}. Use the same "
+                             "release of Adverb on both sides",
+                             os::printable(version), kOpaqueVersion));
+  }
+  Identity identity;
+  std::uint16_t port = 0;
+  const bool numbers = parse_number(take_field(rest, '/'), identity.engine_id, 16) &&
+                       parse_number(take_field(rest, '/'), identity.host_id, 16) &&
+                       parse_number(take_field(rest, '/'), port);
+  std::optional<Addresses> ips = split_ips(rest);
+  if (!numbers || !ips || ips->empty()) {
+    reject(text, "it is damaged or cut short. Pass the listener's address on unchanged");
+  }
+  return {.ips = std::move(*ips), .port = port, .identity = identity};
+}
+
+Address parse_host_and_port(std::string_view text) {
+  const std::size_t colon = text.rfind(':');
+  if (colon == std::string_view::npos || trim(text).ends_with(']')) {
+    reject(text, R"(it has no port. Write "host:port", "[IPv6]:port" or ":port")");
+  }
+  Address result;
+  if (!parse_number(trim(text.substr(colon + 1)), result.port)) {
+    reject(text, "the port must be a number from 0 to 65535");
+  }
+  std::string_view host = trim(text.substr(0, colon));
+  const bool bracketed = host.starts_with('[') && host.ends_with(']');
+  if (bracketed) {
+    host = trim(host.substr(1, host.size() - 2));
+  } else if (host.find(':') != std::string_view::npos) {
+    reject(text, R"(it has several colons. An IPv6 address needs brackets, as in "[::1]:7471")");
+  }
+  if (const auto ip = os::SocketAddress::parse(std::string(host))) {
+    result.ips.push_back(*ip);
+  } else if (bracketed) {
+    reject(text, "the brackets must hold an IPv6 address, and a %zone must name an interface");
+  } else if (!host.empty() && !is_host_name(host)) {
+    reject(text, "the host is neither a name nor an IP address");
+  } else {
+    result.name = host;
+  }
+  return result;
+}
+
+// Where /proc is hidden, the host's name stands in.
+std::string boot_id() {
+  const auto file = os::Descriptor::try_open(
+      [] { return open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC); });
+  if (!file && (errno == EMFILE || errno == ENFILE)) {
+    throw os::system_error("cannot read the boot id", errno);
+  }
+  std::array<char, 64> text{};  // A UUID takes 36.
+  if (file && read(file.get(), text.data(), text.size() - 1) > 0) {
+    return text.data();
+  }
+  utsname system{};
+  uname(&system);
+  return system.nodename;
+}
+
+}  // namespace
+
+Address parse_listen_address(std::string_view text) {
+  if (trim(text).starts_with(kOpaquePrefix)) {
+    reject(text, R"(a listener's address is for connecting. Listen on "host:port" or ":port")");
+  }
+  return trim(text).empty() ? Address{} : parse_host_and_port(text);
+}
+
+Address parse_connect_address(std::string_view text) {
+  Address result =
+      trim(text).starts_with(kOpaquePrefix) ? parse_opaque(text) : parse_host_and_port(text);
+  if (result.port == 0) {
+    reject(text, "port 0 is only for listening. Give the port that the listener reports");
+  }
+  return result;
+}
+
+std::string opaque_address(Identity identity, std::uint16_t port, const Addresses& ips) {
+  return fmt::format("{}{}/{:016x}/{:016x}/{}/{}", kOpaquePrefix, kOpaqueVersion,
+                     identity.engine_id, identity.host_id, port, join_ips(ips));
+}
+
+std::string join_ips(const Addresses& ips) {
+  std::string text;
+  for (std::size_t i = 0; i < std::min(ips.size(), kMaxAddresses); ++i) {
+    text += (i == 0 ? "" : ",") + ips[i].ip();
+  }
+  return text;
+}
+
+std::optional<Addresses> split_ips(std::string_view text) {
+  Addresses ips;
+  while (!text.empty()) {
+    const auto ip = os::SocketAddress::parse(std::string(take_field(text, ',')));
+    if (!ip || ips.size() == kMaxAddresses) {
+      return std::nullopt;
+    }
+    ips.push_back(*ip);
+  }
+  return ips;
+}
+
+std::uint64_t host_id() {
+  static const std::uint64_t kId = [] {
+    // FNV-1a, since every build must get the same hash.
+    std::uint64_t hash = 0xcbf29ce484222325;
+    for (const char c : boot_id()) {
+      hash = (hash ^ static_cast<unsigned char>(c)) * 0x100000001b3;
+    }
+    return hash;
+  }();
+  return kId;
+}
+
+}  // namespace adverb::bootstrap

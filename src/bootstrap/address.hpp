@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "os/network.hpp"
+
+namespace adverb::bootstrap {
+
+using Addresses = std::vector<os::SocketAddress>;
+
+/// Two addresses for each of 32 rails; it bounds what a peer can make this side dial.
+inline constexpr std::size_t kMaxAddresses = 64;
+
+/// What an opaque address says about its listener.
+struct Identity {
+  std::uint64_t engine_id = 0;
+  std::uint64_t host_id = 0;
+};
+
+/// A user's address, taken apart. With neither a name nor IPs, it has no host.
+struct Address {
+  std::string name;  ///< A host name that is still to be resolved.
+  Addresses ips;     ///< Without ports.
+  std::uint16_t port = 0;
+  std::optional<Identity> identity;  ///< Only an opaque address has one.
+};
+
+/// Both throw an os::Error (ADV_ERR_INVALID_ARGUMENT) that quotes `text`.
+[[nodiscard]] Address parse_listen_address(std::string_view text);
+[[nodiscard]] Address parse_connect_address(std::string_view text);
+
+[[nodiscard]] std::string opaque_address(Identity identity, std::uint16_t port,
+                                         const Addresses& ips);
+
+/// "10.0.0.1,fd00::1": the first kMaxAddresses, without ports and zones.
+[[nodiscard]] std::string join_ips(const Addresses& ips);
+/// The reverse, or nothing if `text` is malformed.
+[[nodiscard]] std::optional<Addresses> split_ips(std::string_view text);
+
+/// Equal for all processes under one running kernel.
+[[nodiscard]] std::uint64_t host_id();
+
+}  // namespace adverb::bootstrap

@@ -1,0 +1,101 @@
+#include "bootstrap/connection.hpp"
+
+#include <fmt/core.h>
+
+#include <optional>
+
+#include "bootstrap/task.hpp"
+
+namespace adverb::bootstrap {
+namespace {
+
+// Lives on the control thread.
+class Liveness : public std::enable_shared_from_this<Liveness> {
+ public:
+  Liveness(boost::asio::io_context& io, os::Descriptor socket, std::string peer)
+      : io_(io), socket_(std::move(socket)), peer_(std::move(peer)) {}
+
+  void watch(std::function<void(os::Error)> lost) {
+    lost_ = std::move(lost);
+    check();
+  }
+
+ private:
+  void check() {
+    watch_.reset();
+    std::optional<os::Error> error = read_loss();
+    if (!error) {
+      try {
+        watch_.emplace(io_, pollfd{.fd = socket_.get(), .events = POLLIN},
+                       [weak = weak_from_this()] {
+                         if (const auto self = weak.lock()) {
+                           self->check();
+                         }
+                       });
+      } catch (const std::exception&) {
+        error = current_error();
+      }
+    }
+    if (error && lost_) {
+      std::exchange(lost_, nullptr)(std::move(*error));
+    }
+  }
+
+  [[nodiscard]] std::optional<os::Error> read_loss() const {
+    char byte = 0;
+    const ssize_t got = recv(socket_.get(), &byte, 1, 0);
+    const int number = got < 0 ? errno : 0;
+    if (got > 0) {
+      return os::Error(ADV_ERR_PROTOCOL,
+                       fmt::format("peer {} sent control data after the handshake.", peer_));
+    }
+    if (number == EAGAIN || number == EINTR) {
+      return std::nullopt;
+    }
+    if (number == 0 || number == ECONNRESET) {
+      return os::Error(ADV_ERR_PEER_LOST,
+                       fmt::format("peer {} has closed the connection or died.", peer_));
+    }
+    return os::Error(ADV_ERR_PEER_LOST,
+                     fmt::format("peer {} no longer answers: {}. Check its host and the network, "
+                                 "or raise ADVERB_TIMEOUT.",
+                                 peer_, os::errno_text(number)));
+  }
+
+  boost::asio::io_context& io_;
+  os::Descriptor socket_;
+  std::string peer_;
+  std::function<void(os::Error)> lost_;
+  std::optional<Watch> watch_;
+};
+
+class Handle final : public Connection {
+ public:
+  Handle(Mailbox mailbox, std::shared_ptr<Liveness> liveness)
+      : mailbox_(mailbox), liveness_(std::move(liveness)) {}
+  ~Handle() override {
+    if (mailbox_.forked()) {
+      // Ending the watch would change the epoll set that the parent shares.
+      static_cast<void>(new std::shared_ptr(std::move(liveness_)));
+    }
+    mailbox_.post([last = std::move(liveness_)] {});
+  }
+
+  void watch(std::function<void(os::Error)> lost) override {
+    mailbox_.post([liveness = liveness_, call = std::move(lost)] { liveness->watch(call); });
+  }
+
+ private:
+  Mailbox mailbox_;
+  std::shared_ptr<Liveness> liveness_;
+};
+
+}  // namespace
+
+std::unique_ptr<Connection> make_connection(boost::asio::io_context& io, os::Descriptor socket,
+                                            std::string peer) {
+  return std::make_unique<Handle>(
+      Mailbox(io), std::make_shared<Liveness>(io, std::move(socket), std::move(peer)));
+}
+
+}  // namespace adverb::bootstrap

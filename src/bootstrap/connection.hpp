@@ -1,0 +1,14 @@
+#pragma once
+
+#include <memory>
+
+#include "bootstrap/service.hpp"
+#include "os/descriptor.hpp"
+
+namespace adverb::bootstrap {
+
+/// Takes over a control socket whose handshake has ended. `peer` names it in errors.
+[[nodiscard]] std::unique_ptr<Connection> make_connection(boost::asio::io_context& io,
+                                                          os::Descriptor socket, std::string peer);
+
+}  // namespace adverb::bootstrap

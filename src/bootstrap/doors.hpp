@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "bootstrap/address.hpp"
+#include "os/descriptor.hpp"
+
+namespace adverb::bootstrap {
+
+/// One listening socket.
+struct Door {
+  os::Descriptor socket;
+  /// It is on the chosen interface, but not at the address that the user asked to listen on.
+  bool streams_only = false;
+};
+
+/// The sockets of one listener, all on one port.
+struct Doors {
+  std::vector<Door> all;
+  std::uint16_t port = 0;
+  Addresses control_ips;  ///< Where a handshake may begin.
+  Addresses stream_ips;   ///< Where a data connection may end.
+};
+
+/// Listens at `address`, and on `interface` unless that is empty. Blocks while a host name is
+/// looked up. Throws an os::Error.
+[[nodiscard]] Doors open_doors(const Address& address, const std::string& interface);
+
+}  // namespace adverb::bootstrap

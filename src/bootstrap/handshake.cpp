@@ -1,0 +1,243 @@
+#include "bootstrap/handshake.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "bootstrap/connection.hpp"
+#include "bootstrap/socket.hpp"
+#include "link/transport.hpp"
+#include "os/text.hpp"
+
+namespace adverb::bootstrap {
+namespace {
+
+// A few lines of text; the reasons of all candidates then fit one record.
+constexpr std::size_t kMaxReasonBytes = 2048;
+// Far more transports than there are.
+constexpr std::uint32_t kMaxCandidates = 32;
+
+void put_reason(link::Message& message, std::string_view reason) {
+  message.put_text(reason.substr(0, kMaxReasonBytes));
+}
+
+std::string describe_refusal(const std::string& name, const std::string& mine,
+                             const std::string& theirs) {
+  std::string text = os::printable(name) + ": " + mine;
+  if (!theirs.empty() && theirs != mine.substr(0, kMaxReasonBytes)) {
+    text += (mine.empty() ? "on the peer: " : "; on the peer: ") + os::printable(theirs);
+  }
+  return text;
+}
+
+std::string why_not(const Candidate& candidate) {
+  if (candidate.transport) {
+    return {};
+  }
+  return candidate.why_not.empty() ? "it is ruled out" : candidate.why_not;
+}
+
+}  // namespace
+
+link::Message introduce(const Profile& profile) {
+  link::Message message;
+  message.put(Identity{.engine_id = profile.engine_id, .host_id = host_id()});
+  return message;
+}
+
+os::Error no_answer(const Profile& profile) {
+  return {ADV_ERR_UNREACHABLE,
+          fmt::format("no answer within {:g} s. Check the peer and any firewall, or raise "
+                      "ADVERB_TIMEOUT.",
+                      std::chrono::duration<double>(profile.timeout).count())};
+}
+
+Awaitable<Record> next_record(Task& task, Wire& wire, const Profile& profile,
+                              os::Deadline deadline) {
+  for (;;) {
+    if (std::optional<Record> record = wire.receive()) {
+      co_return std::move(*record);
+    }
+    if (os::Clock::now() >= deadline) {
+      throw no_answer(profile);
+    }
+    co_await task.wait(wire.interest(), deadline);
+  }
+}
+
+Handshake::Handshake(Task& task, Wire wire, const Profile& profile, Identity peer, bool active,
+                     os::Deadline deadline)
+    : task_(task),
+      profile_(profile),
+      remote_(os::SocketAddress::remote_end(wire.descriptor())),
+      wire_(std::move(wire)),
+      peer_id_(peer.engine_id),
+      meeting_{.active = active,
+               .same_host = peer.host_id == host_id(),
+               .local = os::SocketAddress::local_end(wire_.descriptor()).storage(),
+               .remote = remote_.storage(),
+               .deadline = deadline} {
+  keep_alive(wire_.descriptor(), profile.timeout);
+}
+
+Awaitable<Established> Handshake::agree() {
+  const std::vector<Offer> offers = co_await exchange_candidates();
+  const std::vector<Candidate>& own = profile_.candidates;
+  Established established;
+  for (std::size_t i = 0; i < (meeting_.active ? own.size() : offers.size()); ++i) {
+    const std::string& name = meeting_.active ? own[i].name : offers[i].name;
+    const auto mine = std::ranges::find(own, name, &Candidate::name);
+    const auto theirs = std::ranges::find(offers, name, &Offer::name);
+    constexpr const char* kUnknown = "this build of Adverb does not have it";
+    Result result;
+    result.mine = mine == own.end() ? kUnknown : why_not(*mine);
+    result.theirs = theirs == offers.end() ? kUnknown : theirs->why_not;
+    if (result.mine.empty() && result.theirs.empty()) {
+      result = co_await attempt(*mine->transport);
+    }
+    if (result.link) {
+      established.link = std::move(result.link);
+      established.candidate = mine - own.begin();
+      established.peer_id = peer_id_;
+      established.peer_address = remote_.text();
+      established.connection = make_connection(task_.io(), wire_.release(), remote_.text());
+      co_return established;
+    }
+    established.refusals.push_back(describe_refusal(name, result.mine, result.theirs));
+  }
+  throw os::Error(ADV_ERR_NO_TRANSPORT,
+                  fmt::format("no permitted transport reaches the peer.\n  {}",
+                              fmt::join(established.refusals, "\n  ")));
+}
+
+// The listener speaks second, so that a connection that loses the dialler's race starts nothing.
+Awaitable<std::vector<Handshake::Offer>> Handshake::exchange_candidates() {
+  link::Message mine;
+  mine.put(static_cast<std::uint32_t>(profile_.candidates.size()));
+  for (const Candidate& candidate : profile_.candidates) {
+    mine.put_text(candidate.name);
+    put_reason(mine, why_not(candidate));
+  }
+  if (meeting_.active) {
+    wire_.send(Kind::kCandidates, mine);
+  }
+  Record record = co_await next_record(task_, wire_, profile_, meeting_.deadline);
+  link::Message theirs = expect(Kind::kCandidates, std::move(record));
+  const auto count = theirs.get<std::uint32_t>();
+  if (count > kMaxCandidates) {
+    throw os::Error(ADV_ERR_PROTOCOL, fmt::format("the peer lists {} transports.", count));
+  }
+  std::vector<Offer> offers(count);
+  for (Offer& offer : offers) {
+    offer.name = theirs.get_text();
+    offer.why_not = theirs.get_text();
+  }
+  if (!meeting_.active) {
+    wire_.send(Kind::kCandidates, mine);
+  }
+  co_return offers;
+}
+
+// Each side sends its steps and then exactly one verdict, so both end with the same two verdicts.
+Awaitable<Handshake::Result> Handshake::attempt(link::Transport& transport) {
+  step_.reset();
+  verdict_.reset();
+  told_of_refusal_ = false;
+  Result result;
+  try {
+    result.link = co_await transport.connect(*this);
+  } catch (const std::exception&) {
+    if (!told_of_refusal_) {
+      result.mine = current_error().message();
+    }
+  }
+  // The peer must not think itself connected to a side that has given up.
+  task_.throw_if_cancelled();
+  wire_.throw_if_failed();
+  if (os::Clock::now() >= meeting_.deadline) {
+    throw no_answer(profile_);
+  }
+  link::Message reason;
+  put_reason(reason, result.mine);
+  wire_.send(result.link ? Kind::kReady : Kind::kRefusal, reason);
+  while (!verdict_) {
+    Record record = co_await next_record(task_, wire_, profile_, meeting_.deadline);
+    file(std::move(record));
+  }
+  if (verdict_->kind == Kind::kRefusal) {
+    result.link.reset();
+    result.theirs = verdict_->body.get_text();
+  }
+  co_return result;
+}
+
+Awaitable<link::Message> Handshake::exchange(link::Message mine) {
+  throw_if_refused();
+  wire_.send(Kind::kStep, mine);
+  while (!step_ && !verdict_) {
+    Record record = co_await next_record(task_, wire_, profile_, meeting_.deadline);
+    file(std::move(record));
+  }
+  if (!step_) {
+    throw_if_refused();
+    throw os::Error(ADV_ERR_PROTOCOL, "the peer ended its part of the handshake early");
+  }
+  link::Message theirs = std::move(*step_);
+  step_.reset();
+  co_return theirs;
+}
+
+Awaitable<bool> Handshake::wait_readable(int fd, os::Duration timeout) {
+  const os::Deadline until = os::deadline_after(timeout);
+  // Several handshakes may wait for one descriptor, but each number takes only one watch.
+  os::Descriptor copy;
+  if (fd >= 0) {
+    copy = os::Descriptor::open("cannot watch a descriptor",
+                                [fd] { return fcntl(fd, F_DUPFD_CLOEXEC, 0); });
+  }
+  pollfd entry{.fd = fd, .events = POLLIN};
+  while (poll(&entry, 1, 0) <= 0) {
+    // Even a wait of no time lets the other handshakes run.
+    co_await pause(copy.get(), until);
+    if (os::Clock::now() >= until) {
+      co_return poll(&entry, 1, 0) > 0;
+    }
+  }
+  co_return true;
+}
+
+Awaitable<void> Handshake::pause(int fd, os::Deadline until) {
+  throw_if_refused();
+  if (os::Clock::now() >= meeting_.deadline) {
+    throw no_answer(profile_);
+  }
+  std::vector<pollfd> interests{wire_.interest(), pollfd{.fd = fd, .events = POLLIN}};
+  const os::Deadline deadline = std::min(until, meeting_.deadline);
+  co_await task_.wait(std::move(interests), deadline);
+  if (std::optional<Record> record = wire_.receive()) {
+    file(std::move(*record));
+  }
+  throw_if_refused();
+}
+
+// The sides go in step, so the peer is never more than one record of each sort ahead.
+void Handshake::file(Record record) {
+  if (record.kind == Kind::kStep && !step_ && !verdict_) {
+    step_ = std::move(record.body);
+  } else if ((record.kind == Kind::kReady || record.kind == Kind::kRefusal) && !verdict_) {
+    verdict_ = std::move(record);
+  } else {
+    wire_.fail(ADV_ERR_PROTOCOL, "the peer sent a handshake record out of turn.");
+  }
+}
+
+void Handshake::throw_if_refused() {
+  if (verdict_ && verdict_->kind == Kind::kRefusal) {
+    told_of_refusal_ = true;
+    link::Message reason = verdict_->body;
+    throw os::Error(ADV_ERR_NO_TRANSPORT, "on the peer: " + os::printable(reason.get_text()));
+  }
+}
+
+}  // namespace adverb::bootstrap

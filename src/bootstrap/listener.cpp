@@ -1,0 +1,316 @@
+#include "bootstrap/listener.hpp"
+
+#include <fmt/core.h>
+#include <sys/eventfd.h>
+
+#include <atomic>
+#include <map>
+
+#include "bootstrap/doors.hpp"
+#include "bootstrap/handshake.hpp"
+#include "bootstrap/socket.hpp"
+#include "os/random.hpp"
+
+namespace adverb::bootstrap {
+namespace {
+
+// Accepted in a row before the handshakes get their turn.
+constexpr int kAcceptBatch = 64;
+// After accept has failed with the connection still waiting: rare enough to cost no CPU.
+constexpr os::Duration kAcceptPause = std::chrono::milliseconds(100);
+
+/// A handshake that waits for its data connection.
+struct StreamSlot {
+  Task* task = nullptr;
+  os::Descriptor stream;
+};
+
+/// Holds an entry in a map for as long as it lives.
+template <class Map>
+class Entry {
+ public:
+  Entry(Map& map, typename Map::key_type key, typename Map::mapped_type value)
+      : map_(map), key_(key) {
+    map_.emplace(key_, std::move(value));
+  }
+  Entry(const Entry&) = delete;
+  Entry& operator=(const Entry&) = delete;
+  ~Entry() { map_.erase(key_); }
+
+ private:
+  Map& map_;
+  typename Map::key_type key_;
+};
+
+using StreamSlots = std::map<StreamToken, StreamSlot*>;
+/// By order of arrival.
+using Tasks = std::map<std::uint64_t, Task*>;
+
+class ListenerHandshake final : public Handshake {
+ public:
+  ListenerHandshake(Task& task, Wire wire, const Profile& profile, Identity peer,
+                    os::Deadline deadline, const Doors& doors, StreamSlots& slots)
+      : Handshake(task, std::move(wire), profile, peer, false, deadline),
+        doors_(doors),
+        slots_(slots) {}
+
+  Awaitable<os::Descriptor> open_stream() override {
+    const StreamToken token{os::random_id(), os::random_id()};
+    StreamSlot slot{.task = &task_};
+    const Entry<StreamSlots> entry(slots_, token, &slot);
+    link::Message offer;
+    offer.put(token);
+    offer.put(static_cast<std::uint8_t>(!profile_.interface.empty()));
+    offer.put_text(join_ips(doors_.stream_ips));
+    co_await exchange(std::move(offer));
+    while (!slot.stream) {
+      co_await pause(-1, os::kNever);
+    }
+    co_return std::move(slot.stream);
+  }
+
+ private:
+  const Doors& doors_;
+  StreamSlots& slots_;
+};
+
+class Listener : public std::enable_shared_from_this<Listener> {
+ public:
+  Listener(boost::asio::io_context& io, const os::Log& log, Doors doors,
+           std::shared_ptr<const Profile> profile, std::function<void(Outcome)> accepted)
+      : io_(io),
+        log_(log),
+        doors_(std::move(doors)),
+        profile_(std::move(profile)),
+        accepted_(std::move(accepted)),
+        acceptor_(io) {}
+
+  void start() { Task::start(io_, accept_all(shared_from_this())); }
+
+  /// For any thread. Closing a socket would race with the control thread's use of its number, and
+  /// waiting for that thread could deadlock with a callback. This frees the port just as well.
+  void shut() noexcept {
+    shut_ = true;
+    for (const Door& door : doors_.all) {
+      shutdown(door.socket.get(), SHUT_RDWR);
+    }
+  }
+
+  void cancel() {
+    acceptor_.cancel();
+    for (const auto& [serial, task] : pending_) {
+      task->cancel();
+    }
+  }
+
+ private:
+  Awaitable<void> accept_all(std::shared_ptr<Listener> /*keep_alive*/) {
+    while (!shut_) {
+      try {
+        std::vector<pollfd> interests;
+        os::Deadline until = os::kNever;
+        for (const Door& door : doors_.all) {
+          if (accept_some(door)) {
+            interests.push_back({.fd = door.socket.get(), .events = POLLIN});
+          } else {
+            until = os::deadline_after(kAcceptPause);
+          }
+        }
+        co_await acceptor_.wait(std::move(interests), until);
+        continue;
+      } catch (const std::exception&) {
+        complain(current_error());
+      }
+      if (!shut_) {
+        const pollfd nothing{.fd = -1};
+        co_await acceptor_.wait(nothing, os::deadline_after(kAcceptPause));
+      }
+    }
+  }
+
+  // False if the door would stay readable to no purpose.
+  bool accept_some(const Door& door) {
+    for (int i = 0; i < kAcceptBatch; ++i) {
+      if (!spare_) {
+        spare_ = os::Descriptor::try_open([] { return eventfd(0, EFD_CLOEXEC); });
+      }
+      os::Descriptor socket = accept_from(door.socket.get());
+      const int number = errno;
+      if (socket) {
+        admit(std::move(socket), door.streams_only);
+      } else if (number == EAGAIN) {
+        break;
+      } else if (number != EINTR && number != ECONNABORTED) {
+        return turn_away_one(door, os::system_error("cannot accept a connection", number));
+      }
+    }
+    return true;
+  }
+
+  // Gives up the spare descriptor for a moment, so that the dialler learns the cause at once.
+  bool turn_away_one(const Door& door, const os::Error& error) {
+    pollfd waiting{.fd = door.socket.get(), .events = POLLIN};
+    if (poll(&waiting, 1, 0) == 0) {
+      return true;  // Linux reports the lack of a descriptor even if nobody waits.
+    }
+    complain(error);
+    spare_ = {};
+    os::Descriptor socket = accept_from(door.socket.get());
+    if (!socket) {
+      return false;
+    }
+    Wire(std::move(socket)).turn_away(error.message());
+    return true;
+  }
+
+  // Only once until a connection is admitted again, since the cause may last.
+  void complain(const os::Error& error) {
+    if (!shut_ && !std::exchange(complained_, true)) {
+      log_.write(ADV_LOG_WARNING, error.message());
+      accepted_(error);
+    }
+  }
+
+  void admit(os::Descriptor socket, bool streams_only) {
+    if (admitted_ >= kMaxPendingHandshakes) {
+      if (silent_.empty()) {
+        Wire(std::move(socket))
+            .turn_away(fmt::format("{} handshakes are under way, which is the limit. Connect "
+                                   "fewer peers at once.",
+                                   kMaxPendingHandshakes));
+        return;
+      }
+      // Strays must not lock real peers out.
+      silent_.extract(silent_.begin()).mapped()->cancel();
+    }
+    complained_ = false;
+    Task::start(io_, serve(shared_from_this(), Wire(std::move(socket)), streams_only));
+    ++admitted_;
+  }
+
+  Awaitable<void> serve(std::shared_ptr<Listener> /*keep_alive*/, Wire wire, bool streams_only) {
+    Task task(io_);
+    const std::uint64_t serial = next_serial_++;
+    const Entry<Tasks> entry(pending_, serial, &task);
+    const std::string peer = os::SocketAddress::remote_end(wire.descriptor()).text();
+    std::optional<Outcome> outcome;
+    try {
+      if (!shut_) {
+        outcome = co_await greet(task, serial, wire, streams_only);
+      }
+    } catch (const std::exception&) {
+      const os::Error error = current_error();
+      if (wire.other_version()) {
+        wire.turn_away(error.message());
+      }
+      if (wire.other_version() || error.code() == ADV_ERR_NO_TRANSPORT) {
+        outcome = os::Error(error.code(), fmt::format("cannot accept {}: {}", peer, error.what()));
+      } else {
+        log_.write(ADV_LOG_DEBUG,
+                   fmt::format("dropped a connection from {}: {}", peer, error.what()));
+      }
+    }
+    --admitted_;
+    if (outcome && !shut_) {
+      accepted_(std::move(*outcome));
+    }
+  }
+
+  // Gives nothing for a data connection.
+  Awaitable<std::optional<Outcome>> greet(Task& task, std::uint64_t serial, Wire& wire,
+                                          bool streams_only) {
+    const os::Deadline deadline = os::deadline_after(profile_->timeout);
+    Record hello;
+    {
+      const Entry<Tasks> entry(silent_, serial, &task);
+      hello = co_await next_record(task, wire, *profile_, deadline);
+    }
+    if (hello.kind == Kind::kStreamHello) {
+      hand_over(wire, hello.body.get<StreamToken>());
+      co_return std::nullopt;
+    }
+    const auto peer = expect(Kind::kHello, std::move(hello)).get<Identity>();
+    if (streams_only) {
+      wire.turn_away("this address only takes data connections. Use the one that it listens on.");
+      co_return std::nullopt;
+    }
+    wire.send(Kind::kWelcome, introduce(*profile_));
+    ListenerHandshake handshake(task, std::move(wire), *profile_, peer, deadline, doors_, slots_);
+    Established established = co_await handshake.agree();
+    co_return Outcome(std::move(established));
+  }
+
+  // A token works once, so that of a dialler's racing connections both sides keep the same.
+  void hand_over(Wire& wire, const StreamToken& token) {
+    const auto found = slots_.find(token);
+    if (found == slots_.end()) {
+      throw os::Error(ADV_ERR_PROTOCOL, "no handshake waits for its token.");
+    }
+    wire.send(Kind::kWelcome, introduce(*profile_));
+    if (wire.sent_all()) {
+      found->second->stream = wire.release();
+      found->second->task->wake();
+      slots_.erase(found);
+    }
+  }
+
+  boost::asio::io_context& io_;
+  const os::Log& log_;
+  const Doors doors_;
+  const std::shared_ptr<const Profile> profile_;
+  const std::function<void(Outcome)> accepted_;
+  std::atomic<bool> shut_ = false;
+
+  Task acceptor_;
+  os::Descriptor spare_;
+  bool complained_ = false;
+  std::size_t admitted_ = 0;  ///< Unlike `pending_`, it counts those that have yet to run.
+  std::uint64_t next_serial_ = 0;
+  Tasks pending_;
+  Tasks silent_;  ///< Those that have not said hello.
+  StreamSlots slots_;
+};
+
+class Handle final : public Listening {
+ public:
+  Handle(Mailbox mailbox, std::shared_ptr<Listener> listener, std::uint16_t port,
+         std::string address)
+      : mailbox_(mailbox),
+        listener_(std::move(listener)),
+        port_(port),
+        address_(std::move(address)) {}
+  ~Handle() override {
+    if (!mailbox_.forked()) {
+      listener_->shut();
+    }
+    mailbox_.post([listener = std::move(listener_)] { listener->cancel(); });
+  }
+
+  [[nodiscard]] std::uint16_t port() const noexcept override { return port_; }
+  [[nodiscard]] const std::string& address() const noexcept override { return address_; }
+
+ private:
+  Mailbox mailbox_;
+  std::shared_ptr<Listener> listener_;
+  std::uint16_t port_;
+  std::string address_;
+};
+
+}  // namespace
+
+std::unique_ptr<Listening> start_listener(boost::asio::io_context& io, const os::Log& log,
+                                          const std::string& address,
+                                          std::shared_ptr<const Profile> profile,
+                                          std::function<void(Outcome)> accepted) {
+  Doors doors = open_doors(parse_listen_address(address), profile->interface);
+  const std::uint16_t port = doors.port;
+  std::string opaque = opaque_address({.engine_id = profile->engine_id, .host_id = host_id()}, port,
+                                      doors.control_ips);
+  const auto listener = std::make_shared<Listener>(io, log, std::move(doors), std::move(profile),
+                                                   std::move(accepted));
+  auto handle = std::make_unique<Handle>(Mailbox(io), listener, port, std::move(opaque));
+  listener->start();
+  return handle;
+}
+
+}  // namespace adverb::bootstrap

@@ -1,0 +1,102 @@
+#include "bootstrap/race.hpp"
+
+#include <algorithm>
+
+#include "bootstrap/socket.hpp"
+#include "os/text.hpp"
+
+namespace adverb::bootstrap {
+namespace {
+
+// The head start of each path, as in RFC 8305: far above any round trip inside a cluster.
+constexpr os::Duration kStagger = std::chrono::milliseconds(250);
+
+}  // namespace
+
+Race::Race(std::vector<Path> paths, Record hello, std::optional<std::uint64_t> engine_id)
+    : hello_(std::move(hello)), engine_id_(engine_id) {
+  for (const Path& path : paths) {
+    runners_.push_back({.path = path});
+  }
+}
+
+Awaitable<Race::Winner> Race::run(Task& task, os::Deadline deadline, os::Error late) {
+  // However many paths there are, the last one still gets half of the time.
+  const auto shares = static_cast<os::Duration::rep>(2 * runners_.size() + 1);
+  const os::Duration stagger = std::min(kStagger, (deadline - os::Clock::now()) / shares);
+  for (;;) {
+    if (std::optional<Winner> winner = advance(stagger)) {
+      runners_.clear();
+      co_return std::move(*winner);
+    }
+    std::vector<pollfd> interests;
+    for (const Runner& runner : runners_) {
+      if (runner.wire) {
+        interests.push_back(runner.wire->interest());
+      }
+    }
+    if (interests.empty() || os::Clock::now() >= deadline) {
+      throw failure(late);
+    }
+    const os::Deadline until =
+        started_ < runners_.size() ? std::min(next_start_, deadline) : deadline;
+    co_await task.wait(std::move(interests), until);
+  }
+}
+
+std::optional<Race::Winner> Race::advance(os::Duration stagger) {
+  for (std::size_t i = 0; i < runners_.size(); ++i) {
+    if (i == started_) {
+      if (i > 0 && !runners_[i - 1].error && os::Clock::now() < next_start_) {
+        break;
+      }
+      ++started_;
+      next_start_ = os::Clock::now() + stagger;
+    }
+    Runner& runner = runners_[i];
+    try {
+      if (std::optional<Winner> winner = runner.error ? std::nullopt : advance(runner)) {
+        return winner;
+      }
+    } catch (const os::Error& error) {
+      runner.wire.reset();
+      runner.error = error;
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<Race::Winner> Race::advance(Runner& runner) {
+  if (!runner.wire) {
+    runner.wire.emplace(start_connecting(runner.path));
+    runner.wire->send(hello_.kind, hello_.body);
+  }
+  std::optional<Record> answer = runner.wire->receive();
+  if (!answer) {
+    return std::nullopt;
+  }
+  if (answer->kind == Kind::kTurnedAway) {
+    throw os::Error(ADV_ERR_UNREACHABLE, "on the peer: " + os::printable(answer->body.get_text()));
+  }
+  const auto peer = expect(Kind::kWelcome, std::move(*answer)).get<Identity>();
+  if (engine_id_ && peer.engine_id != *engine_id_) {
+    throw os::Error(ADV_ERR_UNREACHABLE,
+                    "another engine listens there. Get the address from the peer again.");
+  }
+  return Winner{.wire = std::move(*runner.wire), .peer = peer};
+}
+
+os::Error Race::failure(const os::Error& late) const {
+  adv_status code = ADV_ERR_UNREACHABLE;
+  std::string text;
+  for (const Runner& runner : runners_) {
+    const os::Error& error = runner.error ? *runner.error : late;
+    if (code == ADV_ERR_UNREACHABLE) {
+      code = error.code();
+    }
+    text += (text.empty() ? "" : " ") + runner.path.to.text() + ": " + error.message();
+  }
+  return {code, text};
+}
+
+}  // namespace adverb::bootstrap

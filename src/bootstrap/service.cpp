@@ -1,0 +1,85 @@
+#include "bootstrap/service.hpp"
+
+#include <boost/asio/executor_work_guard.hpp>
+#include <boost/asio/io_context.hpp>
+#include <thread>
+
+#include "bootstrap/dialler.hpp"
+#include "bootstrap/listener.hpp"
+#include "bootstrap/task.hpp"
+#include "os/thread.hpp"
+
+namespace adverb::bootstrap {
+
+struct Service::State {
+  void run() {
+    const auto idle = boost::asio::make_work_guard(io);
+    while (!io.stopped()) {
+      try {
+        io.run();
+      } catch (const std::exception&) {
+        // One failed handler must not end the watch over all other peers.
+        const os::Error error = current_error();
+        log.write(error.code() == ADV_ERR_CANCELLED ? ADV_LOG_DEBUG : ADV_LOG_ERROR,
+                  "in the control thread: " + error.message());
+      }
+    }
+  }
+
+  os::Log log;
+  std::shared_ptr<Resolver> resolver = std::make_shared<Resolver>();
+  boost::asio::io_context io{1};
+  Mailbox mailbox{io};
+  std::thread thread;
+  bool orphaned = false;  ///< The service was destroyed by its own thread.
+};
+
+Service::Service(const os::Log& log) try : state_(std::make_unique<State>()) {
+  state_->log = log;
+  // Both need descriptors, once; here a lack of them is the caller's error.
+  static_cast<void>(Task(state_->io));
+  static_cast<void>(host_id());
+  state_->thread = os::start_thread("adverb-control", [state = state_.get()] {
+    state->run();
+    if (state->orphaned) {
+      const std::unique_ptr<State> last(state);
+    }
+  });
+} catch (const std::exception&) {
+  throw current_error();
+}
+
+Service::~Service() {
+  // Stopping takes its turn behind what was retired.
+  state_->mailbox.post([&io = state_->io] { io.stop(); });
+  if (state_->mailbox.forked()) {
+    // The thread does not exist here, and the epoll set is the parent's too.
+    static_cast<void>(state_.release());
+  } else if (state_->thread.get_id() == std::this_thread::get_id()) {
+    state_->thread.detach();
+    state_.release()->orphaned = true;
+  } else {
+    state_->thread.join();
+  }
+}
+
+std::unique_ptr<Listening> Service::listen(const std::string& address,
+                                           std::shared_ptr<const Profile> profile,
+                                           std::function<void(Outcome)> accepted) {
+  return start_listener(state_->io, state_->log, address, std::move(profile), std::move(accepted));
+}
+
+std::unique_ptr<Activity> Service::connect(const std::string& address,
+                                           std::shared_ptr<const Profile> profile,
+                                           std::function<void(Outcome)> done) {
+  return start_dialler(state_->io, state_->resolver, address, std::move(profile), std::move(done));
+}
+
+void Service::retire(std::unique_ptr<link::Link> link, std::unique_ptr<Connection> connection) {
+  connection.reset();
+  state_->mailbox.post([last = std::shared_ptr(std::move(link))] {});
+}
+
+boost::asio::io_context& Service::io() noexcept { return state_->io; }
+
+}  // namespace adverb::bootstrap

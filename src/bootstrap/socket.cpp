@@ -1,0 +1,149 @@
+#include "bootstrap/socket.hpp"
+
+#include <fmt/core.h>
+#include <netinet/tcp.h>
+
+#include <algorithm>
+#include <limits>
+
+namespace adverb::bootstrap {
+namespace {
+
+constexpr int kFlags = SOCK_NONBLOCK | SOCK_CLOEXEC;
+// The port that the kernel picked for the first address may be taken on another.
+constexpr int kPortTries = 16;
+// The most that Linux takes for the keepalive times.
+constexpr std::int64_t kMaxKeepaliveSeconds = 32767;
+
+void set_option(int fd, int level, int name, std::int64_t value) {
+  const auto narrow = static_cast<int>(value);
+  setsockopt(fd, level, name, &narrow, sizeof narrow);
+}
+
+// Accepted sockets inherit TCP_NODELAY from their listener.
+os::Descriptor try_socket(int family) {
+  auto result = os::Descriptor::try_open([&] { return socket(family, SOCK_STREAM | kFlags, 0); });
+  if (result) {
+    set_option(result.get(), IPPROTO_TCP, TCP_NODELAY, 1);
+  }
+  return result;
+}
+
+// Returns errno, or 0.
+int call_with(int (*call)(int, const sockaddr*, socklen_t), int fd,
+              const os::SocketAddress& address) {
+  const sockaddr_storage storage = address.storage();
+  return call(fd, reinterpret_cast<const sockaddr*>(&storage), sizeof storage) == 0 ? 0 : errno;
+}
+
+// Returns errno, or 0 once it has added a socket.
+int add_listener(std::vector<os::Descriptor>& sockets, const os::SocketAddress& address) {
+  os::Descriptor socket = try_socket(address.family());
+  if (!socket) {
+    return errno;
+  }
+  set_option(socket.get(), SOL_SOCKET, SO_REUSEADDR, 1);
+  if (address.family() == AF_INET6) {
+    set_option(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  }
+  if (const int number = call_with(bind, socket.get(), address)) {
+    return number;
+  }
+  // The kernel lowers the backlog to net.core.somaxconn.
+  if (listen(socket.get(), std::numeric_limits<int>::max()) != 0) {
+    return errno;
+  }
+  sockets.push_back(std::move(socket));
+  return 0;
+}
+
+bool is_absent(int number) { return number == EADDRNOTAVAIL || number == EAFNOSUPPORT; }
+
+}  // namespace
+
+os::Error listen_error(const os::SocketAddress& address, int number) {
+  const std::string action = "cannot listen on " + address.text();
+  const auto error = [&](adv_status code, const char* why) {
+    return os::Error(code, fmt::format("{}: {}.", action, why));
+  };
+  if (number == EADDRINUSE) {
+    return error(ADV_ERR_ADDRESS_IN_USE, "the port is in use. Choose another, or 0 for any");
+  }
+  if (is_absent(number)) {
+    return error(ADV_ERR_INVALID_ARGUMENT,
+                 "this host has no such address. Leave the host out to listen on all");
+  }
+  if (number == EACCES) {
+    return error(ADV_ERR_INVALID_ARGUMENT, "the port needs privileges. Choose one above 1023");
+  }
+  if (number == EINVAL && address.is_link_local()) {
+    return error(ADV_ERR_INVALID_ARGUMENT, "a link-local address needs a zone, such as %ib0");
+  }
+  return os::system_error(action, number);
+}
+
+os::Descriptor start_connecting(const Path& path) {
+  os::Descriptor socket = try_socket(path.to.family());
+  int number = socket ? 0 : errno;
+  if (!socket && !is_absent(number)) {
+    throw os::system_error("cannot open a socket", number);
+  }
+  if (number == 0 && path.from.family() != AF_UNSPEC) {
+    // Otherwise each connection would use up a port, whatever its destination.
+    set_option(socket.get(), IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
+    number = call_with(bind, socket.get(), path.from);
+  }
+  if (number == 0) {
+    number = call_with(connect, socket.get(), path.to);
+  }
+  if (number != 0 && number != EINPROGRESS && number != EINTR) {
+    throw os::Error(ADV_ERR_UNREACHABLE, os::errno_text(number) + ".");
+  }
+  return socket;
+}
+
+os::Descriptor accept_from(int listener) {
+  return os::Descriptor::try_open([&] { return accept4(listener, nullptr, nullptr, kFlags); });
+}
+
+std::vector<os::Descriptor> listen_at(const Addresses& ips, std::uint16_t port) {
+  for (int tries = 1;; ++tries) {
+    std::vector<os::Descriptor> sockets;
+    os::SocketAddress address;
+    int number = EADDRNOTAVAIL;
+    for (const os::SocketAddress& ip : ips) {
+      address = ip.with_port(
+          sockets.empty() ? port : os::SocketAddress::local_end(sockets.front().get()).port());
+      number = add_listener(sockets, address);
+      if (number != 0 && !is_absent(number)) {
+        break;
+      }
+    }
+    if (!sockets.empty() && (number == 0 || is_absent(number))) {
+      return sockets;
+    }
+    if (number != EADDRINUSE || port != 0 || tries == kPortTries) {
+      throw listen_error(address, number);
+    }
+  }
+}
+
+os::SocketAddress wildcard() {
+  return os::SocketAddress::parse(try_socket(AF_INET6) ? "::" : "0.0.0.0").value();
+}
+
+void keep_alive(int fd, os::Duration timeout) {
+  const std::int64_t milliseconds =
+      std::min<std::int64_t>(std::chrono::ceil<std::chrono::milliseconds>(timeout).count(),
+                             std::numeric_limits<int>::max());
+  const auto share = [&](std::int64_t parts) {
+    return std::clamp<std::int64_t>(milliseconds / 1000 / parts, 1, kMaxKeepaliveSeconds);
+  };
+  // Five probes in the second half of the time-out, so that a few lost packets kill nothing.
+  set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+  set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, share(2));
+  set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, share(10));
+  set_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, milliseconds);
+}
+
+}  // namespace adverb::bootstrap

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "bootstrap/paths.hpp"
+#include "os/clock.hpp"
+#include "os/descriptor.hpp"
+
+namespace adverb::bootstrap {
+
+/// Starts a non-blocking connection; the first send tells how it went. Throws an os::Error.
+[[nodiscard]] os::Descriptor start_connecting(const Path& path);
+
+/// Takes a waiting connection, non-blocking. If the result is empty, errno says why.
+[[nodiscard]] os::Descriptor accept_from(int listener);
+
+/// Listens on one port at each of `ips` that this host has, at least one. Throws an os::Error.
+[[nodiscard]] std::vector<os::Descriptor> listen_at(const Addresses& ips, std::uint16_t port);
+
+/// Why listening at `address` failed with errno `number`.
+[[nodiscard]] os::Error listen_error(const os::SocketAddress& address, int number);
+
+/// The address that covers every interface: IPv6's where the kernel has that.
+[[nodiscard]] os::SocketAddress wildcard();
+
+/// Makes the kernel fail the socket once the peer's kernel has been silent for `timeout`.
+void keep_alive(int fd, os::Duration timeout);
+
+}  // namespace adverb::bootstrap

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <poll.h>
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "link/conversation.hpp"
+#include "os/fork.hpp"
+
+namespace boost::asio {
+class io_context;
+}
+
+namespace adverb::bootstrap {
+
+using link::Awaitable;
+
+/// Lets a handle on any thread reach the control thread. In a forked child there is none.
+class Mailbox {
+ public:
+  explicit Mailbox(boost::asio::io_context& io) : io_(&io) {}
+
+  [[nodiscard]] bool forked() const noexcept { return generation_ != os::fork_generation; }
+  /// Jobs run in order, and in a forked child never.
+  void post(std::function<void()> job) const;
+
+ private:
+  boost::asio::io_context* io_;
+  unsigned generation_ = os::fork_generation;
+};
+
+/// Calls back once when a descriptor is ready. It does not own the descriptor, which must outlive
+/// it and have no other watch. A call that was due when the watch was destroyed still comes.
+class Watch {
+ public:
+  /// Throws an os::Error.
+  Watch(boost::asio::io_context& io, pollfd interest, const std::function<void()>& ready);
+  Watch(Watch&&) noexcept;
+  Watch& operator=(Watch&&) = delete;
+  ~Watch();
+
+ private:
+  struct Borrowed;
+  std::unique_ptr<Borrowed> borrowed_;
+};
+
+/// The place where one coroutine sleeps, and by which others wake or cancel it. Any thread may
+/// make one, but only the control thread may use it.
+class Task {
+ public:
+  explicit Task(boost::asio::io_context& io);
+  ~Task();
+
+  /// Runs `body` on the control thread, later.
+  static void start(boost::asio::io_context& io, Awaitable<void> body);
+
+  /// Returns when a descriptor is ready, at the deadline, on `wake`, or for no reason.
+  /// Throws an os::Error (ADV_ERR_CANCELLED) if the task is cancelled.
+  [[nodiscard]] Awaitable<void> wait(std::vector<pollfd> interests, os::Deadline deadline);
+  [[nodiscard]] Awaitable<void> wait(pollfd interest, os::Deadline deadline);
+  void wake();
+  void cancel();
+  void throw_if_cancelled() const;
+
+  [[nodiscard]] boost::asio::io_context& io() const noexcept { return io_; }
+
+ private:
+  struct Timer;
+
+  boost::asio::io_context& io_;
+  std::shared_ptr<Timer> timer_;
+  bool cancelled_ = false;
+};
+
+/// The exception that is being handled, as an os::Error.
+[[nodiscard]] os::Error current_error();
+
+}  // namespace adverb::bootstrap

@@ -1,0 +1,150 @@
+#include "bootstrap/wire.hpp"
+
+#include <fmt/core.h>
+#include <sys/socket.h>
+
+#include <array>
+
+namespace adverb::bootstrap {
+namespace {
+
+struct Header {
+  Kind kind;
+  std::uint32_t size;
+};
+
+}  // namespace
+
+link::Message expect(Kind kind, Record record) {
+  if (record.kind != kind) {
+    throw os::Error(
+        ADV_ERR_PROTOCOL,
+        fmt::format("the peer sent a handshake record of kind {} in place of kind {}.",
+                    static_cast<std::uint32_t>(record.kind), static_cast<std::uint32_t>(kind)));
+  }
+  return std::move(record.body);
+}
+
+Wire::Wire(os::Descriptor socket) : socket_(std::move(socket)) {}
+
+void Wire::send(Kind kind, const link::Message& body) {
+  if (body.bytes().size() > link::kMaxMessageBytes) {
+    throw os::Error(ADV_ERR_NO_RESOURCES,
+                    fmt::format("a handshake message of {} bytes is over the limit of {}.",
+                                body.bytes().size(), link::kMaxMessageBytes));
+  }
+  link::Message head;
+  if (!std::exchange(preamble_sent_, true)) {
+    output_ = kMagic;
+    head.put(kWireVersion);
+  }
+  head.put(Header{.kind = kind, .size = static_cast<std::uint32_t>(body.bytes().size())});
+  output_ += head.bytes() + body.bytes();
+  flush();
+}
+
+std::optional<Record> Wire::receive() {
+  throw_if_failed();
+  flush();
+  if (!read_preamble() || !fill(sizeof(Header))) {
+    return std::nullopt;
+  }
+  const auto header = link::Message(input_.substr(0, sizeof(Header))).get<Header>();
+  if (header.size > link::kMaxMessageBytes) {
+    fail(ADV_ERR_PROTOCOL, fmt::format("the peer's handshake record of {} bytes is over the limit "
+                                       "of {}.",
+                                       header.size, link::kMaxMessageBytes));
+  }
+  if (!fill(sizeof(Header) + header.size)) {
+    return std::nullopt;
+  }
+  return Record{.kind = header.kind,
+                .body = link::Message(std::exchange(input_, {}).substr(sizeof(Header)))};
+}
+
+pollfd Wire::interest() const noexcept {
+  const int events = output_.empty() ? POLLIN : POLLIN | POLLOUT;
+  return {.fd = socket_.get(), .events = static_cast<short>(events)};
+}
+
+void Wire::turn_away(std::string_view why) {
+  link::Message body;
+  body.put_text(why);
+  send(Kind::kTurnedAway, body);
+  // Closing with unread bytes would reset the connection. A hello is far shorter than this.
+  std::array<char, 1024> unread{};
+  recv(socket_.get(), unread.data(), unread.size(), 0);
+  socket_ = {};
+}
+
+void Wire::flush() {
+  while (!output_.empty() && send_error_ == 0) {
+    const ssize_t sent = ::send(socket_.get(), output_.data(), output_.size(), MSG_NOSIGNAL);
+    if (sent >= 0) {
+      output_.erase(0, sent);
+    } else if (errno == EAGAIN) {
+      return;
+    } else if (errno != EINTR) {
+      send_error_ = errno;
+    }
+  }
+}
+
+bool Wire::fill(std::size_t size) {
+  while (input_.size() < size) {
+    const std::size_t held = input_.size();
+    input_.resize(size);
+    const ssize_t got = recv(socket_.get(), &input_[held], size - held, 0);
+    const int number = got < 0 ? errno : 0;
+    input_.resize(got > 0 ? held + got : held);
+    if (got > 0 || number == EINTR) {
+      continue;
+    }
+    const int cause = send_error_ != 0 ? send_error_ : number;
+    if (cause == EAGAIN) {
+      return false;
+    }
+    if (cause == ECONNREFUSED) {
+      fail(ADV_ERR_UNREACHABLE, "Connection refused. Check that the peer listens there.");
+    }
+    fail(ADV_ERR_UNREACHABLE, cause == 0 ? "the peer closed the connection during the handshake."
+                                         : os::errno_text(cause) + ".");
+  }
+  return true;
+}
+
+bool Wire::read_preamble() {
+  if (preamble_read_) {
+    return true;
+  }
+  const bool whole = fill(kMagic.size() + sizeof kWireVersion);
+  if (!kMagic.starts_with(std::string_view(input_).substr(0, kMagic.size()))) {
+    fail(ADV_ERR_UNREACHABLE, "the peer is not an Adverb engine. Check the port.");
+  }
+  if (!whole) {
+    return false;
+  }
+  const auto version = link::Message(input_.substr(kMagic.size())).get<std::uint32_t>();
+  if (version != kWireVersion) {
+    other_version_ = true;
+    fail(ADV_ERR_PROTOCOL, fmt::format("the peer speaks wire version {}, and this side version {}. "
+                                       "Use the same release of Adverb on both.",
+                                       version, kWireVersion));
+  }
+  input_.clear();
+  preamble_read_ = true;
+  return true;
+}
+
+void Wire::throw_if_failed() const {
+  if (error_) {
+    throw os::Error(*error_);
+  }
+}
+
+void Wire::fail(adv_status code, std::string why) {
+  error_.emplace(code, std::move(why));
+  throw os::Error(*error_);
+}
+
+}  // namespace adverb::bootstrap

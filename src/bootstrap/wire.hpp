@@ -1,0 +1,86 @@
+#pragma once
+
+#include <poll.h>
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "link/message.hpp"
+#include "os/descriptor.hpp"
+
+namespace adverb::bootstrap {
+
+/// Each direction of a connection starts with these two, in every version.
+inline constexpr std::string_view kMagic =
+    "\x89"
+    "Adverb\n";
+inline constexpr std::uint32_t kWireVersion = 1;
+
+/// What a record holds; docs/connecting.md gives the fields.
+enum class Kind : std::uint32_t {
+  kHello = 1,
+  kStreamHello = 2,
+  kWelcome = 3,
+  kTurnedAway = 4,
+  kCandidates = 5,
+  kStep = 6,
+  kReady = 7,
+  kRefusal = 8,
+};
+
+/// Ties a data connection to its handshake. It is random, and too long to guess.
+using StreamToken = std::array<std::uint64_t, 2>;
+
+struct Record {
+  Kind kind{};
+  link::Message body;
+};
+
+/// The body of a record of that kind. Throws an os::Error (ADV_ERR_PROTOCOL) for another.
+[[nodiscard]] link::Message expect(Kind kind, Record record);
+
+/// Sends and receives a handshake's records without blocking. It never reads past a record, so the
+/// socket can go on as a data stream.
+class Wire {
+ public:
+  explicit Wire(os::Descriptor socket);
+
+  /// A failure to send shows in `receive`, after the records that came before it.
+  void send(Kind kind, const link::Message& body);
+  /// Sends what it can, and returns the next record if all of it is here. Throws an os::Error, and
+  /// from then on the same one.
+  [[nodiscard]] std::optional<Record> receive();
+  /// What to wait for before calling `receive` again.
+  [[nodiscard]] pollfd interest() const noexcept;
+
+  /// Throws an os::Error that every later `receive` throws too.
+  [[noreturn]] void fail(adv_status code, std::string why);
+  void throw_if_failed() const;
+  /// Sends a last record, if it can at once, and closes.
+  void turn_away(std::string_view why);
+  [[nodiscard]] os::Descriptor release() noexcept { return std::move(socket_); }
+
+  [[nodiscard]] int descriptor() const noexcept { return socket_.get(); }
+  [[nodiscard]] bool sent_all() const noexcept { return output_.empty() && send_error_ == 0; }
+  /// The peer is an Adverb engine, but of another wire version.
+  [[nodiscard]] bool other_version() const noexcept { return other_version_; }
+
+ private:
+  void flush();
+  bool fill(std::size_t size);
+  bool read_preamble();
+
+  os::Descriptor socket_;
+  std::string output_;
+  std::string input_;
+  int send_error_ = 0;
+  bool preamble_sent_ = false;
+  bool preamble_read_ = false;
+  bool other_version_ = false;
+  std::optional<os::Error> error_;
+};
+
+}  // namespace adverb::bootstrap

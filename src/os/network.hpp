@@ -1,0 +1,63 @@
+#pragma once
+
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace adverb::os {
+
+/// An IPv4 or IPv6 address with a port. IPv4 is never v4-mapped.
+class SocketAddress {
+ public:
+  SocketAddress() = default;
+  /// Any other family gives an empty address.
+  explicit SocketAddress(const sockaddr* address);
+
+  /// Takes a numeric address, in which IPv6 may have a "%zone".
+  [[nodiscard]] static std::optional<SocketAddress> parse(const std::string& ip);
+  /// The ends of a socket; empty if it has none.
+  [[nodiscard]] static SocketAddress local_end(int fd);
+  [[nodiscard]] static SocketAddress remote_end(int fd);
+
+  [[nodiscard]] int family() const noexcept { return family_; }
+  [[nodiscard]] std::uint16_t port() const noexcept { return port_; }
+  [[nodiscard]] std::uint32_t zone() const noexcept { return zone_; }
+  [[nodiscard]] SocketAddress with_port(std::uint16_t port) const noexcept;
+  [[nodiscard]] SocketAddress with_zone(std::uint32_t zone) const noexcept;
+
+  [[nodiscard]] bool is_wildcard() const noexcept;
+  [[nodiscard]] bool is_loopback() const noexcept;
+  /// IPv6 only. Such an address needs a zone.
+  [[nodiscard]] bool is_link_local() const noexcept;
+  /// Compares the family and the first `bits` of the IP, by default all.
+  [[nodiscard]] bool same_ip(const SocketAddress& other, unsigned bits = 128) const noexcept;
+
+  /// "10.0.0.1" or "fe80::1".
+  [[nodiscard]] std::string ip() const;
+  /// "10.0.0.1:7471" or "[fe80::1%ib0]:7471".
+  [[nodiscard]] std::string text() const;
+  [[nodiscard]] sockaddr_storage storage() const noexcept;
+
+ private:
+  int family_ = AF_UNSPEC;
+  in6_addr ip_{};  ///< IPv4 takes the first four bytes.
+  std::uint16_t port_ = 0;
+  std::uint32_t zone_ = 0;
+};
+
+/// One address of a network interface.
+struct InterfaceAddress {
+  std::string interface;
+  SocketAddress address;
+  unsigned prefix_bits = 0;
+  bool infiniband = false;  ///< The interface is IPoIB.
+};
+
+/// The addresses of the interfaces that are up, IPv4 first. Throws an Error.
+[[nodiscard]] std::vector<InterfaceAddress> interface_addresses();
+
+}  // namespace adverb::os
