@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "os/descriptor.hpp"
+#include "os/mapping.hpp"
+
+/// Passing memory and doorbells to another process, with no name in any file system.
+/// Nothing here blocks, and everything throws an os::Error.
+namespace adverb::shm {
+
+/// Zeroed memory whose size nobody can change.
+[[nodiscard]] os::Descriptor make_sealed_memory(std::size_t size);
+/// Maps such memory, after checking that its maker cannot cause a SIGBUS here.
+[[nodiscard]] os::Mapping map_sealed_memory(const os::Descriptor& memory, std::size_t size);
+
+/// Abstract Unix sockets. Anyone can see their names, so each message carries a token.
+[[nodiscard]] os::Descriptor listen_at(std::uint64_t name);
+[[nodiscard]] os::Descriptor connect_to(std::uint64_t name);
+/// The waiting connection whose first message, which stays unread, carries `token`.
+[[nodiscard]] os::Descriptor accept_with(const os::Descriptor& listener, std::uint64_t token);
+
+void send_descriptor(const os::Descriptor& socket, std::uint64_t token, const os::Descriptor& item);
+/// It must have been sent already.
+[[nodiscard]] os::Descriptor receive_descriptor(const os::Descriptor& socket, std::uint64_t token);
+
+}  // namespace adverb::shm

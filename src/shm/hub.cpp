@@ -1,0 +1,106 @@
+#include "shm/hub.hpp"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "shm/handover.hpp"
+
+namespace adverb::shm {
+
+Hub::Hub(std::shared_ptr<os::Poller> engine)
+    : engine_(std::move(engine)),
+      summons_memory_(make_sealed_memory(sizeof(Summons))),
+      summons_mapping_(summons_memory_.get(), sizeof(Summons)),
+      summons_(*reinterpret_cast<Summons*>(summons_mapping_.data())) {
+  events_.add(own_doorbell_.descriptor(), EPOLLIN);
+  engine_->add(events_.descriptor());
+}
+
+Hub::~Hub() { engine_->remove(events_.descriptor()); }
+
+void Hub::join(Member& member, const os::Descriptor& doorbell, const Process& peer) {
+  attend(member);
+  // Edge-triggered, so that taking an event clears it without reading a descriptor of the peer's.
+  events_.add(doorbell.get(), EPOLLIN | EPOLLET, &member.rung_);
+  events_.add(peer.socket().get(), EPOLLRDHUP | EPOLLET, &member.departed_);
+  if (peer.pidfd()) {
+    events_.add(peer.pidfd().get(), EPOLLIN | EPOLLET, &member.departed_);
+  }
+}
+
+void Hub::leave(Member& member, const os::Descriptor& doorbell, const Process& peer) {
+  for (const os::Descriptor* watched : {&doorbell, &peer.socket(), &peer.pidfd()}) {
+    events_.remove(watched->get());
+  }
+  if (member.is_linked()) {
+    active_.erase(active_.iterator_to(member));
+  }
+}
+
+void Hub::attend(Member& member) {
+  member.busy_ = true;
+  if (!member.is_linked()) {
+    active_.push_back(member);
+  }
+  if (std::exchange(promised_, false)) {
+    own_doorbell_.ring();
+    rung_ = true;
+  }
+}
+
+bool Hub::arm() {
+  promised_ = false;
+  if (std::exchange(rung_, false)) {
+    own_doorbell_.reset();
+  }
+  take_events();
+  for (Member& member : active_) {
+    member.ask_for(Attention::kArmed);
+  }
+  full_fence();
+  promised_ =
+      std::none_of(active_.begin(), active_.end(), [](Member& one) { return one.has_work(); });
+  return promised_;
+}
+
+void Hub::review() {
+  if (visits_ >= kVisitsPerSweep) {
+    visits_ = 0;
+    park_quiet_members();
+  }
+  // Peers ring before they set it, so whoever set it is among the events.
+  summons_.exchange(0);
+  take_events();
+}
+
+void Hub::take_events() {
+  // Any size would do: the rest stays ready, and is taken at the next poll.
+  std::array<epoll_event, 64> buffer;  // NOLINT(*-member-init): the kernel fills it.
+  const auto ready = events_.ready(buffer);
+  for (const epoll_event& event : ready) {
+    if (const auto* cause = static_cast<const Member::Cause*>(event.data.ptr)) {
+      cause->member->peer_gone_ |= cause->departure;
+      // This event may be the one that a sleeping engine was promised.
+      attend(*cause->member);
+    }
+  }
+  if (ready.size() == buffer.size()) {
+    summons_.store(1, std::memory_order_relaxed);
+  }
+}
+
+void Hub::park_quiet_members() {
+  for (auto next = active_.begin(); next != active_.end() && active_.size() > kNeverParked;) {
+    const auto member = next++;
+    if (!std::exchange(member->busy_, false)) {
+      member->ask_for(Attention::kParked);
+      full_fence();
+      if (!member->has_work()) {
+        active_.erase(member);
+      }
+    }
+  }
+}
+
+}  // namespace adverb::shm

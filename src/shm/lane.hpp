@@ -1,0 +1,64 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+namespace adverb::shm {
+
+/// Rises with any change to this file's layout or its meaning.
+inline constexpr std::uint32_t kLayoutVersion = 1;
+
+/// Frames start on cache lines, so that a small one crosses between cores in one piece.
+inline constexpr std::size_t kLine = 64;
+/// Processors fetch lines in pairs, so words with different writers stay this far apart.
+inline constexpr std::size_t kApart = 2 * kLine;
+
+/// Eight full frames, so that the two copies overlap, and small enough to stay in a core's cache.
+inline constexpr std::size_t kRingBytes = std::size_t{256} << 10;
+inline constexpr std::size_t kHeaderBytes = sizeof(std::uint64_t);
+/// 32 KiB of payload, and the rest of the header's line for the protocol.
+inline constexpr std::size_t kFrameBytes = (std::size_t{32} << 10) + kLine - kHeaderBytes;
+
+/// Reads under way at once: enough that neither side runs out between two polls.
+inline constexpr std::size_t kJobs = 16;
+
+static_assert(std::atomic<std::uint64_t>::is_always_lock_free, "Locks do not cross processes.");
+
+/// What the peer must do after it has made work for a side.
+enum class Attention : std::uint32_t {
+  kPolling,  ///< Nothing.
+  kArmed,    ///< Ring the doorbell.
+  kParked,   ///< Ring the doorbell, and then set the Summons.
+};
+
+/// One read from the peer's memory. The reader changes the range only while no chunk is left.
+struct alignas(kLine) Job {
+  std::atomic<std::uint64_t> claims;
+  std::atomic<std::uint64_t> source;
+  std::atomic<std::uint64_t> target;
+  std::atomic<std::uint64_t> size;
+};
+
+/// The shared memory that one side of a link makes, all zero at first. Either side may be hostile.
+struct Lane {
+  alignas(kApart) std::atomic<Attention> attention;  ///< The owner raises it, the peer lowers it.
+  alignas(kApart) std::atomic<std::uint32_t> stopped;
+  std::atomic<std::uint64_t> jobs_posted;
+  alignas(kApart) std::atomic<std::uint64_t> consumed;  ///< How far the peer has read the ring.
+  std::atomic<std::uint32_t> wants_room;
+  alignas(kApart) std::array<Job, kJobs> jobs;
+  /// The owner's frames. The last of a lap runs on past kRingBytes, so none is ever split.
+  alignas(kApart) std::array<std::byte, kRingBytes + kFrameBytes + kHeaderBytes> ring;
+};
+
+/// Shared by a transport with all its peers: set when a parked link's doorbell has rung. It is only
+/// a hint, so that a peer that scribbles on it can delay the others but not silence them.
+using Summons = std::atomic<std::uint32_t>;
+
+/// Stands between a store and a load on both sides ("here is work; are you asleep?" and "I am
+/// asleep; is there work?"), so that at least one sees the other's store.
+inline void full_fence() noexcept { std::atomic_thread_fence(std::memory_order_seq_cst); }
+
+}  // namespace adverb::shm

@@ -1,0 +1,272 @@
+#include "shm/link.hpp"
+
+#include <sys/eventfd.h>
+
+#include <cstring>
+#include <utility>
+
+namespace adverb::shm {
+namespace {
+
+// The ring itself pushes back, so credits only bound how many frames one poll can find.
+constexpr std::uint32_t kPoolFrames = 1024;
+// A ring of full frames, or a long burst of small ones; then the other links have their turn.
+constexpr std::size_t kFramesPerPoll = 64;
+// From here the direct copy pays for its round trip and its system calls.
+constexpr std::size_t kDirectFrom = std::size_t{64} << 10;
+// Without it, waiting for the receive only saves copying an unmatched message aside.
+constexpr std::size_t kAnnounceFrom = kRingBytes;
+// A smaller read is over before a sleeping peer is up.
+constexpr std::size_t kWakeHelperFrom = std::size_t{512} << 10;
+
+constexpr const char* kPeerLeft = "the peer has closed the link or died";
+constexpr const char* kCorrupt =
+    "the shared memory is corrupt. Look for a stray write in either process.";
+
+}  // namespace
+
+Link::Link(std::shared_ptr<Hub> hub, Parts parts)
+    : hub_(std::move(hub)),
+      parts_(std::move(parts)),
+      own_(*reinterpret_cast<Lane*>(parts_.own_lane.data())),
+      peers_(*reinterpret_cast<Lane*>(parts_.peer_lane.data())) {
+  traits_ = {.frame_bytes = kFrameBytes,
+             .floor = link::kMinFloor,
+             .pool_frames = kPoolFrames,
+             .pool = hub_.get()};
+}
+
+void Link::greet(std::uint64_t token) {
+  std::memcpy(writer_.room(), &token, sizeof token);
+  writer_.commit(sizeof token);
+}
+
+bool Link::take_greeting(std::uint64_t token) {
+  std::uint32_t length = 0;
+  const bool good = reader_.peek(length) && length == sizeof token &&
+                    std::memcmp(reader_.payload(), &token, sizeof token) == 0;
+  std::ignore = reader_.pop(sizeof token);
+  return good;
+}
+
+void Link::choose_route(const std::string& obstacle) {
+  if (obstacle.empty()) {
+    helper_.enable();
+    traits_.max_transfer = kMaxTransfer;
+    traits_.rendezvous_from = kDirectFrom;
+    route_ = {"shm", "shm (direct copy)", ""};
+  } else {
+    traits_.rendezvous_from = kAnnounceFrom;
+    route_ = {"shm", "shm (through the ring)", "large messages are copied twice: " + obstacle};
+  }
+}
+
+void Link::start(link::Sink& sink) {
+  sink_ = &sink;
+  try {
+    hub_->join(*this, parts_.own_doorbell, parts_.peer);
+  } catch (const os::Error& error) {
+    fail(error.code(), error.message());
+  }
+}
+
+std::byte* Link::reserve(std::size_t bytes) {
+  return writer_.has_room(bytes) ? writer_.room() : reserve_when_short(bytes);
+}
+
+[[gnu::noinline]] std::byte* Link::reserve_when_short(std::size_t bytes) {
+  if (find_room(bytes)) {
+    return writer_.room();
+  }
+  if (std::exchange(wanted_room_, std::max<std::size_t>(bytes, 1)) == 0) {
+    own_.wants_room.store(1, std::memory_order_relaxed);
+    notify_peer();
+  }
+  // The peer may have made room just before it could see the wish.
+  return find_room(bytes) ? writer_.room() : nullptr;
+}
+
+bool Link::find_room(std::size_t bytes) {
+  if (!writer_.refresh()) {
+    fail(ADV_ERR_PROTOCOL, kCorrupt);
+  }
+  return writer_.has_room(bytes);
+}
+
+void Link::commit(std::size_t bytes) {
+  unannounced_ = true;
+  writer_.commit(bytes);
+}
+
+bool Link::post(const link::Transfer& transfer) {
+  if (state_ != State::kRunning || reads_.full()) {
+    post_denied_ = true;
+    return false;
+  }
+  reads_.post(transfer);
+  unannounced_ |= transfer.size >= kWakeHelperFrom;
+  hub_->attend(*this);
+  return true;
+}
+
+bool Link::flush() {
+  if (std::exchange(unannounced_, false)) {
+    notify_peer();
+  }
+  return true;
+}
+
+void Link::notify_peer() {
+  full_fence();
+  if (peers_.attention.load(std::memory_order_relaxed) != Attention::kPolling) [[unlikely]] {
+    ring_peer();
+  }
+}
+
+[[gnu::noinline]] void Link::ring_peer() {
+  const Attention attention = peers_.attention.exchange(Attention::kPolling);
+  eventfd_write(parts_.peer_doorbell.get(), 1);
+  if (attention == Attention::kParked) {
+    reinterpret_cast<Summons*>(parts_.peer_summons.data())->store(1, std::memory_order_release);
+  }
+}
+
+bool Link::stop() {
+  state_ = State::kStopping;
+  own_.stopped.store(1, std::memory_order_release);
+  // Its fence also keeps the caller's next writes, to memory that the peer is reading, behind.
+  notify_peer();
+  if (!claims_released()) {
+    hub_->attend(*this);
+    return false;
+  }
+  hub_->leave(*this, parts_.own_doorbell, parts_.peer);
+  return true;
+}
+
+bool Link::claims_released() { return reads_.withdraw() || parts_.peer.gone(); }
+
+void Link::ask_for(Attention attention) {
+  own_.attention.store(attention, std::memory_order_relaxed);
+}
+
+bool Link::has_work() {
+  if (state_ != State::kRunning) {
+    return state_ == State::kStopping ? claims_released() : state_ == State::kFailing;
+  }
+  std::uint32_t length = 0;
+  return reader_.peek(length) || peer_left() || reads_.has_work() || helper_.has_work() ||
+         (wanted_room_ != 0 && find_room(wanted_room_)) || state_ != State::kRunning;
+}
+
+inline std::size_t Link::deliver_frames() {
+  std::size_t count = 0;
+  for (std::uint32_t length = 0; count < kFramesPerPoll && reader_.peek(length); ++count) {
+    if (!RingReader::fits(length)) [[unlikely]] {
+      fail(ADV_ERR_PROTOCOL, kCorrupt);
+      break;
+    }
+    busy_ = true;
+    sink_->on_frame({reader_.payload(), length}, 0);
+    if (reader_.pop(length)) [[unlikely]] {
+      notify_peer();
+    }
+  }
+  return count;
+}
+
+std::size_t Link::serve() {
+  if (state_ != State::kRunning) [[unlikely]] {
+    return wind_down();
+  }
+  const std::size_t frames = deliver_frames();
+  return has_chores() || state_ != State::kRunning ? frames + do_chores() : frames;
+}
+
+[[gnu::noinline]] std::size_t Link::do_chores() {
+  if (peer_left()) {
+    fail(ADV_ERR_PEER_LOST, kPeerLeft);
+  }
+  std::size_t events = state_ == State::kRunning ? advance_reads() : 0;
+  if (state_ != State::kRunning) {
+    return events + wind_down();
+  }
+  if (helper_.has_work() && helper_.copy_chunk()) {
+    notify_peer();
+    ++events;
+  }
+  bool ready = post_denied_ && !reads_.full();
+  post_denied_ &= !ready;
+  if (wanted_room_ != 0 && find_room(wanted_room_)) {
+    wanted_room_ = 0;
+    own_.wants_room.store(0, std::memory_order_relaxed);
+    ready = true;
+  }
+  if (ready) {
+    sink_->on_ready();
+    ++events;
+  }
+  busy_ |= events != 0;
+  return events;
+}
+
+std::size_t Link::advance_reads() {
+  int error = 0;
+  std::size_t events = reads_.copy_chunk(error) ? 1 : 0;
+  for (void* cookie = nullptr; error == 0 && reads_.take_finished(cookie); ++events) {
+    // The copy's loads come first: a peer that has not stopped by now had changed nothing.
+    full_fence();
+    if (peer_left()) {
+      error = ESRCH;
+    } else {
+      sink_->on_transfer(cookie, false);
+    }
+  }
+  if (error != 0) {
+    fail_read(error);
+  }
+  return events;
+}
+
+[[gnu::noinline]] std::size_t Link::wind_down() {
+  if (state_ == State::kFailing) {
+    const std::size_t frames = deliver_frames();
+    if (frames < kFramesPerPoll) {
+      state_ = State::kFailed;
+      sink_->on_failure(*error_);  // NOLINT(bugprone-unchecked-optional-access): set by fail.
+    }
+    return frames + 1;
+  }
+  if (state_ == State::kStopping && claims_released()) {
+    hub_->leave(*this, parts_.own_doorbell, parts_.peer);
+    sink_->on_stopped();
+    return 1;
+  }
+  return 0;
+}
+
+void Link::fail_read(int number) {
+  if (number == ESRCH || peer_left()) {
+    fail(ADV_ERR_PEER_LOST, kPeerLeft);
+  } else if (number == EPROTO) {
+    fail(ADV_ERR_PROTOCOL, kCorrupt);
+  } else if (number == EFAULT) {
+    fail(ADV_ERR_INVALID_ARGUMENT,
+         "cannot copy a large message: the sender's buffer is not readable, or the receiver's is "
+         "not writable. Keep both mapped until their requests end; for memory of a device, set "
+         "ADVERB_CROSS_MEMORY=off.");
+  } else {
+    fail(ADV_ERR_SYSTEM, "cannot copy a large message: " + explain_denial(number));
+  }
+}
+
+void Link::fail(adv_status code, const std::string& cause) {
+  if (state_ == State::kRunning) {
+    state_ = State::kFailing;
+    error_.emplace(code, "shm: " + cause);
+    reads_.withdraw();
+    hub_->attend(*this);
+  }
+}
+
+}  // namespace adverb::shm

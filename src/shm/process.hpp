@@ -1,0 +1,67 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "os/descriptor.hpp"
+
+namespace adverb::shm {
+
+/// Where a Landmark is, and what it holds.
+struct Bearing {
+  std::uint64_t address = 0;
+  std::uint64_t value = 0;
+};
+
+/// A page at a random address, by which peers recognise this process. Cross-memory attach takes a
+/// pid, which may be reused at any moment; but each copy touches the landmark first, in the same
+/// system call, and so ends at once in any other process.
+class Landmark {
+ public:
+  /// Throws an os::Error.
+  Landmark();
+  Landmark(const Landmark&) = delete;
+  Landmark& operator=(const Landmark&) = delete;
+  ~Landmark();
+
+  [[nodiscard]] Bearing bearing() const {
+    return {reinterpret_cast<std::uintptr_t>(word_), *word_};
+  }
+
+ private:
+  std::uint64_t* word_;
+};
+
+/// The process at the other end of a Unix socket.
+class Process {
+ public:
+  Process(os::Descriptor socket, Bearing landmark);
+
+  /// As this process sees it: 0 if it is in a pid namespace that is hidden from here.
+  [[nodiscard]] pid_t pid() const { return pid_; }
+  /// It hangs up when the peer has destroyed its link, died or called exec.
+  [[nodiscard]] const os::Descriptor& socket() const { return socket_; }
+  /// Readable after the peer's death, even if its child holds the socket. Empty where unavailable.
+  [[nodiscard]] const os::Descriptor& pidfd() const { return pidfd_; }
+  /// Asks both. Once it is true, the peer copies nothing more for this link.
+  [[nodiscard]] bool gone() const;
+
+  /// Both return 0 or an errno value; ESRCH if the pid is not the peer's any more.
+  [[nodiscard]] int read(std::span<std::byte> local, std::uint64_t remote) const;
+  [[nodiscard]] int write(std::uint64_t local, std::uint64_t remote, std::size_t size) const;
+
+ private:
+  os::Descriptor socket_;
+  os::Descriptor pidfd_;
+  pid_t pid_ = 0;
+  Bearing landmark_;
+};
+
+/// The cause and the remedy for an errno value from Process::read.
+[[nodiscard]] std::string explain_denial(int number);
+
+}  // namespace adverb::shm

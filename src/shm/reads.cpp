@@ -1,0 +1,153 @@
+#include "shm/reads.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <optional>
+
+namespace adverb::shm {
+namespace {
+
+// Job::claims. Chunks from `front` up to `back` are unclaimed.
+struct Claims {
+  std::uint16_t front = 0;
+  std::uint16_t back = 0;
+  std::uint16_t held = 0;  // The helper is copying chunk `back`.
+  std::uint16_t withdrawn = 0;
+
+  [[nodiscard]] bool open() const { return front < back && withdrawn == 0; }
+  [[nodiscard]] constexpr std::uint64_t word() const { return std::bit_cast<std::uint64_t>(*this); }
+};
+
+constexpr std::uint64_t kBack = Claims{.back = 1}.word();
+constexpr std::uint64_t kHeld = Claims{.held = 1}.word();
+constexpr std::uint64_t kWithdrawn = Claims{.withdrawn = 1}.word();
+
+// Below this, a second system call costs more than sharing the copy saves.
+constexpr std::size_t kMinChunk = std::size_t{16} << 10;
+// Bounds one poll to some tens of microseconds.
+constexpr std::size_t kMaxChunk = std::size_t{512} << 10;
+static_assert(kMaxTransfer / kMaxChunk <= UINT16_MAX);
+
+// Equal chunks, an even number of them, so that both sides finish together.
+std::size_t chunk_bytes(std::size_t size) {
+  const std::size_t chunks = 2 * (1 + (size - 1) / (2 * kMaxChunk));
+  return std::max(kMinChunk, (1 + (size - 1) / (chunks * kLine)) * kLine);
+}
+
+struct Chunk {
+  std::size_t offset;
+  std::size_t size;
+};
+
+// Empty if the job has no such chunk.
+std::optional<Chunk> locate(std::size_t size, std::size_t index) {
+  if (size == 0 || size > kMaxTransfer || index * chunk_bytes(size) >= size) {
+    return std::nullopt;
+  }
+  const std::size_t offset = index * chunk_bytes(size);
+  return Chunk{offset, std::min(chunk_bytes(size), size - offset)};
+}
+
+Claims load(const Job& job) {
+  return std::bit_cast<Claims>(job.claims.load(std::memory_order_acquire));
+}
+
+// Returns the index of the chunk claimed. Each retry means that the peer has taken or finished a
+// chunk, so only a hostile one could cause more than a few.
+std::optional<std::size_t> claim(Job& job, bool as_helper) {
+  constexpr int kTries = 8;
+  for (int tries = 0; tries < kTries; ++tries) {
+    Claims claims = load(job);
+    if (!claims.open()) {
+      break;
+    }
+    std::uint64_t seen = claims.word();
+    const std::size_t index = as_helper ? --claims.back : claims.front++;
+    claims.held = as_helper ? 1 : claims.held;
+    if (job.claims.compare_exchange_strong(seen, claims.word(), std::memory_order_acq_rel)) {
+      return index;
+    }
+  }
+  return std::nullopt;
+}
+
+bool finished(const Job& job) {
+  const Claims claims = load(job);
+  return claims.front >= claims.back && claims.held == 0;
+}
+
+}  // namespace
+
+void Reads::post(const link::Transfer& transfer) {
+  transfers_[posted_ % kJobs] = transfer;
+  Job& job = lane_.jobs[posted_ % kJobs];
+  job.source.store(transfer.remote_address, std::memory_order_relaxed);
+  job.target.store(reinterpret_cast<std::uintptr_t>(transfer.local), std::memory_order_relaxed);
+  job.size.store(transfer.size, std::memory_order_relaxed);
+  const std::size_t chunks = 1 + (transfer.size - 1) / chunk_bytes(transfer.size);
+  job.claims.store(chunks * kBack, std::memory_order_release);
+  lane_.jobs_posted.store(++posted_, std::memory_order_release);
+}
+
+bool Reads::copy_chunk(int& error) {
+  for (std::uint64_t number = ended_; number != posted_; ++number) {
+    if (const auto index = claim(lane_.jobs[number % kJobs], false)) {
+      const link::Transfer& transfer = transfers_[number % kJobs];
+      const auto chunk = locate(transfer.size, *index);
+      error = chunk ? peer_.read({transfer.local + chunk->offset, chunk->size},
+                                 transfer.remote_address + chunk->offset)
+                    : EPROTO;
+      return true;
+    }
+  }
+  return false;
+}
+
+bool Reads::take_finished(void*& cookie) {
+  if (empty() || !finished(lane_.jobs[ended_ % kJobs])) {
+    return false;
+  }
+  cookie = transfers_[ended_++ % kJobs].cookie;
+  return true;
+}
+
+bool Reads::has_work() const {
+  for (std::uint64_t number = ended_; number != posted_; ++number) {
+    if (load(lane_.jobs[number % kJobs]).open()) {
+      return true;
+    }
+  }
+  return !empty() && finished(lane_.jobs[ended_ % kJobs]);
+}
+
+bool Reads::withdraw() {
+  bool free = true;
+  for (std::uint64_t number = ended_; number != posted_; ++number) {
+    const std::uint64_t word = lane_.jobs[number % kJobs].claims.fetch_or(kWithdrawn);
+    free = free && (word & kHeld) == 0;
+  }
+  return free;
+}
+
+bool Helper::copy_chunk() {
+  const std::uint64_t posted = lane_.jobs_posted.load(std::memory_order_acquire);
+  if (posted - next_ > kJobs) {
+    next_ = posted - kJobs;
+  }
+  for (; next_ != posted; ++next_) {
+    Job& job = lane_.jobs[next_ % kJobs];
+    // The slot may hold a later job by now. The claim pins whichever it is, so it comes first.
+    if (const auto index = claim(job, true)) {
+      const auto chunk = locate(job.size.load(std::memory_order_relaxed), *index);
+      able_ = chunk && peer_.write(job.source.load(std::memory_order_relaxed) + chunk->offset,
+                                   job.target.load(std::memory_order_relaxed) + chunk->offset,
+                                   chunk->size) == 0;
+      // A chunk that failed goes back to the reader, who copies it or reports why not.
+      job.claims.fetch_sub(able_ ? kHeld : kHeld - kBack, std::memory_order_release);
+      return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace adverb::shm

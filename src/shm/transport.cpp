@@ -1,0 +1,166 @@
+#include "shm/transport.hpp"
+
+#include <sys/eventfd.h>
+
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "link/transport.hpp"
+#include "os/random.hpp"
+#include "shm/handover.hpp"
+#include "shm/link.hpp"
+
+namespace adverb::shm {
+namespace {
+
+/// What lets each side find out whether the other can read its memory. Only the address is sent.
+struct Probe {
+  std::uint64_t token = os::random_id();
+  std::uint64_t secret = os::random_id();
+};
+
+struct Hello {
+  std::uint32_t version = kLayoutVersion;
+  std::uint32_t cross_memory = 0;
+  std::uint64_t socket_name = 0;  ///< Only the side that was dialled listens.
+  std::uint64_t token = 0;
+  std::uint64_t probe_address = 0;
+  Bearing landmark;
+};
+
+/// What came of reading the peer's Probe.
+struct Finding {
+  std::int64_t error = 0;
+  std::uint64_t secret = 0;
+};
+
+template <link::Plain T>
+link::Message message_of(const T& value) {
+  link::Message message;
+  message.put(value);
+  return message;
+}
+
+Finding read_probe(const Process& peer, const Hello& hello) {
+  Probe seen{0, 0};
+  int error = peer.read(std::as_writable_bytes(std::span{&seen, 1}), hello.probe_address);
+  if (error == 0 && seen.token != hello.token) {
+    error = ESRCH;
+  }
+  return {error, error == 0 ? seen.secret : 0};
+}
+
+class Transport final : public link::Transport, public std::enable_shared_from_this<Transport> {
+ public:
+  Transport(std::shared_ptr<os::Poller> poller, bool cross_memory)
+      : poller_(std::move(poller)), cross_memory_(cross_memory) {}
+
+  link::Awaitable<std::unique_ptr<link::Link>> connect(link::Conversation& conversation) override;
+  // NOLINTBEGIN(bugprone-unchecked-optional-access): both come only after a link has started.
+  std::size_t poll() override { return hub_->poll(); }
+  bool arm() override { return hub_->arm(); }
+  // NOLINTEND(bugprone-unchecked-optional-access)
+
+ private:
+  std::shared_ptr<os::Poller> poller_;
+  bool cross_memory_;
+  std::optional<Landmark> landmark_;
+  std::optional<Hub> hub_;
+};
+
+/// Gives each side the other's lane, doorbell and summons. Every message on the Unix socket is sent
+/// before an exchange and received after it, so that nothing waits for that socket.
+link::Awaitable<Parts> trade_parts(link::Conversation& conversation, const Hub& hub,
+                                   const os::Descriptor& listener, const Hello& mine,
+                                   const Hello& theirs) {
+  const os::Descriptor lane = make_sealed_memory(sizeof(Lane));
+  os::Descriptor doorbell = os::Descriptor::open(
+      "cannot create an eventfd", [] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); });
+  os::Descriptor socket;
+  for (const bool diallers_turn : {true, false}) {
+    if (diallers_turn == conversation.meeting().active) {
+      socket = diallers_turn ? connect_to(theirs.socket_name) : accept_with(listener, mine.token);
+      send_descriptor(socket, theirs.token, lane);
+      send_descriptor(socket, theirs.token, hub.summons_memory());
+      send_descriptor(socket, theirs.token, doorbell);
+    }
+    std::ignore = co_await conversation.exchange(link::Message());
+  }
+  os::Mapping own_lane(lane.get(), sizeof(Lane));
+  os::Mapping peer_lane = map_sealed_memory(receive_descriptor(socket, mine.token), sizeof(Lane));
+  os::Mapping summons = map_sealed_memory(receive_descriptor(socket, mine.token), sizeof(Summons));
+  os::Descriptor own_doorbell = receive_descriptor(socket, mine.token);
+  Parts parts{Process(std::move(socket), theirs.landmark),
+              std::move(own_lane),
+              std::move(peer_lane),
+              std::move(summons),
+              std::move(own_doorbell),
+              std::move(doorbell)};
+  co_return parts;
+}
+
+/// Why large messages cannot be copied directly, or empty. Both sides come to the same verdict.
+link::Awaitable<std::string> find_obstacle(link::Conversation& conversation, const Process& peer,
+                                           const Probe& probe, const Hello& mine,
+                                           const Hello& theirs) {
+  if (mine.cross_memory == 0 || theirs.cross_memory == 0) {
+    co_return std::string("ADVERB_CROSS_MEMORY is off ") +
+        (mine.cross_memory == 0 ? "here" : "at the peer") + ". Turn it on to copy them once.";
+  }
+  const Finding own = read_probe(peer, theirs);
+  link::Message answer = co_await conversation.exchange(message_of(own));
+  const auto other = answer.get<Finding>();
+  if (own.error != 0 || other.error != 0) {
+    co_return explain_denial(static_cast<int>(own.error != 0 ? own.error : other.error));
+  }
+  if (other.secret != probe.secret) {
+    throw os::Error(ADV_ERR_PROTOCOL, "the peer claims to read this process's memory, but cannot");
+  }
+  co_return std::string();
+}
+
+link::Awaitable<std::unique_ptr<link::Link>> Transport::connect(link::Conversation& conversation) {
+  if (!conversation.meeting().same_host) {
+    throw os::Error(ADV_ERR_NO_TRANSPORT, "the peer is on another host");
+  }
+  const Landmark& landmark = landmark_ ? *landmark_ : landmark_.emplace();
+  const std::shared_ptr<Hub> hub(shared_from_this(), hub_ ? &*hub_ : &hub_.emplace(poller_));
+
+  const Probe probe;
+  const Hello mine{.cross_memory = cross_memory_ ? 1U : 0U,
+                   .socket_name = os::random_id(),
+                   .token = probe.token,
+                   .probe_address = reinterpret_cast<std::uintptr_t>(&probe),
+                   .landmark = landmark.bearing()};
+  const os::Descriptor listener =
+      conversation.meeting().active ? os::Descriptor() : listen_at(mine.socket_name);
+  link::Message answer = co_await conversation.exchange(message_of(mine));
+  const auto theirs = answer.get<Hello>();
+  if (theirs.version != mine.version) {
+    throw os::Error(ADV_ERR_NO_TRANSPORT,
+                    "the peer lays out shared memory differently. Use one version of Adverb.");
+  }
+
+  Parts parts = co_await trade_parts(conversation, *hub, listener, mine, theirs);
+  const std::string obstacle =
+      co_await find_obstacle(conversation, parts.peer, probe, mine, theirs);
+  auto made = std::make_unique<Link>(hub, std::move(parts));
+  made->choose_route(obstacle);
+
+  made->greet(mine.token);
+  std::ignore = co_await conversation.exchange(link::Message());
+  if (!made->take_greeting(theirs.token)) {
+    throw os::Error(ADV_ERR_PROTOCOL, "a test frame did not arrive through shared memory");
+  }
+  co_return made;
+}
+
+}  // namespace
+
+std::shared_ptr<link::Transport> make_transport(std::shared_ptr<os::Poller> poller,
+                                                bool cross_memory) {
+  return std::make_shared<Transport>(std::move(poller), cross_memory);
+}
+
+}  // namespace adverb::shm
