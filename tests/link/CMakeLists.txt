@@ -1,7 +1,6 @@
 # Links in one process, for any link's own tests.
 add_library(adverb_link_harness STATIC harness.cpp)
 target_link_libraries(adverb_link_harness PUBLIC adverb_link adverb_bootstrap GTest::gtest)
-target_include_directories(adverb_link_harness PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 
 # The contract of a link: see suite.hpp. Nothing refers to its tests, so an archive would lose them.
 add_library(adverb_link_suite OBJECT frames.cpp sleeping.cpp transfers.cpp endings.cpp)

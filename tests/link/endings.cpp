@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "suite.hpp"
+#include "tests/link/suite.hpp"
 
 namespace adverb::link::test {
 namespace {

@@ -2,7 +2,7 @@
 #include <cstring>
 #include <random>
 
-#include "suite.hpp"
+#include "tests/link/suite.hpp"
 
 namespace adverb::link::test {
 

@@ -1,7 +1,7 @@
 #include <future>
 #include <random>
 
-#include "suite.hpp"
+#include "tests/link/suite.hpp"
 
 namespace adverb::link::test {
 namespace {

@@ -7,7 +7,7 @@
 #include <ostream>
 #include <string>
 
-#include "harness.hpp"
+#include "tests/link/harness.hpp"
 
 namespace adverb::link::test {
 

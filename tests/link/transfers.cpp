@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "suite.hpp"
+#include "tests/link/suite.hpp"
 
 namespace adverb::link::test {
 

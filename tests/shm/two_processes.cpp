@@ -1,0 +1,243 @@
+#include <fcntl.h>
+#include <gtest/gtest.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <fstream>
+#include <optional>
+#include <string>
+
+#include "tests/shm/factory.hpp"
+
+namespace {
+bool stop_before_writing = false;
+}
+
+// The linker puts this between the link and the C library, so that a child can be stopped at the
+// worst moment: with a chunk claimed, and its write still to come.
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
+extern "C" decltype(process_vm_writev) __real_process_vm_writev;
+extern "C" ssize_t __wrap_process_vm_writev(pid_t pid, const iovec* local, unsigned long locals,
+                                            const iovec* remote, unsigned long remotes,
+                                            unsigned long flags) {
+  if (std::exchange(stop_before_writing, false)) {
+    raise(SIGSTOP);
+  }
+  return __real_process_vm_writev(pid, local, locals, remote, remotes, flags);
+}
+// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
+
+namespace adverb::shm::test {
+namespace {
+
+using link::test::Bytes;
+using link::test::End;
+using link::test::Harness;
+using link::test::pattern;
+
+// Makes one system call fail with EPERM in this thread and those that it starts.
+void deny(std::uint32_t call) {
+  std::array<sock_filter, 4> rules{{
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+  }};
+  const sock_fprog program{.len = rules.size(), .filter = rules.data()};
+  if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 ||
+      prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) != 0) {
+    throw os::system_error("cannot install a seccomp filter", errno);
+  }
+}
+
+// The child answers each frame with its link's description, until the link breaks.
+void serve_parent(int pipe) {
+  Harness harness(factory());
+  const std::uint16_t port = harness.listen(1);
+  ASSERT_GT(write(pipe, &port, sizeof port), 0);
+  End& end = harness.accept();
+  end.start();
+  const auto answer = std::as_bytes(std::span{end.link->route().description});
+  while (!end.failure) {
+    end.side.sleep_until("the parent", [&] { return end.frames.size() > end.sent || end.failure; });
+    ASSERT_TRUE(end.try_queue(answer) && end.link->flush());
+  }
+}
+
+class TwoProcesses : public testing::Test {
+ protected:
+  ~TwoProcesses() override {
+    if (child_ > 0) {
+      kill(child_, SIGKILL);
+      waitpid(child_, nullptr, 0);
+    }
+  }
+
+  /// Forks while there is one thread. The child has `source_` at the same address.
+  void start_child(const std::function<void()>& prepare = [] {}) {
+    std::array<int, 2> ends{};
+    ASSERT_EQ(pipe2(ends.data(), O_CLOEXEC), 0);
+    child_ = fork();
+    if (child_ == 0) {
+      try {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        prepare();
+        serve_parent(ends[1]);
+      } catch (const std::exception& error) {
+        ADD_FAILURE() << error.what();
+      }
+      _exit(HasFailure() ? 1 : 0);
+    }
+    std::fill(source_.begin(), source_.end(), std::byte{});
+    close(ends[1]);
+    std::uint16_t port = 0;
+    EXPECT_GT(read(ends[0], &port, sizeof port), 0);
+    close(ends[0]);
+    end_ = &harness_.emplace(factory()).dial(port);
+    end_->start();
+  }
+
+  /// A round trip, which also shows that the child has polled.
+  std::string ask_child() {
+    EXPECT_TRUE(end_->try_queue(pattern(1, 0)) && end_->link->flush());
+    end_->side.sleep_until("an answer", [&] { return end_->frames.size() == end_->sent; });
+    return {reinterpret_cast<const char*>(end_->frames.back().data()), end_->frames.back().size()};
+  }
+
+  void post_read() {
+    ASSERT_TRUE(end_->link->post(read_of(source_.data(), target_)) && end_->link->flush());
+  }
+  void expect_read() {
+    end_->side.sleep_until("the read", [&] { return !end_->transfers.empty() || end_->failure; });
+    EXPECT_EQ(end_->transfers.size(), 1U);
+    EXPECT_TRUE(target_ == pattern(kSize, 1));
+  }
+  void expect_loss() {
+    end_->side.sleep_until("on_failure", [&] { return end_->failure.has_value(); });
+    EXPECT_EQ(end_->failure.value().code(), ADV_ERR_PEER_LOST);
+    EXPECT_TRUE(end_->transfers.empty());
+  }
+  void await_child_stop() const {
+    int status = 0;
+    ASSERT_EQ(waitpid(child_, &status, WUNTRACED), child_);
+    ASSERT_TRUE(WIFSTOPPED(status));
+  }
+
+  static constexpr std::size_t kSize = (std::size_t{4} << 20) + 5;
+  Bytes source_ = pattern(kSize, 1);
+  Bytes target_ = Bytes(kSize);
+  pid_t child_ = 0;
+  std::optional<Harness> harness_;
+  End* end_ = nullptr;
+};
+
+class DirectCopy : public TwoProcesses {
+ protected:
+  void SetUp() override {
+    int scope = 0;
+    std::ifstream("/proc/sys/kernel/yama/ptrace_scope") >> scope;
+    if (scope > (geteuid() == 0 ? 2 : 0)) {
+      GTEST_SKIP() << "kernel.yama.ptrace_scope forbids cross-memory attach here";
+    }
+  }
+
+  /// Leaves the child stopped with a claim, and all other chunks copied.
+  void stall_read() {
+    start_child([] { stop_before_writing = true; });
+    post_read();
+    await_child_stop();
+    end_->side.settle();
+    EXPECT_TRUE(end_->transfers.empty());
+    EXPECT_FALSE(end_->failure);
+  }
+  void expect_stop_to_wait_for(int signal) {
+    stall_read();
+    end_->stop();
+    end_->side.settle();
+    EXPECT_FALSE(end_->stopped);
+    kill(child_, signal);
+    end_->side.sleep_until("on_stopped", [&] { return end_->stopped; });
+  }
+};
+
+TEST_F(TwoProcesses, SeccompAtOneEndSendsBothThroughTheRing) {
+  start_child([] { deny(SYS_process_vm_readv); });
+  EXPECT_EQ(ask_child(), "shm (through the ring)");
+  EXPECT_EQ(end_->traits().max_transfer, 0U);
+  EXPECT_NE(end_->link->route().caveat.find("seccomp"), std::string::npos);
+}
+
+TEST_F(TwoProcesses, DeathWakesASleeper) {
+  start_child();
+  ask_child();
+  end_->side.settle();
+  kill(child_, SIGKILL);
+  expect_loss();
+}
+
+TEST_F(TwoProcesses, PeerWithoutPidfdNoticesAClosedLink) {
+  start_child([] { deny(SYS_pidfd_open); });
+  ask_child();
+  harness_->destroy(*end_);
+  int status = -1;
+  waitpid(std::exchange(child_, 0), &status, 0);
+  EXPECT_EQ(status, 0);
+}
+
+TEST_F(DirectCopy, ReadsThePeersMemory) {
+  start_child();
+  EXPECT_EQ(ask_child(), "shm (direct copy)");
+  post_read();
+  expect_read();
+}
+
+TEST_F(DirectCopy, HelperThatMayNotWriteGivesItsChunkBack) {
+  start_child([] {
+    deny(SYS_process_vm_writev);
+    stop_before_writing = true;
+  });
+  post_read();
+  await_child_stop();
+  end_->side.settle();
+  kill(child_, SIGCONT);
+  expect_read();
+}
+
+TEST_F(DirectCopy, StoppedPeerWithoutAClaimHoldsNothingUp) {
+  start_child();
+  kill(child_, SIGSTOP);
+  await_child_stop();
+  post_read();
+  expect_read();
+}
+
+TEST_F(DirectCopy, StoppedClaimantHoldsTheReadUntilItResumes) {
+  stall_read();
+  kill(child_, SIGCONT);
+  expect_read();
+}
+
+TEST_F(DirectCopy, KilledClaimantFailsTheRead) {
+  stall_read();
+  kill(child_, SIGKILL);
+  expect_loss();
+  end_->stop();
+  EXPECT_TRUE(end_->stopped);
+}
+
+TEST_F(DirectCopy, StopWaitsForTheLateWrite) {
+  expect_stop_to_wait_for(SIGCONT);
+  EXPECT_TRUE(target_ == pattern(kSize, 1));
+}
+
+TEST_F(DirectCopy, StopWaitsForTheClaimantsDeath) { expect_stop_to_wait_for(SIGKILL); }
+
+}  // namespace
+}  // namespace adverb::shm::test
