@@ -11,6 +11,6 @@ function(adverb_test name)
 endfunction()
 
 foreach(folder IN ITEMS model lab os topology memory protocol bootstrap link tcp shm verbs engine api
-                        conformance perf examples package)
+                        settings conformance perf examples package)
   adverb_add_folder(${folder})
 endforeach()

@@ -1,0 +1,1 @@
+adverb_component(settings SOURCES setting_values.cpp settings.cpp USES adverb_os)

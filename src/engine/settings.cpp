@@ -1,0 +1,311 @@
+#include "engine/settings.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <numeric>
+#include <utility>
+
+#include "engine/setting_values.hpp"
+#include "os/error.hpp"
+#include "os/text.hpp"
+
+namespace adverb::engine {
+namespace {
+
+using namespace std::chrono_literals;
+using Text = std::string_view;
+
+constexpr Text kPrefix = "ADVERB_";
+// The language bindings read this variable to find the library.
+constexpr Text kBindingsVariable = "ADVERB_LIBRARY";
+
+// Each list is in the order of the values that it names.
+constexpr std::array kTransports{"auto", "shm", "verbs", "tcp"};
+constexpr std::array kProtocols{"auto", "eager", "rendezvous"};
+constexpr std::array kLogLevels{"off", "error", "warning", "info", "debug"};
+
+// The kernel's limits on names, without the terminator.
+constexpr std::size_t kLongestDevice = 63;
+constexpr std::size_t kLongestInterface = 15;
+// Verbs keeps port numbers and GID indexes in one byte.
+constexpr std::uint64_t kLargestByte = 255;
+// The top bit of a partition key is membership. The rest must not be zero.
+constexpr std::uint64_t kPartitionBits = 0x7fff;
+// A shorter time-out fails healthy peers on a busy machine; a longer one is a slip of the unit.
+constexpr std::chrono::milliseconds kShortestTimeout = 100ms;
+constexpr std::chrono::milliseconds kLongestTimeout = 24h;
+
+bool is_auto(Text text) { return same_word(text, "auto"); }
+
+template <class Field, class Value>
+bool store(Field& field, const std::optional<Value>& value) {
+  if (value) {
+    field = static_cast<Field>(*value);
+  }
+  return value.has_value();
+}
+
+template <class Field, class Value>
+bool store_or_auto(std::optional<Field>& field, Text text, const std::optional<Value>& value) {
+  if (value) {
+    field = static_cast<Field>(*value);
+  } else if (is_auto(text)) {
+    field.reset();
+  }
+  return value || is_auto(text);
+}
+
+std::optional<std::size_t> parse_choice(Text text, std::span<const char* const> choices) {
+  const auto found = std::ranges::find_if(choices, [&](Text one) { return same_word(text, one); });
+  return found == choices.end() ? std::nullopt
+                                : std::optional<std::size_t>(found - choices.begin());
+}
+
+// Empty for "auto". A list or a pattern would otherwise pass for the name of a missing device.
+std::optional<std::string> parse_name(Text text, std::size_t longest) {
+  if (text.size() > longest || text.find_first_of(" ,;/=^*\"'\\") != Text::npos ||
+      os::printable(text) != text) {
+    return std::nullopt;
+  }
+  return is_auto(text) ? std::string() : std::string(text);
+}
+
+bool parse_transport(Text text, Settings& settings) {
+  const auto index = parse_choice(text, kTransports);
+  if (index) {
+    settings.transport = kTransports[*index];
+  }
+  return index.has_value();
+}
+
+bool parse_device(Text text, Settings& settings) {
+  const std::size_t colon = text.find(':');
+  const auto name = parse_name(trimmed(text.substr(0, colon)), kLongestDevice);
+  std::optional<std::uint8_t> port;
+  if (!name || (colon != Text::npos &&
+                !store(port, parse_integer(trimmed(text.substr(colon + 1)), 1, kLargestByte)))) {
+    return false;
+  }
+  settings.verbs.device = *name;
+  settings.verbs.port = port;
+  return true;
+}
+
+std::string show_device(const Settings& settings) {
+  const verbs::Options& verbs = settings.verbs;
+  if (verbs.port) {
+    return fmt::format("{}:{}", verbs.device, unsigned{*verbs.port});
+  }
+  return verbs.device.empty() ? "auto" : verbs.device;
+}
+
+bool parse_pkey(Text text, Settings& settings) {
+  const auto key = parse_integer(text, 1, 0xffff);
+  return (!key || (*key & kPartitionBits) != 0) && store_or_auto(settings.verbs.pkey, text, key);
+}
+
+bool parse_mtu(Text text, Settings& settings) {
+  const auto mtu = parse_size(text);
+  return (!mtu || (*mtu >= 256 && *mtu <= 4096 && std::has_single_bit(*mtu))) &&
+         store_or_auto(settings.verbs.mtu, text, mtu);
+}
+
+bool parse_timeout(Text text, Settings& settings) {
+  const auto timeout = parse_duration(text);
+  return timeout >= kShortestTimeout && timeout <= kLongestTimeout &&
+         store(settings.timeout, timeout);
+}
+
+bool parse_unmatched_limit(Text text, Settings& settings) {
+  const auto count = parse_size(text);
+  const bool in_bytes = text.find_first_of("bB") != Text::npos;
+  return count > 0U && !in_bytes && store(settings.unmatched_limit, count);
+}
+
+bool parse_log(Text text, Settings& settings) {
+  if (const auto on = parse_switch(text)) {
+    settings.log_level = *on ? ADV_LOG_INFO : 0;
+    return true;
+  }
+  return store(settings.log_level,
+               parse_choice(same_word(text, "warn") ? "warning" : text, kLogLevels));
+}
+
+std::string show_switch(std::optional<bool> value) {
+  return value ? (*value ? "on" : "off") : "auto";
+}
+
+std::string show_number(std::optional<std::uint64_t> value) {
+  return value ? std::to_string(*value) : "auto";
+}
+
+constexpr const char* kTakesSize = "a size such as 4096, 64k or 1.5MiB";
+constexpr const char* kTakesChoice = "auto, on or off";
+
+constexpr std::array<Setting, 16> kTable{{
+    {"TRANSPORT", "auto, shm, verbs or tcp", "auto",
+     "The only transport to use. With auto, the first of shm, verbs and tcp that reaches the peer.",
+     parse_transport, [](const Settings& s) { return s.transport; }},
+    {"PROTOCOL", "auto, eager or rendezvous", "auto",
+     "The protocol for messages of every size. With auto, it follows the size.",
+     [](Text text, Settings& s) { return store(s.protocol, parse_choice(text, kProtocols)); },
+     [](const Settings& s) { return std::string(kProtocols.at(static_cast<int>(s.protocol))); }},
+    {"RENDEZVOUS_FROM", "auto, or a size such as 4096, 64k or 1.5MiB", "auto",
+     "The shortest message that waits for its receive. With auto, each link has its own.",
+     [](Text text, Settings& s) {
+       return store_or_auto(s.rendezvous_from, text, parse_size(text));
+     },
+     [](const Settings& s) { return s.rendezvous_from ? show_size(*s.rendezvous_from) : "auto"; }},
+    {"DEVICE", "auto, a device (mlx5_0), a device and port (mlx5_0:1), or a port alone (:1)",
+     "auto", "The RDMA device and port to use. With auto, the best usable one.", parse_device,
+     show_device},
+    {"GID_INDEX", "auto, or a number from 0 to 255", "auto",
+     "The entry of the port's GID table to send from.",
+     [](Text text, Settings& s) {
+       return store_or_auto(s.verbs.gid_index, text, parse_integer(text, 0, kLargestByte));
+     },
+     [](const Settings& s) { return show_number(s.verbs.gid_index); }},
+    {"PKEY",
+     "auto, or a partition key up to 0xffff other than 0 and 0x8000, in decimal or after 0x",
+     "auto",
+     "The InfiniBand partition: its key, not its index, with or without the membership bit.",
+     parse_pkey,
+     [](const Settings& s) {
+       return s.verbs.pkey ? fmt::format("{:#06x}", *s.verbs.pkey) : "auto";
+     }},
+    {"MTU", "auto, 256, 512, 1024, 2048 or 4096", "auto",
+     "The MTU of queue pairs, in bytes. With auto, the largest that both ports allow.", parse_mtu,
+     [](const Settings& s) { return show_number(s.verbs.mtu); }},
+    {"RDMACM", kTakesChoice, "auto",
+     "Whether queue pairs connect through librdmacm. With auto, only where the device needs it.",
+     [](Text text, Settings& s) { return store_or_auto(s.verbs.rdmacm, text, parse_switch(text)); },
+     [](const Settings& s) { return show_switch(s.verbs.rdmacm); }},
+    {"SRQ", kTakesChoice, "auto",
+     "Whether queue pairs share a receive queue. With auto, where the device has one.",
+     [](Text text, Settings& s) { return store_or_auto(s.verbs.srq, text, parse_switch(text)); },
+     [](const Settings& s) { return show_switch(s.verbs.srq); }},
+    {"CROSS_MEMORY", "on or off", "on",
+     "Whether processes on one host copy large messages straight between their address spaces.",
+     [](Text text, Settings& s) { return store(s.cross_memory, parse_switch(text)); },
+     [](const Settings& s) { return show_switch(s.cross_memory); }},
+    {"INTERFACE", "auto, or the name of one network interface such as eth0", "auto",
+     "The network interface for listening and for TCP connections.",
+     [](Text text, Settings& s) { return store(s.interface, parse_name(text, kLongestInterface)); },
+     [](const Settings& s) { return s.interface.empty() ? "auto" : s.interface; }},
+    {"TIMEOUT", "a time from 100ms to 24h, such as 500ms, 30s or 2min", "30s",
+     "How long a handshake may take, and how long a peer's host may give no answer.", parse_timeout,
+     [](const Settings& s) { return show_duration(s.timeout); }},
+    {"UNMATCHED_PER_PEER", kTakesSize, "8MiB",
+     "The bytes of one peer's messages held without a receive, past which it keeps its data.",
+     [](Text text, Settings& s) { return store(s.unmatched_per_peer, parse_size(text)); },
+     [](const Settings& s) { return show_size(s.unmatched_per_peer); }},
+    {"UNMATCHED_TOTAL", kTakesSize, "64MiB",
+     "The bytes of messages that an engine holds without a receive, past which senders keep their "
+     "data.",
+     [](Text text, Settings& s) { return store(s.unmatched_total, parse_size(text)); },
+     [](const Settings& s) { return show_size(s.unmatched_total); }},
+    {"UNMATCHED_LIMIT", "a number of messages from 1 up, such as 100000 or 2M", "2097152",
+     "The messages that an engine holds without a receive, past which the endpoint that holds most "
+     "fails.",
+     parse_unmatched_limit, [](const Settings& s) { return show_number(s.unmatched_limit); }},
+    {"LOG", "off, error, warning, info or debug (on means info)", "off",
+     "The least severe messages to write to standard error.", parse_log,
+     [](const Settings& s) { return std::string(kLogLevels.at(s.log_level)); }},
+}};
+
+Text without_prefix(Text name) {
+  return same_word(name.substr(0, kPrefix.size()), kPrefix) ? name.substr(kPrefix.size()) : name;
+}
+
+const Setting* find_setting(Text name) {
+  const auto* found = std::ranges::find_if(
+      kTable, [&](const Setting& row) { return same_word(without_prefix(name), row.name); });
+  return found == kTable.end() ? nullptr : found;
+}
+
+// The edits that turn `typed` into `known`. Changing a letter costs as much as dropping it and
+// adding another, so that a part of a name, such as GID, is nearest to the whole.
+std::size_t distance(Text typed, Text known) {
+  std::vector<std::size_t> row(known.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (std::size_t i = 0; i < typed.size(); ++i) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t j = 0; j < known.size(); ++j) {
+      const bool same = same_word(typed.substr(i, 1), known.substr(j, 1));
+      diagonal = std::exchange(row[j + 1], same ? diagonal : std::min(row[j], row[j + 1]) + 1);
+    }
+  }
+  return row.back();
+}
+
+std::string unknown_name(Text name) {
+  name = without_prefix(name);
+  // As a share of both lengths: otherwise the shortest names would be nearest to everything.
+  const Setting& nearest = *std::ranges::min_element(kTable, {}, [&](const Setting& row) {
+    const Text known = row.name;
+    return static_cast<double>(distance(name, known)) /
+           static_cast<double>(name.size() + known.size());
+  });
+  return fmt::format("{0}{1} is not a setting. The nearest one is {0}{2}.", kPrefix,
+                     os::printable(name), nearest.name);
+}
+
+const Setting& known_setting(Text name) {
+  const Setting* setting = find_setting(trimmed(name));
+  if (setting == nullptr) {
+    throw os::Error(ADV_ERR_BAD_SETTING, unknown_name(trimmed(name)));
+  }
+  return *setting;
+}
+
+void apply(const Setting& setting, Text value, Settings& settings) {
+  value = trimmed(value);
+  if (!setting.parse(value.empty() ? setting.default_value : value, settings)) {
+    throw os::Error(ADV_ERR_BAD_SETTING,
+                    fmt::format("{}{}: \"{}\" is not a valid value. It takes {}.", kPrefix,
+                                setting.name, os::printable(value), setting.takes));
+  }
+}
+
+}  // namespace
+
+std::span<const Setting> setting_table() { return kTable; }
+
+Settings default_settings() {
+  Settings settings;
+  for (const Setting& setting : kTable) {
+    apply(setting, "", settings);
+  }
+  return settings;
+}
+
+void set_setting(Settings& settings, std::string_view name, std::string_view value) {
+  apply(known_setting(name), value, settings);
+}
+
+std::string get_setting(const Settings& settings, std::string_view name) {
+  return known_setting(name).show(settings);
+}
+
+std::vector<std::string> apply_environment(Settings& settings, const char* const* environment) {
+  std::vector<std::string> warnings;
+  for (; environment != nullptr && *environment != nullptr; ++environment) {
+    const Text entry = *environment;
+    const std::size_t equals = entry.find('=');
+    const Text name = trimmed(entry.substr(0, equals));
+    if (equals == Text::npos || without_prefix(name) == name || name == kBindingsVariable) {
+      continue;
+    }
+    if (const Setting* setting = find_setting(name)) {
+      apply(*setting, entry.substr(equals + 1), settings);
+    } else {
+      warnings.push_back(unknown_name(name));
+    }
+  }
+  return warnings;
+}
+
+}  // namespace adverb::engine

@@ -1,0 +1,3 @@
+adverb_test(settings LABEL engine SOURCES settings_test.cpp USES adverb_settings)
+target_compile_definitions(settings_test PRIVATE
+  SETTINGS_MANUAL="${PROJECT_SOURCE_DIR}/docs/settings.md")

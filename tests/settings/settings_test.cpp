@@ -1,0 +1,225 @@
+#include "engine/settings.hpp"
+
+#include <gtest/gtest.h>
+
+#include <array>
+#include <fstream>
+#include <random>
+#include <sstream>
+
+#include "engine/setting_values.hpp"
+#include "os/error.hpp"
+
+namespace adverb::engine {
+namespace {
+
+using namespace std::chrono_literals;
+
+std::string shown(const Settings& settings) {
+  std::string all;
+  for (const Setting& setting : setting_table()) {
+    all += std::string(setting.name) + "=" + setting.show(settings) + "\n";
+  }
+  return all;
+}
+
+template <class Call>
+std::string refusal(Call call) {
+  try {
+    call();
+  } catch (const os::Error& error) {
+    EXPECT_EQ(error.code(), ADV_ERR_BAD_SETTING);
+    return error.message();
+  }
+  return "accepted";
+}
+
+TEST(Settings, DefaultsAreThoseOfTheTable) {
+  const Settings settings = default_settings();
+  EXPECT_EQ(settings.transport, "auto");
+  EXPECT_EQ(settings.timeout, 30s);
+  EXPECT_EQ(settings.unmatched_per_peer, 8U << 20);
+  EXPECT_EQ(settings.unmatched_total, 64U << 20);
+  EXPECT_EQ(settings.unmatched_limit, 2097152U);
+  EXPECT_TRUE(settings.cross_memory);
+  EXPECT_TRUE(settings.interface.empty() && settings.verbs.device.empty());
+  for (const Setting& setting : setting_table()) {
+    EXPECT_EQ(setting.show(settings), setting.default_value) << setting.name;
+  }
+}
+
+TEST(Settings, EachNameSetsItsOwnField) {
+  Settings settings = default_settings();
+  const std::array<const char*, 17> environment{"ADVERB_TRANSPORT=TCP",
+                                                "ADVERB_PROTOCOL=rendezvous",
+                                                "ADVERB_RENDEZVOUS_FROM=1.5M",
+                                                "ADVERB_DEVICE=mlx5_0:2",
+                                                "ADVERB_GID_INDEX=3",
+                                                "ADVERB_PKEY=0x8001",
+                                                "ADVERB_MTU=2k",
+                                                "ADVERB_RDMACM=yes",
+                                                "ADVERB_SRQ=0",
+                                                "ADVERB_CROSS_MEMORY=off",
+                                                "ADVERB_INTERFACE=ib0",
+                                                "ADVERB_TIMEOUT=2min",
+                                                "ADVERB_UNMATCHED_PER_PEER=1k",
+                                                "ADVERB_UNMATCHED_TOTAL=2k",
+                                                "ADVERB_UNMATCHED_LIMIT=7",
+                                                "ADVERB_LOG=on"};
+  EXPECT_TRUE(apply_environment(settings, environment.data()).empty());
+  EXPECT_EQ(settings.transport, "tcp");
+  EXPECT_EQ(settings.protocol, ProtocolChoice::kRendezvous);
+  EXPECT_EQ(settings.rendezvous_from, 3U << 19);
+  EXPECT_EQ(settings.verbs.device, "mlx5_0");
+  EXPECT_EQ(settings.verbs.port, 2);
+  EXPECT_EQ(settings.verbs.gid_index, 3);
+  EXPECT_EQ(settings.verbs.pkey, 0x8001);
+  EXPECT_EQ(settings.verbs.mtu, 2048U);
+  EXPECT_EQ(settings.verbs.rdmacm, true);
+  EXPECT_EQ(settings.verbs.srq, false);
+  EXPECT_FALSE(settings.cross_memory);
+  EXPECT_EQ(settings.interface, "ib0");
+  EXPECT_EQ(settings.timeout, 120s);
+  EXPECT_EQ(settings.unmatched_per_peer, 1024U);
+  EXPECT_EQ(settings.unmatched_total, 2048U);
+  EXPECT_EQ(settings.unmatched_limit, 7U);
+  EXPECT_EQ(settings.log_level, ADV_LOG_INFO);
+
+  for (const Setting& setting : setting_table()) {
+    set_setting(settings, setting.name, " ");
+  }
+  EXPECT_EQ(shown(settings), shown(default_settings()));
+}
+
+TEST(Settings, ValuesMayBeTypedInManyWays) {
+  struct Case {
+    const char* name;
+    const char* meaning;
+    std::vector<const char*> forms;
+  };
+  const std::vector<Case> cases{
+      {"transport", "tcp", {"TCP", " Tcp\t", "tcp\r", "\"tcp\"", "' tcp '", "\u00a0tcp"}},
+      {"adverb_protocol", "eager", {"EAGER"}},
+      {" Rendezvous_From ", "64KiB", {"65536", "64k", "64K", "64 kb", "64Ki", "64\u00a0KiB"}},
+      {"RENDEZVOUS_FROM", "1536KiB", {"1.5M", "1.50 MB", "01536k"}},
+      {"RENDEZVOUS_FROM", "102", {"0.1k", ".1k", "102 B", "102 bytes"}},
+      {"RENDEZVOUS_FROM", "0", {"0G"}},
+      {"RENDEZVOUS_FROM", "18446744073709551615", {"16777215.99999999999999999999T"}},
+      {"DEVICE", "mlx5_0:1", {"mlx5_0 : 1", "mlx5_0:01"}},
+      {"DEVICE", ":2", {"auto:2"}},
+      {"DEVICE", "rocep1S0", {" rocep1S0"}},
+      {"DEVICE", "auto", {"AUTO", "", "\"\""}},
+      {"GID_INDEX", "10", {"010", "0xA"}},
+      {"PKEY", "0xffff", {"65535", "0XFFFF"}},
+      {"PKEY", "0x0001", {"1"}},
+      {"MTU", "4096", {"4k", "4 KiB"}},
+      {"SRQ", "on", {"ON", "yes", "y", "True", "1"}},
+      {"RDMACM", "off", {"Off", "no", "N", "FALSE", "0"}},
+      {"INTERFACE", "eth0.100", {"eth0.100 "}},
+      {"TIMEOUT", "45s", {"45", "45 S", "45000ms", "0.75min", "45 seconds"}},
+      {"TIMEOUT", "100ms", {"0.1", "0.1s"}},
+      {"TIMEOUT", "2min", {"120", "2m"}},
+      {"TIMEOUT", "24h", {"86400"}},
+      {"UNMATCHED_LIMIT", "1048576", {"1M"}},
+      {"LOG", "info", {"1", "on", "INFO"}},
+      {"LOG", "warning", {"warn"}},
+      {"LOG", "off", {"0", "no"}},
+  };
+  for (Case one : cases) {
+    one.forms.push_back(one.meaning);
+    for (const char* form : one.forms) {
+      Settings settings = default_settings();
+      set_setting(settings, one.name, form);
+      EXPECT_EQ(get_setting(settings, one.name), one.meaning) << one.name << "=" << form;
+    }
+  }
+}
+
+TEST(Settings, BadValueNamesTheSettingAndChangesNothing) {
+  const std::vector<std::pair<std::string, std::vector<std::string>>> cases{
+      {"TRANSPORT", {"udp", "tcp,shm", "t", "\"tcp"}},
+      {"PROTOCOL", {"1"}},
+      {"RENDEZVOUS_FROM",
+       {"-1", "k", ".", "1.5", "4.096", "1,5M", "1,024", "1 024", "1e6", "64kk", "1.2.3k", "nan",
+        "18446744073709551616", "16777216T"}},
+      {"DEVICE",
+       {"mlx5_0:", ":", "mlx5_0:0", "mlx5_0:256", "mlx5_0:1:2", "mlx5_0,mlx5_1", "mlx5_0/1",
+        "^mlx5_0", std::string(64, 'x')}},
+      {"GID_INDEX", {"-1", "256", "3.0", "0x"}},
+      {"PKEY", {"0", "0x8000", "0x10000", "ffff", "0x-1"}},
+      {"MTU", {"0", "128", "1500", "8192", "4294971392"}},
+      {"SRQ", {"2", "maybe"}},
+      {"CROSS_MEMORY", {"auto"}},
+      {"INTERFACE", {"eth0 eth1", std::string(16, 'x')}},
+      {"TIMEOUT", {"0", "99ms", "-5s", "25h", "30k", "1.500ms", "18446744073709551615ms"}},
+      {"UNMATCHED_TOTAL", {"auto"}},
+      {"UNMATCHED_LIMIT", {"0", "8MiB"}},
+      {"LOG", {"4", "loud"}},
+  };
+  for (const auto& [name, values] : cases) {
+    for (const std::string& value : values) {
+      Settings settings = default_settings();
+      const std::string message = refusal([&] { set_setting(settings, name, value); });
+      EXPECT_TRUE(message.starts_with("ADVERB_" + name + ": \"" + value + "\""))
+          << value << ": " << message;
+      EXPECT_EQ(shown(settings), shown(default_settings())) << value;
+    }
+  }
+}
+
+TEST(Settings, ErrorSaysWhatIsTakenAndEscapesTheValue) {
+  Settings settings = default_settings();
+  const std::array<const char*, 2> environment{"ADVERB_TRANSPORT=\x1b[2J"};
+  EXPECT_EQ(
+      refusal([&] { (void)apply_environment(settings, environment.data()); }),
+      "ADVERB_TRANSPORT: \"\\x1b[2J\" is not a valid value. It takes auto, shm, verbs or tcp.");
+}
+
+TEST(Settings, ShownQuantitiesParseBack) {
+  std::mt19937_64 random(1);
+  for (int round = 0; round < 2000; ++round) {
+    const std::uint64_t size = random() >> random() % 64 << random() % 48;
+    EXPECT_EQ(parse_size(show_size(size)), size);
+    const std::chrono::milliseconds time(random() % 10'000 * (round % 2 == 0 ? 1 : 6000));
+    EXPECT_EQ(parse_duration(show_duration(time)), time);
+  }
+}
+
+TEST(Settings, UnknownNameGivesTheNearestOne) {
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"TRANPSORT", "TRANSPORT"}, {"GID", "GID_INDEX"},    {"LOG_LEVEL", "LOG"},
+      {"DEV", "DEVICE"},          {"RDMA_CM", "RDMACM"},   {"rendezvous", "RENDEZVOUS_FROM"},
+      {"IFACE", "INTERFACE"},     {"TIME_OUT", "TIMEOUT"}, {"NET_DEVICES", "DEVICE"}};
+  for (const auto& [typed, meant] : cases) {
+    EXPECT_EQ(refusal([&] { (void)get_setting(default_settings(), typed); }),
+              "ADVERB_" + typed + " is not a setting. The nearest one is ADVERB_" + meant + ".");
+  }
+}
+
+TEST(Settings, EnvironmentWarnsOnlyOfUnknownNamesWithThePrefix) {
+  Settings settings = default_settings();
+  const std::array<const char*, 7> environment{"TRANSPORT=udp",  "ADVERB_LIBRARY=/lib",
+                                               "ADVERB_MTU",     "ADVERBS=1",
+                                               "ADVERB_MUT\a=1", "ADVERB_TIMEOUT=1"};
+  EXPECT_EQ(
+      apply_environment(settings, environment.data()),
+      std::vector<std::string>{"ADVERB_MUT\\x07 is not a setting. The nearest one is ADVERB_MTU."});
+  EXPECT_EQ(settings.timeout, 1s);
+  EXPECT_TRUE(apply_environment(settings, nullptr).empty());
+}
+
+TEST(Settings, ManualHoldsTheTable) {
+  std::ostringstream table;
+  table << "\n| Variable | Default | Takes | Meaning |\n|---|---|---|---|\n";
+  for (const Setting& setting : setting_table()) {
+    table << "| `ADVERB_" << setting.name << "` | `" << setting.default_value << "` | "
+          << setting.takes << " | " << setting.help << " |\n";
+  }
+  std::ostringstream manual;
+  manual << std::ifstream(SETTINGS_MANUAL).rdbuf();
+  EXPECT_NE(manual.str().find(table.str() + "\n"), std::string::npos)
+      << "Put this table in " SETTINGS_MANUAL ":" << table.str();
+}
+
+}  // namespace
+}  // namespace adverb::engine
