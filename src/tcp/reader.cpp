@@ -1,0 +1,147 @@
+#include "tcp/reader.hpp"
+
+#include <fmt/core.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <limits>
+
+#include "tcp/framing.hpp"
+
+namespace adverb::tcp {
+namespace {
+
+// One attachment tends to follow another, and what is read ahead of it must be copied.
+constexpr std::size_t kReadAfterAttachment = 4096;
+// No object is larger.
+constexpr AttachedLength kMaxAttached = std::numeric_limits<std::ptrdiff_t>::max();
+
+template <class T>
+T load(std::span<const std::byte> bytes) {
+  T value{};
+  std::memcpy(&value, bytes.data(), sizeof value);
+  return value;
+}
+
+[[noreturn]] void reject(const char* what, std::uint64_t length, std::uint64_t limit) {
+  throw os::Error(
+      ADV_ERR_PROTOCOL,
+      fmt::format("the peer sent {} of {} bytes, where 1 to {} are allowed.", what, length, limit));
+}
+
+}  // namespace
+
+std::size_t Reader::read(int fd, std::span<std::byte> buffer, link::Sink& sink) {
+  std::size_t total = 0;
+  while (total < kReadTurnBytes) {
+    const bool in_attachment = attachment_left_ > 0;
+    std::span<std::byte> room = buffer.subspan(partial_.size());
+    if (in_attachment) {
+      room = attachment_ != nullptr
+                 ? std::span(attachment_, std::min(attachment_left_, kReadTurnBytes))
+                 : buffer.first(std::min(attachment_left_, buffer.size()));
+    } else if (after_attachment_) {
+      room = room.first(kReadAfterAttachment);
+    }
+    const std::size_t got = receive(fd, room);
+    if (got == 0) {
+      break;
+    }
+    total += got;
+    if (in_attachment) {
+      advance_attachment(got, sink);
+    } else {
+      after_attachment_ = false;
+      take_frames(buffer, got, sink);
+    }
+    // A short read has emptied the socket; asking again would only delay the answer.
+    if (got < room.size()) {
+      break;
+    }
+  }
+  return total;
+}
+
+std::size_t Reader::receive(int fd, std::span<std::byte> room) noexcept {
+  const ssize_t got = recv(fd, room.data(), room.size(), 0);
+  if (got > 0) {
+    return got;
+  }
+  if (got == 0) {
+    end_ = 0;
+  } else if (errno != EAGAIN && errno != EINTR) {
+    end_ = errno;
+  }
+  return 0;
+}
+
+// The `fresh` bytes lie in `buffer` behind a gap for the partial frame.
+void Reader::take_frames(std::span<std::byte> buffer, std::size_t fresh, link::Sink& sink) {
+  std::span<const std::byte> bytes = buffer.first(partial_.size() + fresh);
+  if (!partial_.empty()) {
+    if (bytes.size() < needed_) {
+      const auto more = bytes.last(fresh);
+      partial_.insert(partial_.end(), more.begin(), more.end());
+      return;
+    }
+    std::ranges::copy(std::exchange(partial_, {}), buffer.begin());
+  }
+  while (!bytes.empty()) {
+    const std::size_t taken = take_record(bytes, sink);
+    if (taken == 0) {
+      partial_.reserve(needed_);
+      partial_.assign(bytes.begin(), bytes.end());
+      return;
+    }
+    bytes = bytes.subspan(taken);
+  }
+}
+
+// Returns the bytes used, or 0 if the frame is not whole.
+std::size_t Reader::take_record(std::span<const std::byte> bytes, link::Sink& sink) {
+  needed_ = sizeof(Prefix);
+  if (bytes.size() < needed_) {
+    return 0;
+  }
+  const auto prefix = load<Prefix>(bytes);
+  const std::size_t length = prefix & ~kAttached;
+  if (length == 0 || length > kFrameBytes) {
+    reject("a frame", length, kFrameBytes);
+  }
+  const bool attached = (prefix & kAttached) != 0;
+  needed_ = length + (attached ? kRecordOverhead : sizeof prefix);
+  if (bytes.size() < needed_) {
+    return 0;
+  }
+  const auto frame = bytes.subspan(sizeof prefix, length);
+  if (!attached) {
+    sink.on_frame(frame, 0);
+    return needed_;
+  }
+  attachment_left_ = load<AttachedLength>(bytes.subspan(sizeof prefix + length));
+  if (attachment_left_ == 0 || attachment_left_ > kMaxAttached) {
+    reject("an attachment", attachment_left_, kMaxAttached);
+  }
+  attachment_ = sink.on_frame(frame, attachment_left_);
+  const std::size_t ahead = std::min(attachment_left_, bytes.size() - needed_);
+  if (attachment_ != nullptr) {
+    std::memcpy(attachment_, bytes.data() + needed_, ahead);
+  }
+  advance_attachment(ahead, sink);
+  return needed_ + ahead;
+}
+
+void Reader::advance_attachment(std::size_t bytes, link::Sink& sink) {
+  attachment_left_ -= bytes;
+  after_attachment_ = true;
+  if (attachment_ != nullptr) {
+    attachment_ += bytes;
+  }
+  if (attachment_left_ == 0) {
+    sink.on_attachment();
+  }
+}
+
+}  // namespace adverb::tcp

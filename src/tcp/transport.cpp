@@ -1,0 +1,37 @@
+#include "tcp/transport.hpp"
+
+#include "link/transport.hpp"
+#include "tcp/link.hpp"
+
+namespace adverb::tcp {
+namespace {
+
+class Transport final : public link::Transport, public std::enable_shared_from_this<Transport> {
+ public:
+  explicit Transport(std::shared_ptr<os::Poller> poller) : poller_(std::move(poller)) {}
+
+  // Opening the stream has already carried a record each way.
+  link::Awaitable<std::unique_ptr<link::Link>> connect(link::Conversation& conversation) override {
+    if (!hub_) {
+      hub_ = std::make_unique<Hub>(poller_);
+    }
+    std::shared_ptr<Hub> hub(shared_from_this(), hub_.get());
+    os::Descriptor stream = co_await conversation.open_stream();
+    co_return std::make_unique<Link>(std::move(hub), std::move(stream));
+  }
+
+  std::size_t poll() override { return hub_->poll(); }
+  bool arm() override { return hub_->arm(); }
+
+ private:
+  std::shared_ptr<os::Poller> poller_;
+  std::unique_ptr<Hub> hub_;  ///< Set before the first link exists, and never again.
+};
+
+}  // namespace
+
+std::shared_ptr<link::Transport> make_transport(std::shared_ptr<os::Poller> poller) {
+  return std::make_shared<Transport>(std::move(poller));
+}
+
+}  // namespace adverb::tcp

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <sys/uio.h>
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "tcp/hub.hpp"
+
+namespace adverb::tcp {
+
+/// The sending half of a link. It holds a buffer only from `reserve` until all is sent.
+class Writer {
+ public:
+  explicit Writer(Hub& hub) : hub_(hub) {}
+
+  /// Null if there is no room until all is sent. Throws if memory runs out.
+  [[nodiscard]] std::byte* reserve(std::size_t bytes);
+  void commit(std::size_t bytes) noexcept;
+  void attach(std::size_t bytes, std::span<const std::byte> attachment) noexcept;
+
+  /// One system call at most. Returns the bytes sent, or -1 with errno set if the stream is broken.
+  [[nodiscard]] ssize_t send(int fd) noexcept;
+  /// Forgets what is unsent.
+  void clear() noexcept;
+  [[nodiscard]] bool empty() const noexcept { return pieces_.empty(); }
+
+ private:
+  void append(std::size_t bytes) noexcept;
+  void consume(std::size_t bytes) noexcept;
+
+  Hub& hub_;
+  os::Mapping buffer_;
+  std::size_t used_ = 0;
+  std::vector<iovec> pieces_;  ///< What is unsent: runs of `buffer_`, and attachments.
+};
+
+}  // namespace adverb::tcp

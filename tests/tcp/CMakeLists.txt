@@ -1,0 +1,1 @@
+adverb_test(tcp LABEL tcp SOURCES contract.cpp USES adverb_tcp adverb_link_suite)
