@@ -1,1 +1,1 @@
-adverb_test(tcp LABEL tcp SOURCES contract.cpp USES adverb_tcp adverb_link_suite)
+adverb_test(tcp LABEL tcp SOURCES contract.cpp stream.cpp USES adverb_tcp adverb_link_suite)

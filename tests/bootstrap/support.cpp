@@ -1,0 +1,185 @@
+#include "support.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "bootstrap/handshake.hpp"
+#include "bootstrap/socket.hpp"
+
+namespace adverb::bootstrap::test {
+namespace {
+
+class FakeTransport final : public link::Transport {
+ public:
+  explicit FakeTransport(Script script) : script_(std::move(script)) {}
+
+  link::Awaitable<std::unique_ptr<link::Link>> connect(link::Conversation& conversation) override {
+    auto made = std::make_unique<FakeLink>();
+    made->meeting = conversation.meeting();
+    for (const std::string& word : script_.says) {
+      link::Message mine(word);
+      const link::Message theirs = co_await conversation.exchange(std::move(mine));
+      made->heard.push_back(theirs.bytes());
+    }
+    if (script_.opens_stream) {
+      made->stream = co_await conversation.open_stream();
+    }
+    if (script_.reached) {
+      script_.reached();
+    }
+    if (script_.waits) {
+      made->readable = co_await conversation.wait_readable(script_.waits_for, *script_.waits);
+    }
+    if (!script_.refuses.empty()) {
+      throw os::Error(ADV_ERR_SYSTEM, script_.refuses);
+    }
+    co_return made;
+  }
+  std::size_t poll() override { return 0; }
+  bool arm() override { return true; }
+
+ private:
+  Script script_;
+};
+
+}  // namespace
+
+Candidate fake(std::string name, Script script) {
+  return {.name = std::move(name), .transport = std::make_shared<FakeTransport>(std::move(script))};
+}
+
+Profile profile(std::uint64_t id, std::vector<Candidate> candidates) {
+  // Longer than the tests' patience, so that a time-out never stands in for a prompt answer.
+  return {.engine_id = id, .timeout = 2 * kPatience, .candidates = std::move(candidates)};
+}
+
+Established success(Outcome outcome) {
+  if (const auto* const error = std::get_if<os::Error>(&outcome)) {
+    throw os::Error(*error);
+  }
+  return std::get<Established>(std::move(outcome));
+}
+
+os::Error failure(Outcome outcome) { return std::get<os::Error>(std::move(outcome)); }
+
+os::Error thrown_by(const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const os::Error& error) {
+    return error;
+  }
+  return {ADV_OK, "nothing was thrown"};
+}
+
+FakeLink& link_of(const Established& established) {
+  return dynamic_cast<FakeLink&>(*established.link);
+}
+
+testing::AssertionResult is_error(const os::Error& error, adv_status code, std::string_view words) {
+  if (error.code() == code && error.message().find(words) != std::string::npos) {
+    return testing::AssertionSuccess();
+  }
+  return testing::AssertionFailure() << "got " << error.code() << ": " << error.message();
+}
+
+os::SocketAddress ip(const std::string& text) { return os::SocketAddress::parse(text).value(); }
+
+bool has_ipv6_loopback() {
+  return std::ranges::any_of(os::interface_addresses(),
+                             [](const auto& entry) { return entry.address.same_ip(ip("::1")); });
+}
+
+std::string on_loopback(std::uint16_t port) { return "127.0.0.1:" + std::to_string(port); }
+
+void await(int fd, short events) {
+  pollfd entry{.fd = fd, .events = events};
+  if (poll(&entry, 1, std::chrono::milliseconds(kPatience).count()) != 1) {
+    throw std::runtime_error("a socket never became ready");
+  }
+}
+
+os::Descriptor raw_connect(std::uint16_t port) {
+  os::Descriptor socket = start_connecting({.to = ip("127.0.0.1").with_port(port)});
+  await(socket.get(), POLLOUT);
+  return socket;
+}
+
+void raw_send(int fd, std::string_view bytes) {
+  ASSERT_EQ(send(fd, bytes.data(), bytes.size(), MSG_NOSIGNAL), std::ssize(bytes));
+}
+
+std::string read_to_end(int fd) {
+  std::string all;
+  std::array<char, 256> buffer{};
+  for (;;) {
+    await(fd, POLLIN);
+    const ssize_t got = recv(fd, buffer.data(), buffer.size(), 0);
+    if (got <= 0) {
+      return all;
+    }
+    all.append(buffer.data(), got);
+  }
+}
+
+Record next(Wire& wire) {
+  for (;;) {
+    if (std::optional<Record> record = wire.receive()) {
+      return std::move(*record);
+    }
+    await(wire.descriptor(), wire.interest().events);
+  }
+}
+
+RawServer::RawServer(const std::string& host, std::uint16_t wanted_port)
+    : socket(std::move(listen_at({ip(host)}, wanted_port).front())),
+      port(os::SocketAddress::local_end(socket.get()).port()) {}
+
+os::Descriptor RawServer::accept() const {
+  await(socket.get(), POLLIN);
+  return accept_from(socket.get());
+}
+
+Wire begin_attempt(std::uint16_t port) {
+  Wire wire(raw_connect(port));
+  wire.send(Kind::kHello, introduce(profile(kDiallerId)));
+  EXPECT_EQ(next(wire).kind, Kind::kWelcome);
+  link::Message candidates;
+  candidates.put(std::uint32_t{1});
+  candidates.put_text("a");
+  candidates.put_text("");
+  wire.send(Kind::kCandidates, candidates);
+  EXPECT_EQ(next(wire).kind, Kind::kCandidates);
+  return wire;
+}
+
+void Bootstrap::listen(Profile settings, const std::string& address) {
+  listening_ = service_->listen(address, std::make_shared<Profile>(std::move(settings)), accepted_);
+}
+
+void Bootstrap::start_dialling(const std::string& address, Profile settings) {
+  dials_.push_back(
+      service_->connect(address, std::make_shared<Profile>(std::move(settings)), dialled_));
+}
+
+Outcome Bootstrap::dial(const std::string& address, Profile settings) {
+  start_dialling(address, std::move(settings));
+  return dialled_.take();
+}
+
+Outcome Bootstrap::dial(Profile settings) {
+  return dial(on_loopback(listening_->port()), std::move(settings));
+}
+
+void Bootstrap::expect_undisturbed() {
+  constexpr std::uint64_t kLatecomerId = 33;
+  const Established dialler = success(dial(profile(kLatecomerId)));
+  EXPECT_EQ(dialler.peer_id, kListenerId);
+  EXPECT_EQ(success(accepted_.take()).peer_id, kLatecomerId);
+}
+
+void Bootstrap::TearDown() {
+  dials_.clear();
+  listening_.reset();
+}
+
+}  // namespace adverb::bootstrap::test

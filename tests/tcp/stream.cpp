@@ -1,0 +1,174 @@
+// A link on one end of a socket pair, and the test on the other.
+
+#include <gtest/gtest.h>
+#include <sys/mman.h>
+
+#include <array>
+
+#include "link/message.hpp"
+#include "tcp/link.hpp"
+#include "tcp/route.hpp"
+
+namespace adverb::tcp {
+namespace {
+
+std::string record(std::string_view frame, std::string_view attachment = {}) {
+  link::Message prefix;
+  link::Message length;
+  prefix.put(static_cast<Prefix>(frame.size()) | (attachment.empty() ? 0 : kAttached));
+  if (!attachment.empty()) {
+    length.put(AttachedLength{attachment.size()});
+  }
+  return prefix.bytes() + std::string(frame) + length.bytes() + std::string(attachment);
+}
+
+class TcpStream : public testing::Test, public link::Sink {
+ protected:
+  void open(int type = SOCK_STREAM) {
+    std::array<int, 2> ends{};
+    ASSERT_EQ(socketpair(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends.data()), 0);
+    peer_ = os::Descriptor::try_open([&] { return ends[0]; });
+    link_.emplace(hub_, os::Descriptor::try_open([&] { return ends[1]; }));
+    link_->start(*this);
+    failure_.reset();
+    delivered_.clear();
+  }
+  void feed(std::string_view bytes) {
+    ASSERT_EQ(send(peer_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL), std::ssize(bytes));
+  }
+  void poll_all() {
+    while (hub_->poll() > 0) {
+    }
+  }
+  void queue(std::string_view frame, std::span<const std::byte> attachment = {}) {
+    std::byte* const room = link_->reserve(frame.size());
+    ASSERT_NE(room, nullptr);
+    std::memcpy(room, frame.data(), frame.size());
+    link_->attach(frame.size(), attachment);
+  }
+  void expect_failure(adv_status code, std::string_view words) {
+    ASSERT_TRUE(failure_);
+    EXPECT_EQ(failure_->code(), code);
+    EXPECT_NE(failure_->message().find(words), std::string::npos) << failure_->message();
+  }
+
+  std::shared_ptr<os::Poller> poller_ = std::make_shared<os::Poller>();
+  std::shared_ptr<Hub> hub_ = std::make_shared<Hub>(poller_);
+  os::Descriptor peer_;
+  std::optional<Link> link_;
+  std::vector<std::string> delivered_;  ///< Frames and attachments.
+  std::optional<os::Error> failure_;
+  std::byte* destination_ = nullptr;  ///< For attachments, in place of a string.
+
+ private:
+  std::byte* on_frame(std::span<const std::byte> frame, std::size_t attached) override {
+    delivered_.emplace_back(reinterpret_cast<const char*>(frame.data()), frame.size());
+    if (destination_ != nullptr) {
+      return destination_;
+    }
+    attachment_.resize(attached);
+    return reinterpret_cast<std::byte*>(attachment_.data());
+  }
+  void on_attachment() override { delivered_.push_back(attachment_); }
+  void on_ready() override {}
+  void on_transfer(void* /*cookie*/, bool /*refused*/) override { ADD_FAILURE(); }
+  void on_failure(const os::Error& error) override {
+    EXPECT_FALSE(failure_);
+    failure_ = error;
+  }
+  void on_stopped() override { ADD_FAILURE(); }
+
+  std::string attachment_;
+};
+
+TEST_F(TcpStream, RecordsSurviveEverySplit) {
+  const std::vector<std::string> parts{"a", "frame", "its attachment", "b", "c", "last"};
+  const std::string bytes =
+      record(parts[0]) + record(parts[1], parts[2]) + record(parts[3], parts[4]) + record(parts[5]);
+  for (std::size_t piece = 1; piece <= bytes.size(); ++piece) {
+    open();
+    for (std::size_t at = 0; at < bytes.size(); at += piece) {
+      feed(bytes.substr(at, piece));
+      poll_all();
+    }
+    EXPECT_EQ(delivered_, parts) << piece;
+  }
+}
+
+TEST_F(TcpStream, FramesBetweenTwoFlushesLeaveInOneCall) {
+  // This sort of socket keeps the bounds of each call.
+  open(SOCK_SEQPACKET);
+  const std::string_view attachment = "attached";
+  queue("one");
+  queue("two", std::as_bytes(std::span(attachment)));
+  queue("three");
+  ASSERT_TRUE(link_->flush());
+  std::string got(100, '\0');
+  got.resize(std::max<ssize_t>(recv(peer_.get(), got.data(), got.size(), 0), 0));
+  EXPECT_EQ(got, record("one") + record("two", attachment) + record("three"));
+}
+
+TEST_F(TcpStream, BadLengthBreaksTheLinkAfterTheGoodFrames) {
+  const std::string header = record("x", "y").substr(0, sizeof(Prefix) + 1);
+  for (const std::string& bad :
+       {record(""), record(std::string(kFrameBytes + 1, 'x')).substr(0, sizeof(Prefix)),
+        header + std::string(8, '\0'), header + std::string(8, '\xff')}) {
+    open();
+    feed(record("good") + bad + record("late"));
+    poll_all();
+    EXPECT_EQ(delivered_, std::vector<std::string>{"good"});
+    expect_failure(ADV_ERR_PROTOCOL, "are allowed");
+  }
+}
+
+TEST_F(TcpStream, SendErrorHidesNoFrameThatHadArrived) {
+  open();
+  feed(record("first") + record("last words"));
+  peer_ = {};
+  queue("too late");
+  EXPECT_FALSE(link_->flush());
+  EXPECT_TRUE(link_->drained());
+  poll_all();
+  EXPECT_EQ(delivered_, (std::vector<std::string>{"first", "last words"}));
+  expect_failure(ADV_ERR_PEER_LOST, "closed the connection");
+}
+
+TEST_F(TcpStream, UnreadableSendBufferBreaksTheLinkAndWakesTheEngine) {
+  open();
+  const os::Mapping page(4096);
+  ASSERT_EQ(mprotect(page.data(), page.size(), PROT_NONE), 0);
+  ASSERT_TRUE(hub_->arm());
+  queue("frame", {page.data(), page.size()});
+  EXPECT_FALSE(link_->flush());
+  std::array<epoll_event, 1> events{};
+  EXPECT_EQ(poller_->ready(events).size(), 1U);
+  poll_all();
+  expect_failure(ADV_ERR_INVALID_ARGUMENT, "send buffer is not readable");
+}
+
+TEST_F(TcpStream, UnwritableReceiveBufferBreaksTheLink) {
+  open();
+  const os::Mapping page(4096);
+  ASSERT_EQ(mprotect(page.data(), page.size(), PROT_READ), 0);
+  destination_ = page.data();
+  const std::string bytes = record("frame", "data");
+  feed(bytes.substr(0, bytes.size() - 4));
+  poll_all();
+  feed("data");
+  poll_all();
+  expect_failure(ADV_ERR_INVALID_ARGUMENT, "receive buffer is not writable");
+}
+
+TEST(TcpRoute, NamesTheInterfaceAndSaysIpoib) {
+  const auto ip = [](const char* text) { return os::SocketAddress::parse(text).value(); };
+  const std::vector<os::InterfaceAddress> interfaces{
+      {"lo", ip("127.0.0.1"), 8}, {"eth0", ip("10.0.0.1"), 24}, {"ib0", ip("fd00::1"), 64, true}};
+  EXPECT_EQ(describe_route(ip("10.0.0.1"), ip("10.0.0.2"), interfaces).description,
+            "tcp eth0 (10.0.0.1 to 10.0.0.2)");
+  EXPECT_EQ(describe_route(ip("fd00::1"), ip("fd00::2"), interfaces).description,
+            "tcp ib0 (IPoIB, fd00::1 to fd00::2)");
+  EXPECT_EQ(describe_route(ip("127.0.0.9"), ip("127.0.0.1"), interfaces).device, "lo");
+}
+
+}  // namespace
+}  // namespace adverb::tcp
