@@ -1,0 +1,69 @@
+#include "perf/buffers.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "perf/sizes.hpp"
+
+namespace adverb::perf {
+namespace {
+
+// Buffers do not share a cache line.
+constexpr std::uint64_t kAlignment = 64;
+// What a side may spend on having more than one buffer: the default depth of 512 KiB messages.
+constexpr std::uint64_t kBudget = 64 << 20;
+
+std::uint64_t round_up(std::uint64_t value, std::uint64_t step) {
+  return (value + step - 1) / step * step;
+}
+
+std::uint64_t buffers_wanted(const Options& options) {
+  // One for each direction, as in perftest.
+  if (options.test.ping_pong()) {
+    return 2;
+  }
+  return options.check ? options.depth : 1;
+}
+
+}  // namespace
+
+Layout::Layout(const Options& options, std::uint64_t message_size)
+    : size(message_size),
+      stride(round_up(std::max<std::uint64_t>(size, 1), kAlignment)),
+      buffers(std::clamp<std::uint64_t>(kBudget / stride, 1, buffers_wanted(options))),
+      depth(options.check ? std::min(options.depth, buffers) : options.depth) {}
+
+Buffers::Buffers(const Context& context, const Options& options) {
+  const auto page = static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE));
+  std::uint64_t size = 0;
+  for (const std::uint64_t message_size : options.sizes) {
+    size = std::max(size, round_up(Layout(options, message_size).bytes(), page));
+  }
+  // The kernel would promise the memory, and kill a process when it is touched.
+  const std::uint64_t needed = options.local ? 2 * size : size;
+  const std::uint64_t installed = page * sysconf(_SC_PHYS_PAGES);
+  if (needed > installed) {
+    throw std::runtime_error(
+        fmt::format("the buffers need {}, and this machine has {} of memory. Lower -s.",
+                    size_text(needed), size_text(installed)));
+  }
+  try {
+    region_ = Region::allocate(context, size);
+    bytes_ = region_.bytes();
+  } catch (const Error& error) {
+    why_plain_ = error.what();
+    plain_.reset(static_cast<std::byte*>(std::aligned_alloc(page, size)));
+    if (!plain_) {
+      throw std::runtime_error(
+          fmt::format("cannot allocate {} for the buffers. Lower -s.", size_text(size)));
+    }
+    bytes_ = {plain_.get(), size};
+  }
+  // Untouched pages would all be the kernel's one page of zeros, which is always in the cache.
+  std::memset(bytes_.data(), 0, size);
+}
+
+}  // namespace adverb::perf

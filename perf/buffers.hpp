@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "adverb/context.hpp"
+#include "perf/options.hpp"
+
+namespace adverb::perf {
+
+/// How the messages of one size lie in memory. Under --check it is the same on both sides.
+struct Layout {
+  Layout(const Options& options, std::uint64_t message_size);
+
+  /// Where message `number` lies. Messages take the buffers in turn.
+  [[nodiscard]] std::uint64_t offset(std::uint64_t number) const {
+    return buffers == 1 ? 0 : number % buffers * stride;
+  }
+  [[nodiscard]] std::uint64_t bytes() const { return buffers * stride; }
+
+  std::uint64_t size;
+  std::uint64_t stride;  ///< Never 0.
+  std::uint64_t buffers;
+  std::uint64_t depth;  ///< Operations in flight: under --check, no more than there are buffers.
+};
+
+/// One side's memory for a whole run: zeroed, resident, and registered if it can be.
+class Buffers {
+ public:
+  /// Throws if the machine has too little memory.
+  Buffers(const Context& context, const Options& options);
+
+  [[nodiscard]] std::span<std::byte> bytes() const { return bytes_; }
+  /// Null for plain memory.
+  [[nodiscard]] adv_region* region() const { return region_.handle(); }
+  /// Why it is plain memory, or empty.
+  [[nodiscard]] const std::string& why_plain() const { return why_plain_; }
+
+ private:
+  Region region_;
+  std::unique_ptr<std::byte, decltype(&std::free)> plain_{nullptr, &std::free};
+  std::span<std::byte> bytes_;
+  std::string why_plain_;
+};
+
+}  // namespace adverb::perf

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <span>
+
+#include "perf/options.hpp"
+
+namespace adverb::perf {
+
+/// Runs `adverb TEST arguments...` and prints its report. Throws UsageError for wrong usage, and
+/// any other exception for a failure.
+void run_command(const Test& test, std::span<const char* const> arguments);
+
+}  // namespace adverb::perf

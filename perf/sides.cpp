@@ -1,0 +1,127 @@
+#include "perf/sides.hpp"
+
+#include <fmt/core.h>
+
+#include <sstream>
+
+#include "perf/round.hpp"
+#include "perf/sizes.hpp"
+#include "perf/terms.hpp"
+
+namespace adverb::perf {
+namespace {
+
+constexpr const char* kLoopback = "127.0.0.1";
+
+Row run_round(Round& round) {
+  const Test& test = round.options().test;
+  using Family = std::pair<Row (*)(Round&), void (*)(Round&)>;
+  const auto [measure, serve] = test.ping_pong() ? Family(measure_ping_pong, serve_ping_pong)
+                                : test.verb == Verb::kSend
+                                    ? Family(measure_stream, serve_stream)
+                                    : Family(measure_one_sided, serve_one_sided);
+  if (round.session().side() == Side::kServer) {
+    serve(round);
+    return round.session().hear<Row>();
+  }
+  const Row row = measure(round);
+  round.session().tell(row);
+  return row;
+}
+
+std::vector<std::string> notes_on(const Options& options, const Path& path) {
+  std::vector<std::string> notes;
+  if (options.mtu_given && path.transport != "verbs") {
+    notes.push_back(fmt::format("-m has no effect on {}.", path.transport));
+  }
+  for (const std::uint64_t size : options.sizes) {
+    if (const std::uint64_t depth = Layout(options, size).depth; depth < options.depth) {
+      notes.push_back(fmt::format("To bound memory, --check limits the depth to {} at {}{}.", depth,
+                                  size_text(size),
+                                  size == options.sizes.back() ? "" : ", and further above"));
+      break;
+    }
+  }
+  return notes;
+}
+
+/// What a side has before it meets its peer.
+class Runner {
+ public:
+  Runner(const Options& options, Side side)
+      : options_(options),
+        side_(side),
+        config_(make_config(options)),
+        context_(config_),
+        buffers_(context_, options),
+        engine_(context_) {
+    // The two processes of --local have the same environment.
+    if (!options.local || side == Side::kClient) {
+      std::istringstream warnings(context_.warnings());
+      for (std::string line; std::getline(warnings, line);) {
+        fmt::print(stderr, "adverb: warning: {}\n", line);
+      }
+    }
+  }
+
+  [[nodiscard]] const Engine& engine() const { return engine_; }
+
+  void run(Endpoint peer, Report& report) {
+    Session session(engine_, std::move(peer), side_);
+    try {
+      session.agree(terms_of(options_, config_.get("PROTOCOL")));
+      begin(session, report);
+      for (const std::uint64_t size : options_.sizes) {
+        Round round(session, options_, buffers_, size);
+        report.add(run_round(round));
+      }
+      session.finish();
+    } catch (const Error& error) {
+      session.explain(error);
+    }
+  }
+
+ private:
+  void begin(Session& session, Report& report) const {
+    const Path path = session.peer().path();
+    std::vector<std::string> notes = notes_on(options_, path);
+    const std::uint8_t plain = buffers_.why_plain().empty() ? 0 : 1;
+    if (plain != 0) {
+      notes.push_back(fmt::format("The {}'s buffers are not registered: {}", name_of(side_),
+                                  buffers_.why_plain()));
+    }
+    if (session.trade(plain) != 0) {
+      notes.push_back(fmt::format("The {}'s buffers are not registered.", name_of(other(side_))));
+    }
+    report.begin(path, notes);
+  }
+
+  const Options& options_;
+  Side side_;
+  Config config_;
+  Context context_;
+  Buffers buffers_;
+  Engine engine_;
+};
+
+}  // namespace
+
+void run_server(const Options& options, Report& report) {
+  Runner runner(options, Side::kServer);
+  Listener listener =
+      runner.engine().listen(fmt::format("{}:{}", options.local ? kLoopback : "", options.port));
+  report.listening(listener.port());
+  Endpoint client = listener.accept().wait();
+  // A second client is refused, not left waiting.
+  listener = {};
+  runner.run(std::move(client), report);
+}
+
+void run_client(const Options& options, const std::function<std::uint16_t()>& port,
+                Report& report) {
+  Runner runner(options, Side::kClient);
+  runner.run(reach_server(runner.engine(), options.local ? kLoopback : options.host, port()),
+             report);
+}
+
+}  // namespace adverb::perf

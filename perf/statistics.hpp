@@ -1,0 +1,61 @@
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <chrono>
+#include <cstdint>
+#include <limits>
+#include <vector>
+
+namespace adverb::perf {
+
+/// In microseconds.
+struct Latency {
+  double min = 0;
+  double max = 0;
+  double mean = 0;
+  double stdev = 0;
+  double p50 = 0;
+  double p99 = 0;
+  double p999 = 0;
+};
+
+/// Summarises any number of times in fixed memory, so that a timed loop never allocates.
+/// Percentiles are by nearest rank, exact up to 2 us and within 0.05% above.
+class Samples {
+ public:
+  Samples() : buckets_(bucket_of(std::numeric_limits<std::uint64_t>::max()) + 1) {}
+
+  void add(std::chrono::nanoseconds time) {
+    const auto value = static_cast<std::uint64_t>(time.count());
+    ++buckets_[bucket_of(value)];
+    ++count_;
+    min_ = std::min(min_, value);
+    max_ = std::max(max_, value);
+    sum_ += value;
+    squares_ += static_cast<double>(value) * static_cast<double>(value);
+  }
+
+  /// Each sample is divided by `legs`: 2 for half a round trip. All zero without samples.
+  [[nodiscard]] Latency summary(int legs) const;
+
+ private:
+  // The leading bits of a time that pick its bucket.
+  static constexpr int kPrecision = 11;
+  static constexpr std::uint64_t kPerOctave = 1U << (kPrecision - 1);
+
+  static std::size_t bucket_of(std::uint64_t value) {
+    const auto shift = std::bit_width(value >> kPrecision);
+    return shift * kPerOctave + (value >> shift);
+  }
+  [[nodiscard]] double percentile(std::uint64_t per_mille) const;
+
+  std::vector<std::uint64_t> buckets_;
+  std::uint64_t count_ = 0;
+  std::uint64_t min_ = std::numeric_limits<std::uint64_t>::max();
+  std::uint64_t max_ = 0;
+  std::uint64_t sum_ = 0;
+  double squares_ = 0;
+};
+
+}  // namespace adverb::perf

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace adverb::perf {
+
+/// Makes text from the user or the peer safe to print: all but printable ASCII becomes `\xNN`.
+[[nodiscard]] std::string printable(std::string_view text);
+
+/// Writes `text` to standard output at once. Throws if it cannot.
+void print_now(std::string_view text);
+
+}  // namespace adverb::perf

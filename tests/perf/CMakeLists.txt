@@ -1,0 +1,17 @@
+if(NOT TARGET adverb_program)
+  return()
+endif()
+
+adverb_test(perf_basics LABEL perf SOURCES basics_test.cpp USES adverb_perf_basics)
+
+add_executable(adverb_with_faults faults.cpp ${PROJECT_SOURCE_DIR}/tools/main.cpp)
+target_link_libraries(adverb_with_faults PRIVATE adverb_perf)
+foreach(function IN ITEMS send write read fetch_add region_allocate)
+  target_link_options(adverb_with_faults PRIVATE LINKER:--wrap=adv_${function})
+endforeach()
+
+set(commands ${CMAKE_CURRENT_SOURCE_DIR}/test_commands.py
+             $<TARGET_FILE:adverb_program> $<TARGET_FILE:adverb_with_faults>)
+add_test(NAME perf_commands COMMAND ${commands} Local TwoSides Faults Usage)
+set_tests_properties(perf_commands PROPERTIES LABELS perf TIMEOUT 900 PROCESSORS 2)
+adverb_lab_test(NAME perf_rxe LABEL perf COMMAND ${commands} Lab)
