@@ -1,0 +1,1 @@
+adverb_component(topology SOURCES address.cpp pairing.cpp port.cpp USES adverb_os)

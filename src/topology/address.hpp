@@ -1,0 +1,32 @@
+#pragma once
+
+#include <sys/socket.h>
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace adverb::topology {
+
+/// A GID, or an IP address as RoCE v2 writes it: IPv6, or IPv4 mapped into IPv6.
+using Address = std::array<std::uint8_t, 16>;
+
+/// Best first.
+enum class Scope { kIpv4, kIpv6, kLinkLocal };
+
+[[nodiscard]] Scope scope_of(const Address& address);
+
+/// Whether the first 64 bits agree, or for IPv4 the first 24: a GID comes without its netmask.
+[[nodiscard]] bool same_subnet(const Address& first, const Address& second);
+
+[[nodiscard]] std::string to_text(const Address& address);
+
+/// Empty unless it is IPv4 or IPv6.
+[[nodiscard]] std::optional<Address> address_of(const sockaddr& socket);
+
+/// `interface` is the index of the network interface, which a link-local address needs.
+[[nodiscard]] sockaddr_storage to_socket(const Address& address, std::uint16_t port,
+                                         std::uint32_t interface);
+
+}  // namespace adverb::topology

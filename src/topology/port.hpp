@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "topology/address.hpp"
+
+namespace adverb::topology {
+
+/// Between ports of one speed, the first wins.
+enum class Fabric : std::uint8_t { kInfiniBand, kRoce, kIwarp };
+
+/// An InfiniBand port is initialising from when it has a link until a subnet manager finds it.
+enum class State { kDown, kInitialising, kActive };
+
+/// A filled entry of a GID table.
+struct Gid {
+  Address address{};
+  std::uint16_t index = 0;
+  bool roce_v2 = false;
+  std::uint32_t interface = 0;  ///< The index of its network interface, or 0.
+};
+
+/// A filled entry of a partition table.
+struct Pkey {
+  static constexpr std::uint16_t kFullMember = 0x8000;
+
+  [[nodiscard]] int partition() const { return key & ~kFullMember; }
+  [[nodiscard]] bool full() const { return (key & kFullMember) != 0; }
+
+  std::uint16_t key = 0;
+  std::uint16_t index = 0;
+};
+
+/// The facts about one port.
+struct Port {
+  /// "mlx5_0:1", safe to print.
+  [[nodiscard]] std::string name() const;
+
+  std::string device;
+  std::uint8_t number = 1;
+  Fabric fabric = Fabric::kInfiniBand;
+  State state = State::kActive;
+  std::uint32_t megabits = 0;  ///< Per second.
+  std::uint32_t mtu = 0;       ///< The active MTU, in bytes.
+  std::uint16_t lid = 0;
+  bool grh_required = false;
+  std::vector<Gid> gids;  ///< None on iWARP.
+  std::vector<Pkey> pkeys;
+  /// The IP addresses that rdmacm knows it by. On RoCE the GIDs serve instead.
+  std::vector<Address> addresses;
+};
+
+/// What the settings demand of a port. Whatever is empty is chosen.
+struct Demands {
+  std::string device;
+  std::optional<std::uint8_t> port;
+  std::optional<std::uint16_t> gid_index;
+  std::optional<std::uint16_t> pkey;  ///< Its membership bit is ignored.
+  std::optional<std::uint32_t> mtu;
+  std::optional<bool> rdmacm;
+};
+
+/// The rate that ibv_port_attr's active_width and active_speed stand for, or 0 if one is unknown.
+[[nodiscard]] std::uint32_t megabits_of(unsigned width, unsigned speed);
+
+/// "InfiniBand", "RoCE" or "iWARP".
+[[nodiscard]] const char* name_of(Fabric fabric);
+
+/// The active ports that meet `demands`, best first, each cut down to the GIDs (best first),
+/// partition keys and MTU that it may use. If there is none, throws an os::Error that says why.
+[[nodiscard]] std::vector<Port> usable_ports(std::vector<Port> ports, const Demands& demands);
+
+}  // namespace adverb::topology

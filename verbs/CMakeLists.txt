@@ -1,0 +1,4 @@
+adverb_component(verbs
+  SOURCES api.cpp device.cpp devices.cpp errors.cpp handshake.cpp hub.cpp link.cpp link_setup.cpp
+          offer.cpp provider.cpp queue_pair.cpp receiver.cpp send_queue.cpp sizes.cpp transport.cpp
+  USES adverb_link adverb_rdmacm adverb_topology adverb_rdma_headers)

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+namespace adverb::verbs {
+
+/// The functions of libibverbs that are in use. Posting, polling and arming are not here: the
+/// header calls them through the device's context.
+struct Api {
+  decltype(&ibv_get_device_list) get_device_list;
+  decltype(&ibv_free_device_list) free_device_list;
+  decltype(&ibv_open_device) open_device;
+  decltype(&ibv_close_device) close_device;
+  decltype(&ibv_query_device) query_device;
+  decltype(&ibv_query_port) query_port_compat;
+  decltype(&_ibv_query_gid_table) query_gid_table;
+  decltype(&ibv_query_pkey) query_pkey;
+  decltype(&ibv_get_async_event) get_async_event;
+  decltype(&ibv_ack_async_event) ack_async_event;
+  decltype(&ibv_alloc_pd) alloc_pd;
+  decltype(&ibv_dealloc_pd) dealloc_pd;
+  decltype(&ibv_reg_mr) reg_mr;
+  decltype(&ibv_dereg_mr) dereg_mr;
+  decltype(&ibv_create_comp_channel) create_comp_channel;
+  decltype(&ibv_destroy_comp_channel) destroy_comp_channel;
+  decltype(&ibv_create_cq) create_cq;
+  decltype(&ibv_destroy_cq) destroy_cq;
+  decltype(&ibv_get_cq_event) get_cq_event;
+  decltype(&ibv_ack_cq_events) ack_cq_events;
+  decltype(&ibv_create_srq) create_srq;
+  decltype(&ibv_destroy_srq) destroy_srq;
+  decltype(&ibv_create_qp) create_qp;
+  decltype(&ibv_modify_qp) modify_qp;
+  decltype(&ibv_destroy_qp) destroy_qp;
+  decltype(&ibv_wc_status_str) wc_status_str;
+  decltype(&ibv_event_type_str) event_type_str;
+};
+
+/// Loads the library at the first call. Throws an os::Error if it is missing or too old.
+[[nodiscard]] const Api& api();
+
+}  // namespace adverb::verbs

@@ -1,0 +1,257 @@
+#include "verbs/device.hpp"
+
+#include <arpa/inet.h>
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "os/random.hpp"
+#include "os/text.hpp"
+#include "verbs/errors.hpp"
+
+namespace adverb::verbs {
+namespace {
+
+using topology::Fabric;
+
+// The one partition of a RoCE port.
+constexpr topology::Pkey kDefaultPkey{.key = 0xffff};
+
+class Region final : public memory::Registration {
+ public:
+  Region(std::shared_ptr<Device> device, os::Handle<ibv_mr> region)
+      : device_(std::move(device)), region_(std::move(region)) {
+    local_key = region_->lkey;
+    remote_key = region_->rkey;
+  }
+
+ private:
+  std::shared_ptr<Device> device_;
+  os::Handle<ibv_mr> region_;
+};
+
+void close_context(ibv_context* context) {
+  const auto lock = os::hold_fork();
+  for (const int fd : {context->cmd_fd, context->async_fd}) {
+    if (fd >= 0) {
+      os::set_closed_in_child(fd, false);
+    }
+  }
+  api().close_device(context);
+}
+
+// A child that kept these descriptors would keep a dead parent's queue pairs answering.
+os::Handle<ibv_context> open_context(ibv_device* device) {
+  const auto lock = os::hold_fork();
+  ibv_context* const context = api().open_device(device);
+  if (context == nullptr) {
+    const int number = errno;
+    if (number == EACCES || number == EPERM || number == ENOENT) {
+      throw os::Error(ADV_ERR_NO_TRANSPORT,
+                      fmt::format("{}: cannot open the device: {}. Give this process access to "
+                                  "/dev/infiniband (in Docker, --device=/dev/infiniband).",
+                                  device->name, os::errno_text(number)));
+    }
+    throw resource_error(device->name, "open the device", number);
+  }
+  os::keep_from_children(context->cmd_fd);
+  os::adopt_event_descriptor(context->async_fd);
+  return os::own(context, close_context);
+}
+
+topology::State state_of(ibv_port_state state) {
+  if (state == IBV_PORT_INIT || state == IBV_PORT_ARMED) {
+    return topology::State::kInitialising;
+  }
+  return state == IBV_PORT_ACTIVE ? topology::State::kActive : topology::State::kDown;
+}
+
+}  // namespace
+
+Device::Device(ibv_device* device)
+    : name_(device->name),
+      iwarp_(device->transport_type == IBV_TRANSPORT_IWARP),
+      id_(static_cast<std::uint32_t>(os::random_id()) | 1U) {
+  if (!iwarp_ && device->transport_type != IBV_TRANSPORT_IB) {
+    throw os::Error(ADV_ERR_NO_TRANSPORT, name_ + ": the device has no reliable connections (RC).");
+  }
+  context_ = open_context(device);
+  if (const int result = api().query_device(context(), &limits_)) {
+    throw resource_error(name_, "query the device", errno_of(result));
+  }
+  pd_ = os::own(api().alloc_pd(context()), [](ibv_pd* old) { api().dealloc_pd(old); });
+  if (!pd_) {
+    throw resource_error(name_, "make a protection domain", errno);
+  }
+}
+
+std::unique_ptr<memory::Registration> Device::add(const void* data, std::size_t size,
+                                                  unsigned access) {
+  const int atomic = has_atomics() ? IBV_ACCESS_REMOTE_ATOMIC : 0;
+  const auto flags_for = [access](memory::Access right, int flags) {
+    return (access & right) != 0 ? flags : 0;
+  };
+  const int flags =
+      flags_for(memory::kLocalWrite, read_target_flags()) |
+      flags_for(memory::kRemoteRead, IBV_ACCESS_REMOTE_READ) |
+      flags_for(memory::kRemoteWrite, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE) |
+      flags_for(memory::kRemoteAtomic, IBV_ACCESS_LOCAL_WRITE | atomic);
+  return std::make_unique<Region>(shared_from_this(), pin(data, size, flags));
+}
+
+os::Handle<ibv_mr> Device::pin(const void* data, std::size_t size, int flags) const {
+  if (ibv_mr* const region = api().reg_mr(pd(), const_cast<void*>(data), size, flags)) {
+    return os::own(region, [](ibv_mr* old) { api().dereg_mr(old); });
+  }
+  const int number = errno;
+  const std::string action = "register " + os::format_bytes(size);
+  if (number == EFAULT || number == EACCES || number == EINVAL) {
+    throw os::Error(ADV_ERR_INVALID_ARGUMENT,
+                    fmt::format("{}: cannot {} at {}: {}. All of it must be mapped, and writable "
+                                "unless it is private and only read.",
+                                name_, action, data, os::errno_text(number)));
+  }
+  throw resource_error(name_, action, number);
+}
+
+int Device::read_target_flags() const noexcept {
+  // On iWARP the answer to a read arrives as a write.
+  return IBV_ACCESS_LOCAL_WRITE | (iwarp_ ? IBV_ACCESS_REMOTE_WRITE : 0);
+}
+
+ibv_port_attr Device::query_port(std::uint8_t number) const {
+  ibv_port_attr facts{};
+  if (const int result = api().query_port_compat(
+          context(), number, reinterpret_cast<_compat_ibv_port_attr*>(&facts))) {
+    throw resource_error(name_, "query a port", errno_of(result));
+  }
+  return facts;
+}
+
+std::uint32_t Device::max_message(std::uint8_t port) const { return query_port(port).max_msg_sz; }
+
+std::vector<topology::Port> Device::ports() {
+  std::vector<topology::Port> ports(limits_.phys_port_cnt);
+  std::size_t gid_table_sizes = 0;
+  for (std::uint8_t number = 0; topology::Port & port : ports) {
+    const ibv_port_attr facts = query_port(++number);
+    const bool ethernet = facts.link_layer == IBV_LINK_LAYER_ETHERNET;
+    port = {.device = name_,
+            .number = number,
+            .fabric = iwarp_     ? Fabric::kIwarp
+                      : ethernet ? Fabric::kRoce
+                                 : Fabric::kInfiniBand,
+            .state = state_of(facts.state),
+            .megabits = topology::megabits_of(facts.active_width, facts.active_speed),
+            .mtu = 128U << std::clamp(facts.active_mtu, IBV_MTU_256, IBV_MTU_4096),
+            .lid = facts.lid,
+            .grh_required = (facts.flags & IBV_QPF_GRH_REQUIRED) != 0};
+    if (port.fabric == Fabric::kRoce) {
+      port.pkeys.push_back(kDefaultPkey);
+    } else if (port.fabric == Fabric::kInfiniBand && facts.state == IBV_PORT_ACTIVE) {
+      port.pkeys = pkeys(number, facts.pkey_tbl_len);
+    }
+    gid_table_sizes += facts.gid_tbl_len;
+  }
+  if (!iwarp_ && gid_table_sizes > 0) {
+    add_gids(ports, gid_table_sizes);
+  }
+  return ports;
+}
+
+std::vector<topology::Pkey> Device::pkeys(std::uint8_t port, int table_size) {
+  const std::lock_guard lock(mutex_);
+  std::vector<topology::Pkey>& table = pkeys_[port];
+  if (table.empty()) {
+    for (std::uint16_t index = 0; index < table_size; ++index) {
+      __be16 key = 0;
+      api().query_pkey(context(), port, index, &key);
+      if (const topology::Pkey entry{ntohs(key), index}; entry.partition() != 0) {
+        table.push_back(entry);
+      }
+    }
+  }
+  return table;
+}
+
+// Never cached: an address moves to another index when its link flaps.
+void Device::add_gids(std::vector<topology::Port>& ports, std::size_t table_sizes) const {
+  std::vector<ibv_gid_entry> entries(table_sizes);
+  const ssize_t count =
+      api().query_gid_table(context(), entries.data(), entries.size(), 0, sizeof(ibv_gid_entry));
+  if (count < 0) {
+    throw resource_error(name_, "read the GID table", static_cast<int>(-count));
+  }
+  entries.resize(count);
+  for (const ibv_gid_entry& entry : entries) {
+    topology::Gid gid{.index = static_cast<std::uint16_t>(entry.gid_index),
+                      .roce_v2 = entry.gid_type == IBV_GID_TYPE_ROCE_V2,
+                      .interface = entry.ndev_ifindex};
+    std::memcpy(gid.address.data(), entry.gid.raw, gid.address.size());
+    // An address vector has eight bits for the index.
+    if (entry.port_num - 1 < ports.size() && entry.gid_index <= UINT8_MAX) {
+      ports[entry.port_num - 1].gids.push_back(gid);
+    }
+  }
+}
+
+void Device::subscribe(FaultObserver& observer) {
+  const std::lock_guard lock(mutex_);
+  observers_.push_back(&observer);
+}
+
+void Device::unsubscribe(FaultObserver& observer) {
+  const std::lock_guard lock(mutex_);
+  std::erase(observers_, &observer);
+}
+
+void Device::read_events() {
+  ibv_async_event event{};
+  while (!gone_ && api().get_async_event(context(), &event) == 0) {
+    Fault fault{.type = event.event_type};
+    switch (event.event_type) {
+      case IBV_EVENT_QP_FATAL:
+      case IBV_EVENT_QP_REQ_ERR:
+      case IBV_EVENT_QP_ACCESS_ERR:
+        fault.qp_number = event.element.qp->qp_num;
+        break;
+      case IBV_EVENT_CQ_ERR:
+        fault.queue = event.element.cq;
+        break;
+      case IBV_EVENT_SRQ_ERR:
+        fault.queue = event.element.srq;
+        break;
+      case IBV_EVENT_PORT_ERR:
+        fault.port = static_cast<std::uint8_t>(event.element.port_num);
+        [[fallthrough]];
+      case IBV_EVENT_PORT_ACTIVE:
+      case IBV_EVENT_PKEY_CHANGE:
+      case IBV_EVENT_CLIENT_REREGISTER: {
+        const std::lock_guard lock(mutex_);
+        pkeys_.clear();
+        break;
+      }
+      default:
+        break;
+    }
+    api().ack_async_event(&event);
+    announce(fault);
+  }
+  // The kernel ends the stream when it takes the device away.
+  if (!gone_ && errno == EIO) {
+    announce({.type = IBV_EVENT_DEVICE_FATAL});
+  }
+}
+
+void Device::announce(const Fault& fault) {
+  const std::lock_guard lock(mutex_);
+  gone_ = fault.type == IBV_EVENT_DEVICE_FATAL;
+  if (gone_ || fault.port != 0 || fault.qp_number != 0 || fault.queue != nullptr) {
+    for (FaultObserver* observer : observers_) {
+      observer->on_fault(fault);
+    }
+  }
+}
+
+}  // namespace adverb::verbs

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "memory/domain.hpp"
+#include "os/handle.hpp"
+#include "topology/port.hpp"
+#include "verbs/api.hpp"
+
+namespace adverb::verbs {
+
+/// An asynchronous event that tells of a failure. Only the fields that it concerns are set.
+struct Fault {
+  ibv_event_type type{};
+  std::uint8_t port = 0;
+  std::uint32_t qp_number = 0;
+  const void* queue = nullptr;  ///< A completion queue or a shared receive queue.
+};
+
+class FaultObserver {
+ public:
+  /// Runs on the control thread.
+  virtual void on_fault(const Fault& fault) = 0;
+
+ protected:
+  ~FaultObserver() = default;
+};
+
+/// An open device with its one protection domain. Any thread may call it.
+class Device final : public memory::Domain, public std::enable_shared_from_this<Device> {
+ public:
+  /// Throws an os::Error.
+  explicit Device(ibv_device* device);
+
+  std::unique_ptr<memory::Registration> add(const void* data, std::size_t size,
+                                            unsigned access) override;
+  [[nodiscard]] std::uint32_t id() const noexcept override { return id_; }
+  [[nodiscard]] bool has_atomics() const noexcept override {
+    return limits_.atomic_cap != IBV_ATOMIC_NONE;
+  }
+
+  /// As add, with IBV_ACCESS_* flags. The result must not outlive the device.
+  [[nodiscard]] os::Handle<ibv_mr> pin(const void* data, std::size_t size, int flags) const;
+  /// The flags that the destination of a read needs.
+  [[nodiscard]] int read_target_flags() const noexcept;
+
+  /// The ports as they are now. Throws an os::Error.
+  [[nodiscard]] std::vector<topology::Port> ports();
+  [[nodiscard]] std::uint32_t max_message(std::uint8_t port) const;
+
+  void subscribe(FaultObserver& observer);
+  void unsubscribe(FaultObserver& observer);
+  /// Reads and acknowledges the events so far. Only the control thread calls it.
+  void read_events();
+  /// Whether the device has failed or was removed.
+  [[nodiscard]] bool gone() const noexcept { return gone_; }
+
+  [[nodiscard]] const std::string& name() const noexcept { return name_; }
+  [[nodiscard]] bool is_iwarp() const noexcept { return iwarp_; }
+  [[nodiscard]] const ibv_device_attr& limits() const noexcept { return limits_; }
+  [[nodiscard]] ibv_context* context() const noexcept { return context_.get(); }
+  [[nodiscard]] ibv_pd* pd() const noexcept { return pd_.get(); }
+
+ private:
+  [[nodiscard]] ibv_port_attr query_port(std::uint8_t number) const;
+  [[nodiscard]] std::vector<topology::Pkey> pkeys(std::uint8_t port, int table_size);
+  void add_gids(std::vector<topology::Port>& ports, std::size_t table_sizes) const;
+  void announce(const Fault& fault);
+
+  const std::string name_;
+  const bool iwarp_;
+  const std::uint32_t id_;
+  os::Handle<ibv_context> context_;
+  os::Handle<ibv_pd> pd_;
+  ibv_device_attr limits_{};
+  std::atomic<bool> gone_ = false;
+
+  std::mutex mutex_;
+  std::vector<FaultObserver*> observers_;
+  // Each entry costs a read of sysfs, so the tables are kept until the next event of a port.
+  std::map<std::uint8_t, std::vector<topology::Pkey>> pkeys_;
+};
+
+}  // namespace adverb::verbs

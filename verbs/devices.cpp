@@ -1,0 +1,153 @@
+#include "verbs/devices.hpp"
+
+#include <fmt/core.h>
+
+#include <span>
+#include <utility>
+//
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/posix/basic_stream_descriptor.hpp>
+#include <boost/asio/post.hpp>
+
+#include "os/descriptor.hpp"
+#include "os/text.hpp"
+#include "topology/list.hpp"
+
+namespace adverb::verbs {
+namespace {
+
+namespace asio = boost::asio;
+
+os::Error refusal(std::string message) { return {ADV_ERR_NO_TRANSPORT, std::move(message)}; }
+
+os::Error no_devices(int number) {
+  if (number == 0 || number == ENOSYS) {
+    return refusal(
+        "there is no RDMA device. If one is fitted, load its driver and ib_uverbs, install "
+        "rdma-core's providers, and pass /dev/infiniband into any container.");
+  }
+  return refusal(fmt::format("cannot list the RDMA devices: {}. Check access to /dev/infiniband.",
+                             os::errno_text(number)));
+}
+
+}  // namespace
+
+// The one reader of a device's events. Its pending handler owns it, so it never outlives the
+// control thread's context, as a device may.
+class Devices::Watcher : public std::enable_shared_from_this<Watcher> {
+ public:
+  Watcher(asio::io_context& control, const std::shared_ptr<Device>& device)
+      : device_(device),
+        copy_(os::Descriptor::open(
+            device->name() + ": cannot watch the device",
+            [&] { return fcntl(device->context()->async_fd, F_DUPFD_CLOEXEC, 0); })),
+        events_(control) {
+    boost::system::error_code error;
+    events_.assign(copy_.get(), error);
+    if (error) {
+      throw os::system_error(device->name() + ": cannot watch the device", error.value());
+    }
+  }
+  ~Watcher() { events_.release(); }
+
+  void read() {
+    const std::shared_ptr<Device> device = device_.lock();
+    if (!device) {
+      return;
+    }
+    device->read_events();
+    if (!device->gone()) {
+      events_.async_wait(asio::posix::descriptor_base::wait_read,
+                         [self = shared_from_this()](auto /*error*/) { self->read(); });
+    }
+  }
+
+  void cancel() {
+    device_.reset();
+    events_.cancel();
+  }
+
+ private:
+  std::weak_ptr<Device> device_;
+  os::Descriptor copy_;
+  asio::posix::basic_stream_descriptor<asio::io_context::executor_type> events_;
+};
+
+Devices::Devices(Options options, asio::io_context& control, const os::Log& log)
+    : options_(std::move(options)), log_(log), control_(&control) {}
+
+Survey Devices::survey() {
+  const std::lock_guard lock(mutex_);
+  if (control_ == nullptr) {
+    throw os::Error(ADV_ERR_CLOSED, "the context is closed.");
+  }
+  std::erase_if(open_, [](const auto& entry) { return entry.second.device->gone(); });
+
+  const Api& verbs = api();
+  int count = 0;
+  const std::unique_ptr<ibv_device*, void (*)(ibv_device**)> list(verbs.get_device_list(&count),
+                                                                  verbs.free_device_list);
+  if (!list || count == 0) {
+    throw no_devices(list ? 0 : errno);
+  }
+  const std::span all(list.get(), count);
+  Survey result;
+  std::string troubles;
+  for (ibv_device* listed : all) {
+    if (!options_.device.empty() && options_.device != listed->name) {
+      continue;
+    }
+    try {
+      const std::shared_ptr<Device> device = open(listed);
+      const std::vector<topology::Port> ports = device->ports();
+      result.ports.insert(result.ports.end(), ports.begin(), ports.end());
+      result.devices[device->name()] = device;
+    } catch (const os::Error& error) {  // One odd device must not hide the others.
+      troubles += " " + error.message();
+    }
+  }
+  if (result.ports.empty()) {
+    const auto name = [](const ibv_device* device) { return std::string(device->name); };
+    throw refusal(!troubles.empty()
+                      ? troubles.substr(1)
+                      : fmt::format("ADVERB_DEVICE asks for {}, but the devices are: {}.",
+                                    os::printable(options_.device), topology::list(all, name)));
+  }
+  try {
+    result.ports = topology::usable_ports(std::move(result.ports), {.device = options_.device,
+                                                                    .port = options_.port,
+                                                                    .gid_index = options_.gid_index,
+                                                                    .pkey = options_.pkey,
+                                                                    .mtu = options_.mtu,
+                                                                    .rdmacm = options_.rdmacm});
+  } catch (const os::Error& error) {
+    throw refusal(error.message() + troubles);
+  }
+  return result;
+}
+
+std::shared_ptr<Device> Devices::open(ibv_device* listed) {
+  if (const auto known = open_.find(listed->name); known != open_.end()) {
+    return known->second.device;
+  }
+  auto device = std::make_shared<Device>(listed);
+  auto watcher = std::make_shared<Watcher>(*control_, device);
+  open_[device->name()] = {device, watcher};
+  asio::post(*control_, [watcher = std::move(watcher)] { watcher->read(); });
+  return device;
+}
+
+void Devices::close() {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [name, entry] : open_) {
+    asio::post(*control_, [weak = entry.watcher] {
+      if (const auto watcher = weak.lock()) {
+        watcher->cancel();
+      }
+    });
+  }
+  open_.clear();
+  control_ = nullptr;
+}
+
+}  // namespace adverb::verbs

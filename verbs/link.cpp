@@ -1,0 +1,241 @@
+// The engine's part of a link's life.
+#include "verbs/link.hpp"
+
+#include <fmt/core.h>
+
+#include "verbs/errors.hpp"
+
+namespace adverb::verbs {
+namespace {
+
+// A halted queue pair flushes within milliseconds. Some devices never complete a request that was
+// posted after an error, nor does a removed one; neither touches its memory.
+constexpr std::chrono::seconds kFlushPatience{2};
+
+}  // namespace
+
+void Link::start(link::Sink& sink) {
+  const std::lock_guard turn(hub_.turnstile_);
+  sink_ = &sink;
+  phase_ = Phase::kStarted;
+  hub_.begin_polling(*polled_);
+  hub_.enlist(*this);
+}
+
+std::byte* Link::reserve(std::size_t /*bytes*/) {
+  if (halted_) [[unlikely]] {
+    return nullptr;
+  }
+  std::byte* const room = sends_.reserve();
+  if (room == nullptr) [[unlikely]] {
+    wait_for_room(true);
+  }
+  return room;
+}
+
+void Link::commit(std::size_t bytes) {
+  if (halted_) [[unlikely]] {
+    unconfirmed_ = true;
+    return;
+  }
+  sends_.commit(bytes);
+}
+
+bool Link::post(const link::Transfer& transfer) {
+  const std::size_t most =
+      transfer.registration != nullptr ? traits_.max_transfer : traits_.bounce_bytes;
+  if (transfer.size > most && !halted_) [[unlikely]] {
+    break_now({ADV_ERR_INVALID_ARGUMENT,
+               fmt::format("{}: a transfer of {} bytes is over the limit of {}.", route_.device,
+                           transfer.size, most)});
+  }
+  if (halted_) [[unlikely]] {
+    return false;
+  }
+  const bool with_buffer = sends_.needs_buffer(transfer);
+  if (!sends_.has_room(with_buffer)) {
+    wait_for_room(with_buffer);
+    return false;
+  }
+  sends_.add(transfer, true);
+  return true;
+}
+
+bool Link::flush() {
+  const std::size_t free_before = hub_.pool_.buffers.size();
+  sends_.cancel();
+  if (sends_.has_staged()) {
+    post_staged();
+  }
+  // No completion will tell of these buffers.
+  if (!hub_.waiters_.empty() && hub_.pool_.buffers.size() > free_before) {
+    hub_.alert();
+  }
+  return !halted_;
+}
+
+void Link::post_staged() {
+  const int number = sends_.post(queue_pair_.get());
+  // On iWARP a completion says only that the local TCP has the bytes.
+  unconfirmed_ = iwarp_ || sends_.ends_unsignalled();
+  if (number != 0) [[unlikely]] {
+    unconfirmed_ = true;
+    break_now(os::system_error(route_.device + ": cannot post a send", number));
+  }
+}
+
+bool Link::drained() {
+  if (unconfirmed_ && !halted_) {
+    if (!sends_.has_room(true)) {
+      wait_for_room(true);
+      return false;
+    }
+    sends_.add(receipt_, false);
+    post_staged();
+    unconfirmed_ = halted_;
+  }
+  awaits_arrival_ = !all_arrived();
+  return !awaits_arrival_;
+}
+
+void Link::wait_for_room(bool with_buffer) {
+  if (offered_at_ && *offered_at_ != sends_.staged()) {
+    unlink();  // It has had its turn.
+  }
+  if (!is_linked()) {
+    hub_.waiters_.push_back(*this);
+    needs_buffer_ = true;
+  }
+  // It is woken as soon as anything that it was denied can succeed.
+  needs_buffer_ = with_buffer && (needs_buffer_ || offered_at_);
+  offered_at_.reset();
+}
+
+std::size_t Link::offer_room() {
+  if (offered_at_) {
+    offered_at_.reset();
+    unlink();
+  } else if (sends_.has_room(needs_buffer_)) {
+    offered_at_ = sends_.staged();
+    sink_->on_ready();
+    return 1;
+  }
+  return 0;
+}
+
+bool Link::stop() {
+  halt();
+  sends_.cancel();
+  const bool stopped = !sends_.has_transfers();
+  const std::lock_guard turn(hub_.turnstile_);
+  phase_ = stopped ? Phase::kStopped : Phase::kStopping;
+  stop_by_ = os::deadline_after(kFlushPatience);
+  hub_.enlist(*this);
+  return stopped;
+}
+
+void Link::halt() {
+  if (!std::exchange(halted_, true)) {
+    queue_pair_.halt();
+    unconfirmed_ |= sends_.has_staged();
+    sends_.discard();
+    unlink();
+  }
+}
+
+void Link::break_now(const os::Error& error) {
+  halt();
+  const std::lock_guard turn(hub_.turnstile_);
+  fail(error);
+}
+
+bool Link::on_unusual_receive(const ibv_wc& completion) {
+  if (completion.status != IBV_WC_SUCCESS) {
+    fail(completion);
+  } else if (completion.opcode != IBV_WC_RECV) {
+    fail(
+        {ADV_ERR_PROTOCOL, route_.device + ": the peer sent immediate data, which is not in use."});
+  } else if (phase_ == Phase::kNew) {
+    early_.push_back(completion);
+    return false;
+  }
+  return true;
+}
+
+void Link::on_sent(const ibv_wc& completion) {
+  const bool succeeded = completion.status == IBV_WC_SUCCESS;
+  if (!succeeded) [[unlikely]] {
+    fail(completion);
+  }
+  if (sink_ == nullptr) [[unlikely]] {
+    tried_ = succeeded;
+    return;
+  }
+  const bool delivering = phase_ == Phase::kStarted;
+  sends_.complete(completion, delivering ? sink_ : nullptr);
+  if (!succeeded) [[unlikely]] {
+    // Before anything else is posted, which would make the link look whole again.
+    unconfirmed_ = true;
+    if (delivering) {
+      halt();
+    }
+  } else if (awaits_arrival_ && delivering && !sends_.has_posted()) {
+    awaits_arrival_ = false;
+    sink_->on_ready();
+  }
+}
+
+void Link::fail(const ibv_wc& completion) {
+  // A flush is only the echo of a cause, which may still follow.
+  const bool vague = completion.status == IBV_WC_WR_FLUSH_ERR;
+  if (phase_ <= Phase::kStarted && (!error_ || !vague)) {
+    fail(completion_error(route_.device, completion), vague);
+  }
+}
+
+void Link::fail(const os::Error& error, bool vague) {
+  if (!error_ || (error_is_vague_ && !vague)) {
+    error_ = error;
+    error_is_vague_ = vague;
+    if (phase_ == Phase::kStarted) {
+      hub_.enlist(*this);
+    }
+  }
+}
+
+std::size_t Link::deliver_early() {
+  const std::vector<ibv_wc> early = std::exchange(early_, {});
+  for (const ibv_wc& completion : early) {
+    std::ignore = on_received(completion);
+    hub_.recycle(*this, Buffer::of(completion));
+  }
+  return early.size();
+}
+
+std::size_t Link::catch_up() {
+  reportable_ = error_ && phase_ == Phase::kStarted;
+  if (reportable_) {
+    halt();
+  }
+  return deliver_early();
+}
+
+std::size_t Link::report() {
+  if (reportable_) {
+    phase_ = Phase::kFailed;
+    sink_->on_failure(*error_);
+    return 1;
+  }
+  if (phase_ != Phase::kStopping) {
+    return 0;
+  }
+  if (sends_.has_transfers() && os::Clock::now() < stop_by_) {
+    hub_.enlist(*this);
+    return 0;
+  }
+  phase_ = Phase::kStopped;
+  sink_->on_stopped();
+  return 1;
+}
+
+}  // namespace adverb::verbs

@@ -1,0 +1,121 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "link/link.hpp"
+#include "os/clock.hpp"
+#include "verbs/hub.hpp"
+#include "verbs/queue_pair.hpp"
+
+namespace adverb::verbs {
+
+/// What a link's peer must know of it.
+struct LinkDetails {
+  QueuePairDetails queue_pair;
+  std::uint64_t pattern_address = 0;
+  std::uint32_t pattern_key = 0;
+  std::uint32_t domain = 0;
+  std::uint32_t floor = 0;
+  std::uint32_t frame_bytes = 0;
+  std::uint32_t max_transfer = 0;
+  std::uint32_t atomics = 0;
+};
+
+/// A link over one reliable queue pair.
+class Link final : public link::Link, public Waiter {
+ public:
+  /// `polled` lists the hubs that the engine polls, and keeps their owner alive. This and the
+  /// following steps of a handshake run on the control thread, and throw an os::Error.
+  Link(Hub& hub, std::shared_ptr<std::vector<Hub*>> polled, const Path& path);
+  ~Link() override;
+
+  [[nodiscard]] const LinkDetails& details() const noexcept { return details_; }
+  /// Checks the peer's details, and takes the smaller limits.
+  void agree(const LinkDetails& peer);
+  [[nodiscard]] QueuePair& queue_pair() noexcept { return queue_pair_; }
+  /// Reads the peer's pattern, with no help from either engine. Call it until it returns true.
+  [[nodiscard]] bool try_out();
+  void add_caveat(const std::string& text) {
+    route_.caveat += (route_.caveat.empty() ? "" : "; ") + text;
+  }
+
+  void start(link::Sink& sink) override;
+  std::byte* reserve(std::size_t bytes) override;
+  void commit(std::size_t bytes) override;
+  bool post(const link::Transfer& transfer) override;
+  bool flush() override;
+  bool drained() override;
+  bool stop() override;
+
+ private:
+  friend class Hub;
+
+  enum class Phase { kNew, kStarted, kFailed, kStopping, kStopped };
+
+  Link(Hub& hub, std::shared_ptr<std::vector<Hub*>> polled, const Path& path,
+       const std::lock_guard<std::mutex>& membership);
+
+  [[nodiscard]] std::uint32_t number() const noexcept { return details_.queue_pair.number; }
+  void start_trial();
+  void post_staged();
+  void wait_for_room(bool with_buffer);
+  void halt();
+  void break_now(const os::Error& error);
+  [[nodiscard]] bool all_arrived() const { return !sends_.has_posted() && !unconfirmed_; }
+
+  // The caller of all these has passed the hub's turnstile.
+  [[nodiscard]] bool receiving() const { return phase_ == Phase::kStarted && !error_; }
+  /// Returns whether the buffer is free.
+  [[nodiscard]] bool on_received(const ibv_wc& completion) {
+    // A write with immediate data would claim a length that the buffer does not have.
+    if (completion.status == IBV_WC_SUCCESS && completion.opcode == IBV_WC_RECV &&
+        phase_ == Phase::kStarted) [[likely]] {
+      sink_->on_frame({Buffer::of(completion).data(), completion.byte_len}, 0);
+      return true;
+    }
+    return on_unusual_receive(completion);
+  }
+  [[nodiscard]] bool on_unusual_receive(const ibv_wc& completion);
+  void on_sent(const ibv_wc& completion);
+  void fail(const os::Error& error, bool vague = false);
+  void fail(const ibv_wc& completion);
+  // These return how much they did.
+  std::size_t deliver_early();
+  std::size_t catch_up();
+  std::size_t report();
+  std::size_t offer_room();
+
+  const std::shared_ptr<std::vector<Hub*>> polled_;
+  Hub& hub_;
+  const std::uint8_t port_;
+  const bool iwarp_;
+  Receiver receiver_;          // Empty if the hub has a shared queue.
+  std::optional<Slab> trial_;  // Where the pattern lands.
+  QueuePair queue_pair_;
+  LinkDetails details_;
+  link::Transfer
+      receipt_;  // A read of the peer's pattern: it ends after all before it has arrived.
+
+  // The engine's alone.
+  SendQueue sends_;
+  std::optional<std::uint32_t> offered_at_;  // How much was staged when it was last offered room.
+  os::Deadline stop_by_;
+  bool halted_ = false;
+  bool needs_buffer_ = false;
+  bool unconfirmed_ = false;  // No completion that is to come will prove that everything arrived.
+  bool awaits_arrival_ = false;
+
+  // Behind the turnstile.
+  link::Sink* sink_ = nullptr;
+  Phase phase_ = Phase::kNew;
+  std::vector<ibv_wc> early_;
+  std::optional<os::Error> error_;
+  bool error_is_vague_ = false;
+  bool reportable_ = false;  // It was halted before the completion queue was last emptied.
+  bool tried_ = false;
+};
+
+}  // namespace adverb::verbs

@@ -1,0 +1,135 @@
+// The control thread's part of a link's life.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "verbs/errors.hpp"
+#include "verbs/link.hpp"
+
+namespace adverb::verbs {
+namespace {
+
+// mlx5's limit. Larger requests would gain nothing.
+constexpr std::uint32_t kMaxTransfer = 1U << 30;
+// Copying this much takes about as long as the round trip of a rendezvous.
+constexpr std::size_t kRendezvousFrom = std::size_t{64} << 10;
+
+link::Route route_of(const Path& path) {
+  const char* version = "";
+  if (path.port.fabric == topology::Fabric::kRoce) {
+    version = path.end.gid.roce_v2 ? " v2" : " v1";
+  }
+  const std::uint32_t megabits = path.port.megabits;
+  const std::string rate = megabits > 0 ? fmt::format(", {:g} Gb/s", megabits / 1000.0) : "";
+  link::Route route{.device = path.port.name()};
+  route.description = fmt::format("verbs {} ({}{}{}{})", route.device, name_of(path.port.fabric),
+                                  version, rate, path.rdmacm ? ", rdmacm" : "");
+  return route;
+}
+
+}  // namespace
+
+Link::Link(Hub& hub, std::shared_ptr<std::vector<Hub*>> polled, const Path& path)
+    : Link(hub, std::move(polled), path, std::lock_guard(hub.membership_)) {}
+
+Link::Link(Hub& hub, std::shared_ptr<std::vector<Hub*>> polled, const Path& path,
+           const std::lock_guard<std::mutex>& /*membership*/)
+    : polled_(std::move(polled)),
+      hub_(hub),
+      port_(path.port.number),
+      iwarp_(hub.device_->is_iwarp()),
+      queue_pair_(*hub.device_, path, hub.sizes_, hub.cq_.get(), hub.provide_floor()),
+      sends_(hub.pool_, hub.sizes_, queue_pair_.max_inline()) {
+  const Device& device = *hub.device_;
+  const std::uint32_t max_transfer = std::min(device.max_message(port_), kMaxTransfer);
+  details_ = {.queue_pair = queue_pair_.details(),
+              .pattern_address = reinterpret_cast<std::uintptr_t>(hub.pattern().data()),
+              .pattern_key = hub.pattern().remote_key(),
+              .domain = device.id(),
+              .floor = hub.sizes_.floor,
+              .frame_bytes = std::min<std::uint32_t>(kFrameBytes, max_transfer),
+              .max_transfer = max_transfer,
+              .atomics = device.has_atomics() ? 1U : 0U};
+  route_ = route_of(path);
+  if (hub.sizes_.divisor > 1) {
+    add_caveat("its buffers were cut down to fit the locked-memory limit (`ulimit -l`)");
+  }
+  if (queue_pair_.get()->srq == nullptr) {
+    receiver_.open_private(device, queue_pair_.get(), details_.floor);
+  }
+  hub.attach(*this);
+}
+
+Link::~Link() {
+  const std::lock_guard membership(hub_.membership_);
+  hub_.detach(*this);
+}
+
+void Link::agree(const LinkDetails& peer) {
+  if (peer.floor < link::kMinFloor || peer.domain == 0 || peer.max_transfer < peer.frame_bytes) {
+    throw os::Error(ADV_ERR_PROTOCOL, "the peer's details of its link are out of range.");
+  }
+  const std::size_t frame_bytes = std::min(details_.frame_bytes, peer.frame_bytes);
+  if (frame_bytes < link::kMinFrameBytes) {
+    throw os::Error(ADV_ERR_NO_TRANSPORT,
+                    fmt::format("{} or its peer takes only {} bytes in a message; {} are needed.",
+                                route_.device, frame_bytes, link::kMinFrameBytes));
+  }
+  traits_ = {.frame_bytes = frame_bytes,
+             .floor = std::min(details_.floor, peer.floor),
+             .pool_frames = hub_.sizes_.pool,
+             .pool = hub_.sizes_.pool > 0 ? &hub_ : nullptr,
+             .rendezvous_from = kRendezvousFrom,
+             .max_transfer = std::min(details_.max_transfer, peer.max_transfer),
+             .domain = hub_.device_,
+             .peer_domain = peer.domain,
+             .bounce_bytes = frame_bytes,
+             .atomics = details_.atomics != 0 && peer.atomics != 0};
+  receipt_ = {.size = 1, .remote_address = peer.pattern_address, .remote_key = peer.pattern_key};
+}
+
+// A whole frame is more than one packet, so it also finds a path that drops full packets.
+void Link::start_trial() {
+  ibv_sge piece =
+      trial_.emplace(*hub_.device_, 1, hub_.device_->read_target_flags()).buffers()[0].piece;
+  piece.length = static_cast<std::uint32_t>(traits_.frame_bytes);
+  ibv_send_wr request{.wr_id = 1,
+                      .sg_list = &piece,
+                      .num_sge = 1,
+                      .opcode = IBV_WR_RDMA_READ,
+                      .send_flags = IBV_SEND_SIGNALED};
+  request.wr.rdma = {.remote_addr = receipt_.remote_address, .rkey = receipt_.remote_key};
+  ibv_send_wr* rejected = nullptr;
+  if (const int result = ibv_post_send(queue_pair_.get(), &request, &rejected)) {
+    const int number = errno_of(result);
+    throw os::system_error(route_.device + ": cannot post a read", number);
+  }
+}
+
+bool Link::try_out() {
+  if (!trial_) {
+    start_trial();
+  }
+  {
+    const std::lock_guard turn(hub_.turnstile_);
+    for (const ibv_wc& completion : hub_.take_completions(*this)) {
+      hub_.dispatch(completion);
+    }
+    hub_.post_receives();
+    if (error_) {
+      throw os::Error(ADV_ERR_NO_TRANSPORT, "a trial transfer failed: " + error_->message());
+    }
+    if (!tried_) {
+      return false;
+    }
+  }
+  if (std::memcmp(trial_->data(), hub_.pattern().data(), traits_.frame_bytes) != 0) {
+    throw os::Error(ADV_ERR_NO_TRANSPORT,
+                    route_.device + ": a trial transfer brought wrong bytes. See the kernel log.");
+  }
+  trial_.reset();
+  return true;
+}
+
+}  // namespace adverb::verbs

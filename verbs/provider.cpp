@@ -1,0 +1,37 @@
+#include "verbs/provider.hpp"
+
+#include "verbs/transport.hpp"
+
+namespace adverb::verbs {
+
+struct Provider::State : Devices {
+  using Devices::Devices;
+
+  const unsigned generation = os::fork_generation;
+};
+
+Provider::Provider(Options options, boost::asio::io_context& control, const os::Log& log)
+    : state_(std::make_shared<State>(std::move(options), control, log)) {}
+
+Provider::~Provider() {
+  // A forked child has no control thread.
+  if (state_->generation == os::fork_generation) {
+    state_->close();
+  }
+}
+
+std::shared_ptr<memory::Domain> Provider::best_domain() {
+  try {
+    const Survey survey = state_->survey();
+    return survey.devices.at(survey.ports.front().device);
+  } catch (const os::Error& error) {
+    state_->log().write(ADV_LOG_DEBUG, "verbs: " + error.message());
+    return nullptr;
+  }
+}
+
+std::shared_ptr<link::Transport> Provider::make_transport(std::shared_ptr<os::Poller> poller) {
+  return std::make_shared<Transport>(state_, std::move(poller));
+}
+
+}  // namespace adverb::verbs

@@ -1,0 +1,182 @@
+#include "verbs/queue_pair.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+#include <utility>
+
+#include "os/random.hpp"
+#include "verbs/errors.hpp"
+
+namespace adverb::verbs {
+namespace {
+
+// No attribute gives the limit. 220 bytes fill a 256-byte request of mlx5; the others suit irdma,
+// siw and hfi1.
+constexpr std::array kInlineRequests{220U, 128U, 96U, 64U, 48U, 32U, 0U};
+// mlx5's limit, and enough large reads to fill any link.
+constexpr int kReadDepth = 16;
+// Eight tries of 4.096 µs × 2^17 give up on a dead path after about four seconds.
+constexpr std::uint8_t kAckTimeout = 17;
+constexpr std::uint8_t kRetries = 7;
+// Credits rule out a missing receive. Should one be late all the same, retry without end, after
+// 0.64 ms rather than rdmacm's 655.
+constexpr std::uint8_t kRnrRetries = 7;
+constexpr std::uint8_t kRnrTimer = 12;
+// The TTL of RoCE v2.
+constexpr std::uint8_t kHopLimit = 255;
+// Packet sequence numbers have 24 bits.
+constexpr std::uint32_t kPacketMask = 0xffffff;
+
+ibv_mtu mtu_code(std::uint32_t bytes) {
+  return static_cast<ibv_mtu>(std::countr_zero(bytes / 128));
+}
+
+ibv_ah_attr address_vector(const Path& path) {
+  ibv_ah_attr vector{.dlid = path.peer_port.lid, .port_num = path.port.number};
+  if (path.port.fabric == topology::Fabric::kRoce || path.port.grh_required ||
+      path.peer_port.grh_required) {
+    vector.is_global = 1;
+    std::memcpy(vector.grh.dgid.raw, path.peer_end.gid.address.data(), sizeof vector.grh.dgid);
+    vector.grh.sgid_index = static_cast<std::uint8_t>(path.end.gid.index);
+    vector.grh.hop_limit = kHopLimit;
+  }
+  return vector;
+}
+
+}  // namespace
+
+QueuePair::QueuePair(const Device& device, const Path& path, const Sizes& sizes, ibv_cq* cq,
+                     ibv_srq* srq)
+    : access_(IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
+              (device.has_atomics() ? IBV_ACCESS_REMOTE_ATOMIC : 0)) {
+  ibv_qp* made = nullptr;
+  for (const std::uint32_t bytes : kInlineRequests) {
+    ibv_qp_init_attr wanted{.send_cq = cq,
+                            .recv_cq = cq,
+                            .srq = srq,
+                            .cap = {.max_send_wr = sizes.send_depth,
+                                    .max_recv_wr = srq != nullptr ? 0 : sizes.floor,
+                                    .max_send_sge = 1,
+                                    .max_recv_sge = srq != nullptr ? 0U : 1U,
+                                    .max_inline_data = bytes},
+                            .qp_type = IBV_QPT_RC};
+    made = api().create_qp(device.pd(), &wanted);
+    if (made != nullptr) {
+      max_inline_ = wanted.cap.max_inline_data;
+      break;
+    }
+  }
+  if (made == nullptr) {
+    const int number = errno;
+    throw resource_error(path.port.name(), "make a queue pair", number);
+  }
+  qp_ = os::own(made, [](ibv_qp* old) { api().destroy_qp(old); });
+
+  const ibv_device_attr& limits = device.limits();
+  details_.number = made->qp_num;
+  details_.first_packet = static_cast<std::uint32_t>(os::random_id()) & kPacketMask;
+  details_.read_depth = std::min({kReadDepth, limits.max_qp_rd_atom, limits.max_qp_init_rd_atom});
+  if (path.rdmacm) {
+    cm_ = std::make_unique<rdmacm::Connection>(path.port, path.end);
+    if (!path.active) {
+      details_.token = os::random_id();
+      details_.service = cm_->listen();
+    }
+  }
+  // It takes receives from here on.
+  ibv_qp_attr attributes{
+      .qp_state = IBV_QPS_INIT, .pkey_index = path.end.pkey.index, .port_num = path.port.number};
+  modify(path, attributes, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS, 0);
+}
+
+bool QueuePair::connect(const Path& path, const QueuePairDetails& peer, bool demanded_pkey) {
+  if (peer.number > kPacketMask || peer.first_packet > kPacketMask || peer.service > UINT16_MAX) {
+    throw os::Error(ADV_ERR_PROTOCOL, "the peer's details of its queue pair are out of range.");
+  }
+  const auto read_depth = static_cast<std::uint8_t>(std::min(details_.read_depth, peer.read_depth));
+  if (read_depth == 0) {
+    throw os::Error(ADV_ERR_NO_TRANSPORT, path.port.name() + " or its peer offers no RDMA reads.");
+  }
+  if (!cm_) {
+    connect_directly(path, peer, read_depth);
+    return true;
+  }
+  if (path.active && !std::exchange(dialled_, true)) {
+    cm_->dial(path.peer_end.address, static_cast<std::uint16_t>(peer.service));
+  }
+  const auto apply = [&](ibv_qp_attr& attributes, int mask) {
+    if (demanded_pkey && (mask & IBV_QP_PKEY_INDEX) != 0 &&
+        attributes.pkey_index != path.end.pkey.index) {
+      throw os::Error(ADV_ERR_NO_TRANSPORT,
+                      path.port.name() +
+                          ": rdmacm takes the partition of the IPoIB interface, "
+                          "which is not ADVERB_PKEY. Unset that or ADVERB_RDMACM.");
+    }
+    modify(path, attributes, mask, read_depth);
+  };
+  return cm_->advance({.token = path.active ? peer.token : details_.token,
+                       .qp_number = details_.number,
+                       .srq = qp_->srq != nullptr,
+                       .read_depth = read_depth,
+                       .retries = kRetries,
+                       .rnr_retries = kRnrRetries,
+                       .modify = apply});
+}
+
+void QueuePair::connect_directly(const Path& path, const QueuePairDetails& peer,
+                                 std::uint8_t read_depth) {
+  ibv_qp_attr attributes{.qp_state = IBV_QPS_RTR,
+                         .path_mtu = mtu_code(path.mtu),
+                         .rq_psn = peer.first_packet,
+                         .sq_psn = details_.first_packet,
+                         .dest_qp_num = peer.number,
+                         .ah_attr = address_vector(path)};
+  modify(path, attributes,
+         IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+             IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
+         read_depth);
+  attributes.qp_state = IBV_QPS_RTS;
+  modify(path, attributes,
+         IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_TIMEOUT |
+             IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY,
+         read_depth);
+}
+
+// Both ways of connecting get the same settings. The mask picks those that apply.
+void QueuePair::modify(const Path& path, ibv_qp_attr& attributes, int mask,
+                       std::uint8_t read_depth) {
+  attributes.qp_access_flags = access_;
+  attributes.path_mtu = std::min(attributes.path_mtu, mtu_code(path.mtu));
+  attributes.max_rd_atomic = attributes.max_dest_rd_atomic = read_depth;
+  attributes.min_rnr_timer = kRnrTimer;
+  attributes.timeout = kAckTimeout;
+  attributes.retry_cnt = kRetries;
+  attributes.rnr_retry = kRnrRetries;
+  if (const int result = api().modify_qp(qp_.get(), &attributes, mask)) {
+    const int number = errno_of(result);
+    throw os::Error(
+        ADV_ERR_NO_TRANSPORT,
+        fmt::format("{}: cannot connect a queue pair to {}: {}. Check the route between "
+                    "the ports, or choose with ADVERB_DEVICE and ADVERB_GID_INDEX.",
+                    path.port.name(), path.peer_port.name(), os::errno_text(number)));
+  }
+}
+
+void QueuePair::halt() noexcept {
+  ibv_qp_attr attributes{.qp_state = IBV_QPS_ERR};
+  api().modify_qp(qp_.get(), &attributes, IBV_QP_STATE);  // It fails only if the device is gone.
+}
+
+void QueuePair::destroy() noexcept {
+  if (cm_) {
+    cm_->disconnect();
+  }
+  qp_.reset();
+  cm_.reset();
+}
+
+}  // namespace adverb::verbs

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "rdmacm/connection.hpp"
+#include "topology/pairing.hpp"
+#include "verbs/device.hpp"
+#include "verbs/sizes.hpp"
+
+namespace adverb::verbs {
+
+/// A pairing as one of its sides sees it.
+struct Path {
+  const topology::Port& port;
+  const topology::End& end;
+  const topology::Port& peer_port;
+  const topology::End& peer_end;
+  std::uint32_t mtu = 0;
+  bool rdmacm = false;
+  bool active = false;
+};
+
+/// What a queue pair's peer must know of it.
+struct QueuePairDetails {
+  std::uint64_t token = 0;    ///< Of rdmacm's passive end.
+  std::uint32_t service = 0;  ///< Likewise.
+  std::uint32_t number = 0;
+  std::uint32_t first_packet = 0;
+  std::uint32_t read_depth = 0;
+};
+
+/// A reliable queue pair, and how it is connected. Setting it up throws an os::Error.
+class QueuePair {
+ public:
+  /// `srq` may be null. On the passive end of rdmacm, it starts to listen.
+  QueuePair(const Device& device, const Path& path, const Sizes& sizes, ibv_cq* cq, ibv_srq* srq);
+
+  [[nodiscard]] const QueuePairDetails& details() const noexcept { return details_; }
+
+  /// Call it until it returns true, each time that `descriptor` is readable. A `demanded_pkey`
+  /// is one that rdmacm may not replace.
+  [[nodiscard]] bool connect(const Path& path, const QueuePairDetails& peer, bool demanded_pkey);
+  [[nodiscard]] int descriptor() const noexcept { return cm_ ? cm_->descriptor() : -1; }
+
+  /// Enters the error state, in which it sends and answers nothing, and flushes its requests.
+  void halt() noexcept;
+  void destroy() noexcept;
+
+  [[nodiscard]] ibv_qp* get() const noexcept { return qp_.get(); }
+  [[nodiscard]] std::uint32_t max_inline() const noexcept { return max_inline_; }
+
+ private:
+  void connect_directly(const Path& path, const QueuePairDetails& peer, std::uint8_t read_depth);
+  void modify(const Path& path, ibv_qp_attr& attributes, int mask, std::uint8_t read_depth);
+
+  std::unique_ptr<rdmacm::Connection> cm_;
+  os::Handle<ibv_qp> qp_;
+  QueuePairDetails details_;
+  std::uint32_t max_inline_ = 0;
+  unsigned access_;
+  bool dialled_ = false;
+};
+
+}  // namespace adverb::verbs

@@ -1,0 +1,137 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "link/link.hpp"
+#include "verbs/sizes.hpp"
+#include "verbs/slab.hpp"
+
+namespace adverb::verbs {
+
+/// What the links of a hub share for sending. Only the engine's thread uses it.
+struct SendPool {
+  [[nodiscard]] Buffer* take() {
+    Buffer* const buffer = buffers.back();
+    buffers.pop_back();
+    return buffer;
+  }
+
+  std::vector<Buffer*> buffers;  ///< The free ones. The last is the warmest.
+  std::uint32_t slots = 0;       ///< Free entries of the completion queue.
+};
+
+/// The requests of one queue pair, from staging to completion. A device frees a slot only when that
+/// request or a later one has completed, so every one is counted until then.
+class SendQueue {
+ public:
+  SendQueue(SendPool& pool, const Sizes& sizes, std::uint32_t max_inline);
+
+  /// A link takes less than is left, so stalled peers leave something for the others.
+  [[nodiscard]] bool has_room(bool with_buffer) const {
+    const std::uint32_t used = staged_ - retired_ + (room_ != nullptr ? 1 : 0);
+    return used <= mask_ && used < pool_.slots &&
+           (!with_buffer || 2 * std::size_t{buffers_held_} < pool_.buffers.size());
+  }
+  [[nodiscard]] bool needs_buffer(const link::Transfer& transfer) const {
+    return transfer.registration == nullptr &&
+           (transfer.kind != link::Transfer::Kind::kWrite || transfer.size > max_inline_);
+  }
+
+  /// Room for a frame, or null. It is held until `commit` or `cancel`.
+  [[nodiscard]] std::byte* reserve() {
+    if (room_ == nullptr) {
+      if (!has_room(true)) {
+        return nullptr;
+      }
+      --pool_.slots;
+      ++buffers_held_;
+      room_ = pool_.take();
+    }
+    return room_->data();
+  }
+  void commit(std::size_t bytes) {
+    Slot& slot = stage(IBV_WR_SEND, bytes <= max_inline_);
+    slot.buffer = std::exchange(room_, nullptr);
+    slot.piece = slot.buffer->piece;
+    slot.piece.length = static_cast<std::uint32_t>(bytes);
+  }
+  void cancel() {
+    if (room_ != nullptr) {
+      ++pool_.slots;
+      release(room_);
+    }
+  }
+
+  /// There must be room. The sink hears of its end only if it is `reported`.
+  void add(const link::Transfer& transfer, bool reported);
+
+  /// Posts what is staged, with one doorbell. Returns 0, or an errno value.
+  [[nodiscard]] int post(ibv_qp* qp);
+  /// Forgets what is staged.
+  void discard();
+  /// Retires a request and those before it, and tells `sink`, if there is one, of their transfers.
+  void complete(const ibv_wc& completion, link::Sink* sink);
+  /// Gives all that it holds to `heir`. The queue pair and its completions must be gone.
+  void abandon(SendPool& heir);
+
+  /// Rises with each request.
+  [[nodiscard]] std::uint32_t staged() const { return staged_; }
+  [[nodiscard]] bool has_staged() const { return staged_ != posted_; }
+  [[nodiscard]] bool has_posted() const { return posted_ != retired_; }
+  [[nodiscard]] bool has_transfers() const { return transfers_ != 0; }
+  /// Whether the last request will complete without a word.
+  [[nodiscard]] bool ends_unsignalled() const { return unsignalled_ != 0; }
+
+ private:
+  struct Slot {
+    ibv_send_wr request{};
+    ibv_sge piece{};
+    Buffer* buffer = nullptr;
+    std::byte* copy_to = nullptr;  // Where a transfer's result belongs, if it lands in `buffer`.
+    void* cookie = nullptr;
+    bool reported = false;
+  };
+
+  [[nodiscard]] Slot& at(std::uint32_t count) { return slots_[count & mask_]; }
+
+  Slot& stage(ibv_wr_opcode opcode, bool inlined) {
+    Slot& slot = at(staged_++);
+    slot.request.opcode = opcode;
+    slot.request.send_flags = inlined ? IBV_SEND_INLINE : 0;
+    awaited_ |= !inlined;
+    if (++unsignalled_ == signal_every_) {
+      signal(slot);
+    }
+    return slot;
+  }
+  void signal(Slot& slot) {
+    slot.request.send_flags |= IBV_SEND_SIGNALED;
+    unsignalled_ = 0;
+    awaited_ = false;
+  }
+  void release(Buffer*& buffer) {
+    pool_.buffers.push_back(std::exchange(buffer, nullptr));
+    --buffers_held_;
+  }
+  void free_slot(Slot& slot);
+
+  SendPool& pool_;
+  std::vector<Slot> slots_;  // A ring, whose requests stay chained.
+  const std::uint32_t mask_;
+  const std::uint32_t max_inline_;
+  const std::uint32_t signal_every_;
+  const std::uint32_t scarce_slots_;
+
+  Buffer* room_ = nullptr;
+  // retired_ <= posted_ <= staged_, but for wrapping.
+  std::uint32_t retired_ = 0;
+  std::uint32_t posted_ = 0;
+  std::uint32_t staged_ = 0;
+  std::uint32_t unsignalled_ = 0;
+  std::uint32_t buffers_held_ = 0;
+  std::uint32_t transfers_ = 0;
+  bool awaited_ = false;  // A request since the last signal holds a buffer or is a transfer.
+};
+
+}  // namespace adverb::verbs

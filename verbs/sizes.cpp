@@ -1,0 +1,63 @@
+#include "verbs/sizes.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "link/link.hpp"
+
+namespace adverb::verbs {
+namespace {
+
+// Devices add one entry and round up to a power of two. These take 512 and 128 KiB on mlx5.
+constexpr std::uint32_t kCompletions = 8191;
+constexpr std::uint32_t kSharedReceives = 4095;
+// 16 KiB of queue on mlx5, so that a peer costs less than 64 KiB with its floor.
+constexpr std::uint32_t kSendDepth = 64;
+// Fewer completions gain little, and hold slots for longer.
+constexpr std::uint32_t kSignalEvery = 16;
+// 3 MiB together, which leaves most of the common locked-memory limit of 8 MiB to the program.
+constexpr std::uint32_t kPool = 256;
+constexpr std::uint32_t kSendBuffers = 128;
+// With no pool to borrow from, a floor must cover a round trip: 256 KiB is 10 µs at 200 Gb/s.
+constexpr std::uint32_t kPrivateFloor = 32;
+
+std::uint32_t fit(std::uint32_t wanted, int limit) {
+  return std::min<std::uint32_t>(wanted, std::max(limit, 0));
+}
+
+}  // namespace
+
+Sizes::Sizes(const Device& device, bool srq, std::uint32_t cut) : divisor(cut) {
+  const ibv_device_attr& limits = device.limits();
+  completions = fit(kCompletions / divisor, limits.max_cqe);
+  send_slots = completions / 4;
+  send_depth = std::bit_floor(fit(kSendDepth, limits.max_qp_wr));
+  signal_every = std::clamp(std::min(send_depth, send_slots) / 4, 1U, kSignalEvery);
+  send_buffers = kSendBuffers / divisor;
+
+  const std::uint32_t receives = completions - send_slots;
+  if (srq) {
+    shared_receives = fit(kSharedReceives / divisor, limits.max_srq_wr);
+    pool = std::min({kPool / divisor, shared_receives / 2, receives / 2});
+    floor = link::kMinFloor;
+  } else {
+    floor = fit(std::min(kPrivateFloor / divisor, receives / 2), limits.max_qp_wr);
+    floor = std::max(floor, link::kMinFloor);
+  }
+  // Each link also needs an entry for its trial transfer.
+  links = (receives - pool) / (floor + 1);
+  if (srq) {
+    links = std::min(links, (shared_receives - pool) / floor);
+  }
+  if (links == 0 || send_slots < 2 || send_depth < link::kMinFloor) {
+    throw os::Error(
+        ADV_ERR_NO_TRANSPORT,
+        fmt::format("{}: its queues are too small (max_cqe {}, max_qp_wr {}, max_srq_wr "
+                    "{}). Choose another device with ADVERB_DEVICE.",
+                    device.name(), limits.max_cqe, limits.max_qp_wr, limits.max_srq_wr));
+  }
+}
+
+}  // namespace adverb::verbs

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+
+#include "verbs/device.hpp"
+
+namespace adverb::verbs {
+
+/// How large a hub's queues and pools are. The completion queue has an entry for every request that
+/// can be outstanding, since even unsignalled ones complete when they fail.
+struct Sizes {
+  /// Fits them to the device, with 1/`cut` of the usual memory. Throws an os::Error if the
+  /// device cannot hold one link.
+  Sizes(const Device& device, bool srq, std::uint32_t cut);
+
+  std::uint32_t divisor;
+  std::uint32_t completions = 0;
+  std::uint32_t send_slots = 0;  ///< The requests that all links together may have outstanding.
+  std::uint32_t send_depth = 0;  ///< Those that one link may.
+  std::uint32_t signal_every = 0;
+  std::uint32_t send_buffers = 0;
+  std::uint32_t shared_receives = 0;  ///< The size of the shared receive queue; 0 for none.
+  std::uint32_t pool = 0;
+  std::uint32_t floor = 0;
+  std::uint32_t links = 0;
+};
+
+}  // namespace adverb::verbs

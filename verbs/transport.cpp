@@ -1,0 +1,77 @@
+#include "verbs/transport.hpp"
+
+#include <algorithm>
+
+#include "verbs/handshake.hpp"
+
+namespace adverb::verbs {
+namespace {
+
+// Short of locked memory, the pools shrink from 3 MiB to 768 and then 192 KiB.
+constexpr std::uint32_t kShrinkStep = 4;
+constexpr std::uint32_t kLargestCut = 16;
+// Pools that just fit are of no use without room for a few peers.
+constexpr std::size_t kSpareFloors = 3;
+
+}  // namespace
+
+link::Awaitable<std::unique_ptr<link::Link>> Transport::connect(link::Conversation& conversation) {
+  return shake_hands(conversation, devices_,
+                     [self = shared_from_this()](const auto& device, const Path& path) {
+                       return self->make_link(device, path);
+                     });
+}
+
+std::size_t Transport::poll() {
+  std::size_t events = 0;
+  for (Hub* hub : polled_) {
+    events += hub->poll();
+  }
+  return events;
+}
+
+bool Transport::arm() {
+  bool quiet = true;
+  for (Hub* hub : polled_) {
+    quiet &= hub->arm();
+  }
+  return quiet;
+}
+
+std::unique_ptr<Link> Transport::make_link(const std::shared_ptr<Device>& device,
+                                           const Path& path) {
+  auto hub = std::find_if(hubs_.begin(), hubs_.end(), [&](const std::unique_ptr<Hub>& candidate) {
+    return candidate->device() == device && candidate->has_vacancy();
+  });
+  if (hub == hubs_.end()) {
+    // Those of ports that failed their trial would only take locked memory.
+    std::erase_if(hubs_, std::mem_fn(&Hub::unused));
+    hub = hubs_.insert(hubs_.end(), make_hub(device));
+  }
+  return std::make_unique<Link>(
+      **hub, std::shared_ptr<std::vector<Hub*>>(shared_from_this(), &polled_), path);
+}
+
+std::unique_ptr<Hub> Transport::make_hub(const std::shared_ptr<Device>& device) const {
+  const bool has_srq = device->limits().max_srq > 0;
+  const bool srq = devices_->options().srq.value_or(has_srq);
+  if (srq && !has_srq) {
+    throw os::Error(ADV_ERR_NO_TRANSPORT,
+                    device->name() +
+                        ": ADVERB_SRQ is on, but the device has no shared receive "
+                        "queues. Unset it.");
+  }
+  for (std::uint32_t cut = 1;; cut *= kShrinkStep) {
+    try {
+      const Sizes sizes(*device, srq, cut);
+      const Slab spare(*device, kSpareFloors * sizes.floor, IBV_ACCESS_LOCAL_WRITE);
+      return std::make_unique<Hub>(device, poller_, sizes);
+    } catch (const os::Error& error) {
+      if (error.code() != ADV_ERR_NO_RESOURCES || cut == kLargestCut) {
+        throw;
+      }
+    }
+  }
+}
+
+}  // namespace adverb::verbs
