@@ -1,0 +1,46 @@
+if(NOT TARGET adverb)
+  return()
+endif()
+
+add_library(conformance_cases OBJECT
+  main.cpp payload.cpp side.cpp supervisor.cpp system.cpp
+  cancel_test.cpp ending_test.cpp insight_test.cpp matching_test.cpp memory_test.cpp
+  messages_test.cpp one_sided_test.cpp pressure_test.cpp stream_test.cpp waiting_test.cpp)
+target_link_libraries(conformance_cases PUBLIC adverb GTest::gtest Threads::Threads)
+target_include_directories(conformance_cases PUBLIC ${PROJECT_SOURCE_DIR})
+# The time goes into the library, so optimizing the cases would only slow the build.
+target_compile_options(conformance_cases PRIVATE -O0)
+
+add_executable(conformance_test real_targets.cpp)
+add_executable(conformance_model_test model_targets.cpp)
+target_link_libraries(conformance_test PRIVATE conformance_cases)
+target_link_libraries(conformance_model_test PRIVATE conformance_cases adverb_with_model)
+
+set(usual --gtest_filter=-Huge.*)
+
+function(conformance_target name program)
+  add_test(NAME conformance_${name} COMMAND ${program} ${ARGN})
+  set_tests_properties(conformance_${name} PROPERTIES LABELS conformance TIMEOUT 900)
+endfunction()
+
+foreach(target IN ITEMS infiniband infiniband_no_srq roce roce_rdmacm iwarp)
+  conformance_target(${target} conformance_model_test ${target})
+endforeach()
+
+foreach(target IN ITEMS tcp shm shm_ring)
+  conformance_target(${target} conformance_test ${usual} ${target})
+  if(NOT ADVERB_SANITIZE)
+    conformance_target(huge_${target} conformance_test --gtest_filter=Huge.* ${target})
+    # Each takes 4 GiB of memory.
+    set_tests_properties(conformance_huge_${target} PROPERTIES RESOURCE_LOCK memory)
+  endif()
+endforeach()
+
+if(NOT ADVERB_SANITIZE MATCHES thread)
+  adverb_lab_test(NAME conformance_rxe LABEL conformance TIMEOUT 1200 COMMAND conformance_test rxe)
+endif()
+if(NOT ADVERB_SANITIZE)
+  adverb_lab_test(NAME conformance_rxe_rdmacm LABEL conformance COMMAND conformance_test rxe_rdmacm)
+  adverb_lab_test(NAME conformance_two_guests LABEL conformance GUESTS 2
+                  COMMAND conformance_test two_guests)
+endif()

@@ -1,0 +1,179 @@
+// Floods, back-pressure and the sharing of frames.
+#include "tests/conformance/flood.hpp"
+
+namespace adverb::conformance {
+namespace {
+
+/// Floods a peer that makes progress but posts no receive. Its memory may grow by `allowed`.
+void flood_unmatched(const Setup& setup, std::size_t size, std::size_t count, std::size_t allowed) {
+  // Touches the link's own buffers, so that the measurement does not count them.
+  const auto warm_up = [=] { return std::min(count, scaled(8, 2) * kMiB / std::max(size, kKiB)); };
+  run(
+      setup,
+      [=](Side& side) {
+        Flood first(side.peer, size);
+        first.post(warm_up());
+        first.wait();
+        side.sync();
+        Flood flood(side.peer, size);
+        flood.post(count);
+        Outgoing late(side.peer, Flood::kLateTag, side.large());
+        late.request.wait();
+        flood.wait();
+      },
+      [=](Side& side) {
+        Flood::receive(side.peer, size, warm_up());
+        const std::size_t before = resident_bytes();
+        side.sync();
+        side.peer.probe(Flood::kLateTag).wait();
+        EXPECT_LT(resident_bytes(), before + allowed) << "it began with " << before;
+        receive(side.peer, Flood::kLateTag, side.large());
+        Flood::receive(side.peer, size, count);
+      });
+}
+
+void flood_past(const char* budget) {
+  constexpr std::size_t kSize = 16 * kKiB;
+  const std::size_t count = scaled(4096, 768);
+  // The pinned threshold makes the messages eager on every link. Keeping them would take twice the
+  // allowance, which leaves room for a sanitizer's overhead and for a sender in the same process.
+  flood_unmatched({.settings = {{budget, "256k"}, {"RENDEZVOUS_FROM", "64k"}}}, kSize, count,
+                  kSize * count / 2);
+}
+
+CASE(Unmatched, FloodStaysWithinThePeersBudgetAndBlocksNoLateTag) {
+  flood_past("UNMATCHED_PER_PEER");
+}
+
+CASE(Unmatched, FloodStaysWithinTheEnginesBudgetAndBlocksNoLateTag) {
+  flood_past("UNMATCHED_TOTAL");
+}
+
+// A frame's buffer for each would be several times this. Under a sanitizer, or with the sender in
+// the same process, the figure is mostly not the receiver's.
+std::size_t bytes_per_tiny_message() {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+  return 4 * kKiB;
+#else
+  return target().model() ? kKiB : 256;
+#endif
+}
+
+CASE(Unmatched, TinyMessagesTakeLittleMemoryEach) {
+  const std::size_t count = scaled(20'000, 5000);
+  flood_unmatched({.settings = {{"UNMATCHED_PER_PEER", "64k"}}}, 8, count,
+                  count * bytes_per_tiny_message() + kMiB);
+}
+
+CASE_IF(Huge, MillionUnmatchedMessagesBlockNoLateTag, target().place == Place::kProcesses) {
+  constexpr std::size_t kCount = 1'000'000;
+  flood_unmatched({}, 8, kCount, kCount * bytes_per_tiny_message());
+}
+
+CASE(Unmatched, PastTheLimitTheEndpointFailsAndNamesTheSetting) {
+  constexpr std::size_t kLimit = 100;
+  run(
+      {.settings = {{"UNMATCHED_LIMIT", std::to_string(kLimit)}}},
+      [](Side& side) {
+        Flood flood(side.peer, 8);
+        flood.post(kLimit);
+        side.sync();
+        send(side.peer, kLimit, 8);
+        EXPECT_FALSE(side.peer.recv(1, {}).try_wait());
+      },
+      [](Side& side) {
+        side.peer.probe(kLimit - 1).wait();
+        EXPECT_FALSE(side.peer.error());
+        side.sync();
+        const Result result = side.peer.recv(Flood::kLateTag, {}).try_wait();
+        EXPECT_EQ(result.status, Errc::too_many_unmatched);
+        EXPECT_NE(result.error.find("ADVERB_UNMATCHED_LIMIT"), std::string::npos) << result.error;
+      });
+}
+
+CASE(Credits, TenWindowsWaitForASleepingReceiver) {
+  run(
+      kRoomy,
+      [](Side& side) {
+        side.sync();
+        Flood flood(side.peer, Flood::frame_size(side));
+        flood.fill_window();
+        const std::size_t window = flood.count() - flood.pending();
+        flood.post(9 * window);
+        side.sync();
+        side.tell(flood.count());
+        flood.wait();
+        EXPECT_GT(counter(side.peer, "credit_stalls"), 0U);
+      },
+      [](Side& side) {
+        side.sync_idle();
+        side.sync_idle();
+        Flood::receive(side.peer, Flood::frame_size(side), side.hear<std::size_t>());
+      });
+}
+
+CASE(Credits, FloodsThatCrossDoNotStarveEachOther) {
+  run_both([](Side& side) {
+    const std::size_t size = Flood::frame_size(side);
+    const std::size_t count = scaled(16, 2) * kMiB / size;
+    Flood flood(side.peer, size);
+    flood.post(count);
+    side.sync_idle();
+    Flood::receive(side.peer, size, count);
+    flood.wait();
+  });
+}
+
+CASE(Credits, HugeSendsThatCrossBothFinish) {
+  for (const char* protocol : {"auto", "eager"}) {
+    run_both({.settings = {{"PROTOCOL", protocol}}}, [](Side& side) {
+      const std::size_t size = scaled(32, 4) * kMiB + 1;
+      Incoming incoming(side.peer, 1 - side.index(), size);
+      side.sync_idle();
+      Outgoing outgoing(side.peer, side.index(), size);
+      side.sync_idle();
+      outgoing.request.wait();
+      incoming.check();
+    });
+  }
+}
+
+CASE(Accumulation, FirstSendsLeaveWithoutProgress) {
+  constexpr std::size_t kAtOnce = 4;
+  run(
+      [](Side& side) {
+        Flood flood(side.peer, 8);
+        side.engine.progress();
+        flood.post(kAtOnce);
+        EXPECT_EQ(flood.pending(), 0U);
+        side.sync_idle();
+      },
+      [](Side& side) {
+        Flood::receive(side.peer, 8, kAtOnce);
+        side.sync();
+      });
+}
+
+void burst(std::size_t count, const Options& options, std::size_t most_frames) {
+  run(
+      [&](Side& side) {
+        const std::uint64_t before = counter(side.peer, "frames_sent");
+        Flood flood(side.peer, 8, options);
+        flood.post(count);
+        flood.wait();
+        EXPECT_LE(counter(side.peer, "frames_sent") - before, most_frames);
+        // Completed sends need no more progress.
+        side.sync_idle();
+      },
+      [=](Side& side) {
+        Flood::receive(side.peer, 8, count);
+        side.sync();
+      });
+}
+
+CASE(Accumulation, BurstSharesFrames) { burst(1000, {}, 100); }
+
+CASE(Accumulation, MoreHoldsEvenTheFirstSendsForOneFrame) { burst(4, {.more = true}, 1); }
+
+}  // namespace
+}  // namespace adverb::conformance
