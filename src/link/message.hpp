@@ -42,7 +42,7 @@ class Message {
   template <Plain T>
   [[nodiscard]] T get() {
     T value{};
-    std::memcpy(&value, take(sizeof value).data(), sizeof value);
+    take(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
     return value;
   }
   [[nodiscard]] std::string get_text() { return std::string(take(get<std::uint32_t>())); }

@@ -55,11 +55,16 @@ Doorbell::Doorbell()
     : event_(Descriptor::open("cannot create an eventfd",
                               [] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); })) {}
 
-void Doorbell::ring() noexcept { eventfd_write(event_.get(), 1); }
+void Doorbell::ring() noexcept {
+  ++rings_;
+  eventfd_write(event_.get(), 1);
+}
 
 void Doorbell::reset() noexcept {
   eventfd_t count = 0;
-  eventfd_read(event_.get(), &count);
+  if (rings_ != 0 && eventfd_read(event_.get(), &count) == 0) {
+    rings_ -= count;
+  }
 }
 
 Alarm::Alarm()

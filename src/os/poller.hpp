@@ -2,6 +2,7 @@
 
 #include <sys/epoll.h>
 
+#include <atomic>
 #include <cstdint>
 #include <span>
 
@@ -37,11 +38,13 @@ class Doorbell {
   Doorbell();
 
   void ring() noexcept;
+  /// One caller at a time. Costs nothing unless it has been rung.
   void reset() noexcept;
   [[nodiscard]] int descriptor() const noexcept { return event_.get(); }
 
  private:
   Descriptor event_;
+  std::atomic<std::uint64_t> rings_{0};  // Never less than the descriptor's count.
 };
 
 /// A descriptor that is readable from a deadline on.

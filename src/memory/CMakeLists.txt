@@ -1,0 +1,1 @@
+adverb_component(memory SOURCES region.cpp USES adverb_os)

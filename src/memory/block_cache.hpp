@@ -1,0 +1,80 @@
+#pragma once
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(address, size)
+#define ASAN_UNPOISON_MEMORY_REGION(address, size)
+#endif
+
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <new>
+#include <utility>
+
+namespace adverb::memory {
+
+/// Keeps a few freed small blocks, so that a steady flow of messages never calls the allocator.
+class BlockCache {
+ public:
+  BlockCache() = default;
+  BlockCache(const BlockCache&) = delete;
+  BlockCache& operator=(const BlockCache&) = delete;
+  ~BlockCache() {
+    for (Shelf& shelf : shelves_) {
+      while (shelf.top != nullptr) {
+        ::operator delete(std::exchange(shelf.top, shelf.top->next));
+      }
+    }
+  }
+
+  /// What a block of `size` really takes.
+  [[nodiscard]] static std::size_t footprint(std::size_t size) noexcept {
+    return size <= kLargest ? std::bit_ceil(size) : size;
+  }
+
+  /// `size` is at least that of a pointer.
+  [[nodiscard]] void* allocate(std::size_t size) {
+    const std::size_t bytes = footprint(size);
+    if (bytes <= kLargest) {
+      if (Shelf& shelf = shelves_[std::countr_zero(bytes)]; shelf.top != nullptr) {
+        shelf.bytes -= bytes;
+        ASAN_UNPOISON_MEMORY_REGION(shelf.top, size);
+        return std::exchange(shelf.top, shelf.top->next);
+      }
+    }
+    return ::operator new(bytes);
+  }
+
+  void free(void* block, std::size_t size) noexcept {
+    const std::size_t bytes = footprint(size);
+    if (bytes <= kLargest) {
+      if (Shelf& shelf = shelves_[std::countr_zero(bytes)]; shelf.bytes < kShelfBytes) {
+        shelf.bytes += bytes;
+        shelf.top = new (block) Free{shelf.top};
+        ASAN_POISON_MEMORY_REGION(shelf.top + 1, bytes - sizeof(Free));
+        return;
+      }
+    }
+    ::operator delete(block);
+  }
+
+ private:
+  // Above this the copy costs far more than the allocator.
+  static constexpr std::size_t kLargest = std::size_t{16} << 10;
+  // A few thousand requests or small messages.
+  static constexpr std::size_t kShelfBytes = std::size_t{1} << 20;
+
+  struct Free {
+    Free* next;
+  };
+  struct Shelf {
+    Free* top = nullptr;
+    std::size_t bytes = 0;
+  };
+
+  std::array<Shelf, std::bit_width(kLargest)> shelves_{};
+};
+
+}  // namespace adverb::memory

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "memory/domain.hpp"
+#include "os/mapping.hpp"
+
+namespace adverb::memory {
+
+/// Keeps memory registered, and allocated if a region owns it, for one transfer.
+using Pin = std::shared_ptr<const Registration>;
+
+/// Memory that its user promises to keep mapped, so that its registrations can last.
+/// Any thread may call it.
+class Region : public std::enable_shared_from_this<Region> {
+ public:
+  Region(const void* data, std::size_t size) noexcept
+      : data_(static_cast<std::byte*>(const_cast<void*>(data))), size_(size) {}
+  explicit Region(os::Mapping memory) noexcept
+      : memory_(std::move(memory)), data_(memory_.data()), size_(memory_.size()) {}
+
+  [[nodiscard]] std::byte* data() const noexcept { return data_; }
+  [[nodiscard]] std::size_t size() const noexcept { return size_; }
+  [[nodiscard]] bool contains(const void* data, std::size_t size) const noexcept;
+
+  /// Registers with `domain` the first time. Null if the memory is read-only and `access` writes.
+  /// Throws an os::Error.
+  [[nodiscard]] Pin pin(Domain& domain, unsigned access);
+
+ private:
+  struct Entry {
+    const Domain* domain;
+    unsigned access;
+    std::unique_ptr<Registration> registration;
+  };
+
+  os::Mapping memory_;
+  std::byte* data_;
+  std::size_t size_;
+  std::mutex mutex_;
+  std::vector<Entry> entries_;
+};
+
+/// A context's regions, by address. They may overlap. Any thread may call it.
+class RegionTable {
+ public:
+  void add(std::shared_ptr<Region> region);
+  void remove(const Region& region) noexcept;
+
+  /// A region that holds all of these bytes, or null.
+  [[nodiscard]] std::shared_ptr<Region> find(const void* data, std::size_t size) const;
+
+ private:
+  mutable std::mutex mutex_;
+  std::multimap<const std::byte*, std::shared_ptr<Region>> regions_;
+  std::size_t longest_ = 0;  // Bounds how far back a holder can start.
+};
+
+}  // namespace adverb::memory

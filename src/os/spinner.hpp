@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+
+#include "os/clock.hpp"
+
+namespace adverb::os {
+
+/// Decides what a waiter does after each empty poll: spin, yield or sleep.
+///
+/// With a core to itself it spins. Among other waiters it yields at once, since the peer may need
+/// this core. Among programs that compute it sleeps, since a yield would cost a whole time slice
+/// while a sleeper is woken ahead of them.
+class Spinner {
+ public:
+  /// Something happened, or a new wait begins.
+  void reset() noexcept { polls_ = 0; }
+
+  /// Returns false when it is time to sleep.
+  [[nodiscard]] bool pause() noexcept {
+    if (++polls_ % spins_per_yield_ != 0) {
+      relax();
+      return true;
+    }
+    return yield();
+  }
+
+ private:
+  // Tens of microseconds: longer than a round trip on any fast network.
+  static constexpr std::uint32_t kSpinsAlone = 512;
+
+  static void relax() noexcept {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("yield");
+#endif
+  }
+
+  bool yield() noexcept;
+
+  std::uint32_t polls_ = 0;
+  std::uint32_t spins_per_yield_ = kSpinsAlone;
+  std::uint32_t yields_ = 0;
+  long switches_ = 0;
+  Deadline idle_since_;
+  Deadline no_yield_until_;
+};
+
+}  // namespace adverb::os

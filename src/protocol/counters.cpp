@@ -1,0 +1,71 @@
+#include "protocol/counters.hpp"
+
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace adverb::protocol {
+namespace {
+
+constexpr std::array kProtocolNames{
+    "none", "eager", "chunked-eager", "rendezvous", "copied-rendezvous", "native", "emulated"};
+static_assert(kProtocolNames.size() == std::tuple_size_v<Counters::ByProtocol>);
+
+struct Plain {
+  const char* name;
+  std::uint64_t Counters::* value;
+};
+constexpr std::array kPlain{Plain{"frames_sent", &Counters::frames_sent},
+                            Plain{"frames_received", &Counters::frames_received},
+                            Plain{"credit_stalls", &Counters::credit_stalls},
+                            Plain{"registrations", &Counters::registrations},
+                            Plain{"fallbacks", &Counters::fallbacks}};
+
+struct PerProtocol {
+  const char* name;
+  Counters::ByProtocol Counters::* direction;
+  std::uint64_t Counters::Traffic::* value;
+};
+constexpr std::array kPerProtocol{
+    PerProtocol{"sent_messages.", &Counters::sent, &Counters::Traffic::messages},
+    PerProtocol{"sent_bytes.", &Counters::sent, &Counters::Traffic::bytes},
+    PerProtocol{"received_messages.", &Counters::received, &Counters::Traffic::messages},
+    PerProtocol{"received_bytes.", &Counters::received, &Counters::Traffic::bytes}};
+
+std::vector<std::string> make_names() {
+  std::vector<std::string> names;
+  names.reserve(kPlain.size() + (kPerProtocol.size() * kProtocolNames.size()));
+  for (const Plain& counter : kPlain) {
+    names.emplace_back(counter.name);
+  }
+  for (std::size_t protocol = 1; protocol < kProtocolNames.size(); ++protocol) {
+    for (const PerProtocol& counter : kPerProtocol) {
+      names.push_back(std::string(counter.name) + kProtocolNames[protocol]);
+    }
+  }
+  return names;
+}
+
+}  // namespace
+
+const char* Counters::name(std::size_t index) {
+  // Never destroyed: a program may read counters while it exits.
+  static const auto* const kNames = new std::vector<std::string>(make_names());
+  return index < kNames->size() ? (*kNames)[index].c_str() : nullptr;
+}
+
+std::uint64_t Counters::value(std::size_t index) const {
+  if (index < kPlain.size()) {
+    return this->*kPlain[index].value;
+  }
+  index -= kPlain.size();
+  const PerProtocol& counter = kPerProtocol[index % kPerProtocol.size()];
+  return (this->*counter.direction).at(1 + (index / kPerProtocol.size())).*counter.value;
+}
+
+const char* protocol_name(std::int32_t protocol) noexcept {
+  return static_cast<std::size_t>(protocol) < kProtocolNames.size() ? kProtocolNames[protocol]
+                                                                    : "unknown";
+}
+
+}  // namespace adverb::protocol

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "adverb/adverb.h"
+
+namespace adverb::protocol {
+
+/// What one session has done.
+struct Counters {
+  struct Traffic {
+    std::uint64_t messages = 0;
+    std::uint64_t bytes = 0;
+
+    void add(std::uint64_t size) noexcept {
+      ++messages;
+      bytes += size;
+    }
+  };
+  using ByProtocol = std::array<Traffic, ADV_PROTOCOL_EMULATED + 1>;
+
+  /// Operations that ended well. A read counts as received; writes and atomics count as sent.
+  ByProtocol sent;
+  ByProtocol received;
+  std::uint64_t frames_sent = 0;
+  std::uint64_t frames_received = 0;
+  std::uint64_t credit_stalls = 0;  ///< Times that sending stopped for want of a credit.
+  std::uint64_t registrations = 0;  ///< Of memory outside any region.
+  std::uint64_t fallbacks = 0;      ///< Operations copied because a registration failed.
+
+  /// Null past the last counter.
+  [[nodiscard]] static const char* name(std::size_t index);
+  /// `index` has a name.
+  [[nodiscard]] std::uint64_t value(std::size_t index) const;
+};
+
+[[nodiscard]] const char* protocol_name(std::int32_t protocol) noexcept;
+
+}  // namespace adverb::protocol

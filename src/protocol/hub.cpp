@@ -1,0 +1,85 @@
+#include "protocol/hub.hpp"
+
+#include <algorithm>
+
+#include "protocol/session.hpp"
+
+namespace adverb::protocol {
+namespace {
+
+Session& session_of(Member& member) { return static_cast<Session&>(member); }
+
+}  // namespace
+
+void Hub::receive(Operation& op) {
+  Inbox* const inbox = op.session != nullptr ? &op.session->inbox() : nullptr;
+  op.key.source = inbox;
+  op.key.tag &= ~op.key.ignore;
+  if (Unmatched* const message = matcher.find_message(op.key)) {
+    message->inbox->session->take(op, *message);
+  } else if (inbox != nullptr && op.session->status()) [[unlikely]] {
+    op.error = op.session->status();
+    end(op);
+  } else {
+    matcher.post(op, inbox);
+  }
+}
+
+bool Hub::receive_claimed(Operation& op, std::uint64_t ticket) noexcept {
+  Unmatched* const message = matcher.find_claimed(ticket);
+  if (message != nullptr) {
+    message->inbox->session->take(op, *message);
+  }
+  return message != nullptr;
+}
+
+void Hub::cancel(Operation& op) noexcept {
+  using Kind = Operation::Kind;
+  if (op.stage == Operation::Stage::kEnded) {
+    return;
+  }
+  const bool receiving =
+      op.kind == Kind::kReceive || op.kind == Kind::kProbe || op.kind == Kind::kClaim;
+  if (receiving && op.stage == Operation::Stage::kWaiting) {
+    matcher.withdraw(op);
+    op.error = cancelled_error();
+    end(op);
+  } else {
+    op.session->cancel(op);
+  }
+}
+
+bool Hub::revoke(std::uint64_t id) noexcept {
+  if (!exposures.remove(id)) {
+    return false;
+  }
+  for (Member& member : members) {
+    session_of(member).tell_revoked(id);
+  }
+  return true;
+}
+
+bool Hub::service() noexcept {
+  const bool any = !dirty.empty();
+  while (!dirty.empty()) {
+    session_of(dirty.front()).service();
+  }
+  return any;
+}
+
+void Hub::fail_receives(Queue& posted, const SharedError& error) noexcept {
+  while (!posted.empty()) {
+    Operation& op = posted.front();
+    matcher.withdraw(op);
+    op.error = error;
+    end(op);
+  }
+}
+
+void Hub::evict_largest_holder() {
+  session_of(*std::max_element(members.begin(), members.end(), [](Member& a, Member& b) {
+    return session_of(a).inbox().count < session_of(b).inbox().count;
+  })).evict();
+}
+
+}  // namespace adverb::protocol

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+
+#include "memory/region.hpp"
+#include "protocol/exposures.hpp"
+#include "protocol/matcher.hpp"
+#include "protocol/operation.hpp"
+
+namespace adverb::protocol {
+
+struct Limits {
+  /// Replaces the links' own thresholds.
+  std::optional<std::uint64_t> rendezvous_from;
+  std::uint64_t unmatched_per_peer = 0;  ///< Bytes, past which senders keep their data.
+  std::uint64_t unmatched_total = 0;
+  std::uint64_t unmatched_limit = 0;  ///< Messages, past which a session fails.
+};
+
+/// A session's places in its hub's lists.
+struct Member {
+  Hook member_hook;
+  Hook dirty_hook;
+  Hook borrower_hook;
+};
+
+/// Credits that busy sessions borrow beyond their floors.
+struct CreditPool {
+  std::uint32_t available = 0;
+  List<Member, &Member::borrower_hook> borrowers;
+};
+
+/// What the sessions of one engine share. It outlives them.
+class Hub {
+ public:
+  Hub(const Limits& chosen, const memory::RegionTable& table) : limits(chosen), regions(table) {}
+
+  /// Posts a receive or a probe, from `op.session` or from any.
+  void receive(Operation& op);
+  /// False if the ticket is unknown.
+  [[nodiscard]] bool receive_claimed(Operation& op, std::uint64_t ticket) noexcept;
+  /// Makes `op` end: at once if it can, else by aborting its session.
+  void cancel(Operation& op) noexcept;
+
+  /// Withdraws a key, and warns the peers whose cards could use it. False if it is unknown.
+  bool revoke(std::uint64_t id) noexcept;
+
+  /// Starts a round of progress, in which each session may again send a few messages at once.
+  void begin_round() noexcept { ++round; }
+  /// Lets each session that has work do it. False if none had any.
+  bool service() noexcept;
+
+  void end(Operation& op) noexcept {
+    op.stage = Operation::Stage::kEnded;
+    op.payload.unpin();
+    ended.push_back(op);
+  }
+  /// Ends every receive in `posted`.
+  void fail_receives(Queue& posted, const SharedError& error) noexcept;
+  /// Makes room for one more unmatched message by failing the session that holds most.
+  void evict_largest_holder();
+
+  const Limits limits;
+  const memory::RegionTable& regions;
+  Matcher matcher;
+  Exposures exposures;
+  std::map<const void*, CreditPool> pools;
+  List<Member, &Member::member_hook> members;
+  List<Member, &Member::dirty_hook> dirty;
+  Queue ended;  ///< For the engine to take.
+  std::uint64_t round = 0;
+};
+
+}  // namespace adverb::protocol

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <boost/intrusive/list.hpp>
+
+namespace adverb::protocol {
+
+/// Membership of one intrusive list at a time. It leaves by `unlink`, or by being destroyed.
+using Hook =
+    boost::intrusive::list_member_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
+
+template <class T, Hook T::* Member>
+using List = boost::intrusive::list<T, boost::intrusive::member_hook<T, Hook, Member>,
+                                    boost::intrusive::constant_time_size<false>>;
+
+/// Unlinks and returns the first of a list that is not empty.
+template <class L>
+typename L::reference pop(L& list) noexcept {
+  auto& first = list.front();
+  list.pop_front();
+  return first;
+}
+
+}  // namespace adverb::protocol

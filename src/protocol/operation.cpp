@@ -1,0 +1,27 @@
+#include "protocol/operation.hpp"
+
+#include <fmt/core.h>
+
+namespace adverb::protocol {
+namespace {
+
+// Made while there is memory, and never destroyed.
+const SharedError& out_of_memory = *new SharedError(  // NOLINT(cert-err58-cpp)
+    std::make_shared<const os::Error>(ADV_ERR_NO_RESOURCES, "the process is out of memory."));
+
+}  // namespace
+
+SharedError make_error(adv_status code, std::string_view subject, std::string_view cause) noexcept {
+  try {
+    return std::make_shared<const os::Error>(
+        code, subject.empty() ? std::string(cause) : fmt::format("{}: {}", subject, cause));
+  } catch (const std::exception&) {
+    return out_of_memory;
+  }
+}
+
+SharedError cancelled_error() noexcept {
+  return make_error(ADV_ERR_CANCELLED, "", "the operation was cancelled.");
+}
+
+}  // namespace adverb::protocol

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "os/error.hpp"
+#include "protocol/keyed_queues.hpp"
+#include "protocol/list.hpp"
+#include "protocol/payload.hpp"
+#include "protocol/wire.hpp"
+
+namespace adverb::protocol {
+
+class Session;
+
+/// One failure often ends many operations.
+using SharedError = std::shared_ptr<const os::Error>;
+
+/// These never throw: without memory, the error says that.
+[[nodiscard]] SharedError make_error(adv_status code, std::string_view subject,
+                                     std::string_view cause) noexcept;
+[[nodiscard]] SharedError cancelled_error() noexcept;
+
+/// What a one-sided operation needs of its key.
+struct Target {
+  std::uint64_t id = 0;
+  std::uint64_t address = 0;
+  std::uint64_t operand = 0;  ///< For an atomic, whose offset is its one piece's `place`.
+  std::uint64_t expected = 0;
+  std::uint32_t remote_key = 0;
+};
+
+/// One thing that the user asked for. Its owner fills `kind`, `key`, `payload` and `session`, posts
+/// it, and keeps it in place until it appears in Hub::ended.
+struct Operation : Keyed {
+  enum class Kind : std::uint8_t {
+    kSend,
+    kReceive,
+    kProbe,
+    kClaim,
+    kWrite,
+    kRead,
+    kFetchAdd,
+    kCompareSwap,
+    kFlush,
+    kClose,
+    kForeign,  ///< The engine carries it out by itself.
+  };
+  enum class Stage : std::uint8_t {
+    kWaiting,   ///< The peer knows nothing of it: it can be cancelled.
+    kInFlight,  ///< The link or the peer may touch its buffer.
+    kCopied,    ///< Its buffer is safe, but its last frame has not left.
+    kEnded,
+  };
+
+  explicit Operation(Kind what) noexcept : kind(what) {}
+
+  [[nodiscard]] adv_status status() const noexcept { return error ? error->code() : ADV_OK; }
+
+  Kind kind;
+  Stage stage = Stage::kWaiting;
+  std::uint8_t protocol = ADV_PROTOCOL_NONE;
+  bool settled = false;  ///< Its outcome is known, whatever becomes of the link.
+  bool notify = false;   ///< A write that ends with a message.
+  /// What it waits for: a queue, transfers, answers, a frame's departure. At zero it ends.
+  std::uint32_t holds = 0;
+
+  Hook queue_hook;  ///< In whichever queue moves it on next.
+  Hook order_hook;  ///< Among its session's unfinished operations.
+  Session* session = nullptr;
+  Payload payload;
+  memory::Region* region = nullptr;  ///< The user's hint.
+
+  std::uint64_t serial = 0;  ///< Its place among receives, or its announcement's id.
+  std::uint64_t size = 0;    ///< The message's length.
+  std::uint64_t tag = 0;     ///< The message's tag.
+  std::uint64_t moved = 0;   ///< Bytes sent, asked for or received so far.
+  std::uint64_t value = 0;   ///< A ticket, an atomic's old word, or the frame that a flush awaits.
+  SharedError error;
+
+  Extent attachable;                ///< Of a pulled send, what may go as attachments.
+  std::vector<RemoteRange> ranges;  ///< Of a rendezvous receive, where to read.
+  Target target;
+};
+
+using Queue = List<Operation, &Operation::queue_hook>;
+using Order = List<Operation, &Operation::order_hook>;
+
+}  // namespace adverb::protocol

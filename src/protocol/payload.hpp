@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <span>
+#include <vector>
+
+#include "memory/region.hpp"
+
+namespace adverb::protocol {
+
+/// The user's memory for one operation: one run of bytes, or several pieces taken as one.
+class Payload {
+ public:
+  struct Piece {
+    std::byte* data;
+    std::uint64_t size;   ///< Never zero.
+    std::uint64_t start;  ///< Its offset in the payload.
+    std::uint64_t place;  ///< One-sided: its offset in the peer's exposed memory.
+    memory::Pin pin;
+  };
+
+  void assign(const void* data, std::uint64_t size) noexcept {
+    data_ = static_cast<std::byte*>(const_cast<void*>(data));
+    size_ = size;
+  }
+  /// Adds a piece to a payload that has only had pieces added.
+  void append(void* data, std::uint64_t size, std::uint64_t place = 0);
+
+  [[nodiscard]] std::uint64_t size() const noexcept { return size_; }
+  [[nodiscard]] std::span<Piece> pieces();
+  /// The piece that holds byte `offset`.
+  [[nodiscard]] Piece& piece_at(std::uint64_t offset);
+  /// The contiguous bytes from `offset`, which is within the payload.
+  [[nodiscard]] std::span<std::byte> run_at(std::uint64_t offset);
+
+  void read(std::uint64_t offset, std::span<std::byte> to) {
+    if (!pieces_.empty()) [[unlikely]] {
+      gather(offset, to);
+    } else if (!to.empty()) {
+      std::memcpy(to.data(), data_ + offset, to.size());
+    }
+  }
+
+  void write(std::uint64_t offset, std::span<const std::byte> from) {
+    if (!pieces_.empty()) [[unlikely]] {
+      scatter(offset, from);
+    } else if (!from.empty()) {
+      std::memcpy(data_ + offset, from.data(), from.size());
+    }
+  }
+
+  void unpin() noexcept {
+    for (Piece& piece : pieces_) {
+      piece.pin.reset();
+    }
+  }
+
+ private:
+  void gather(std::uint64_t offset, std::span<std::byte> to);
+  void scatter(std::uint64_t offset, std::span<const std::byte> from);
+
+  std::byte* data_ = nullptr;
+  std::uint64_t size_ = 0;
+  std::vector<Piece> pieces_;  // Empty for one run, until something needs it as a piece.
+};
+
+}  // namespace adverb::protocol

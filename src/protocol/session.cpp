@@ -1,0 +1,240 @@
+// The life of a session and of its operations.
+
+#include "protocol/session.hpp"
+
+#include <fmt/core.h>
+
+namespace adverb::protocol {
+
+using Kind = Operation::Kind;
+using Stage = Operation::Stage;
+
+Session::Session(Hub& hub, Owner& owner, link::Link& link, std::string peer)
+    : hub_(hub),
+      owner_(owner),
+      link_(&link),
+      flow_(link.traits().floor),
+      traits_(link.traits()),
+      rendezvous_from_(hub.limits.rendezvous_from.value_or(traits_.rendezvous_from)),
+      chunked_from_(std::min(traits_.frame_bytes - kEagerOverhead + 1, rendezvous_from_)),
+      peer_(std::move(peer)) {
+  if (traits_.pool_frames != 0) {
+    pool_ = &hub.pools.try_emplace(traits_.pool, CreditPool{traits_.pool_frames, {}}).first->second;
+  }
+  link.start(*this);
+  hub.members.push_back(*this);
+  update_direct_limit();
+  if (pool_ != nullptr) {
+    // A head start lets a first burst leave without a round trip.
+    guarded([&] { borrow(pool_->available / 4); });
+  }
+}
+
+Session::~Session() { forget_messages(); }
+
+Counters Session::counters() const noexcept {
+  Counters all = counters_;
+  all.frames_sent = flow_.sent();
+  all.frames_received = flow_.received();
+  return all;
+}
+
+void Session::service() noexcept {
+  bool closed = false;
+  if (state_ == State::kRunning && !failure_) {
+    guarded([&] {
+      pump();
+      closed = closing_ && closing_is_done();
+    });
+  }
+  if (state_ == State::kRunning && (failure_ || closed)) {
+    stop();
+  }
+  dirty_hook.unlink();
+}
+
+void Session::kick(bool more) noexcept {
+  if (!more && may_start_now()) {
+    service();
+  } else {
+    mark_dirty();
+  }
+}
+
+void Session::enqueue(Operation& op, bool more) noexcept {
+  if (status_) [[unlikely]] {
+    op.error = status_;
+    hub_.end(op);
+    return;
+  }
+  op.holds = 1;
+  outgoing_.push_back(op);
+  sending_.push_back(op);
+  kick(more);
+}
+
+void Session::release(Operation& op) {
+  if (--op.holds != 0) {
+    return;
+  }
+  if (op.kind == Kind::kReceive && !op.settled) {
+    conclude(op);
+  } else {
+    end(op);
+  }
+}
+
+void Session::end(Operation& op) noexcept {
+  op.order_hook.unlink();
+  op.queue_hook.unlink();
+  if (!op.error) [[likely]] {
+    const bool inward = op.kind == Kind::kReceive || op.kind == Kind::kRead;
+    (inward ? counters_.received : counters_.sent)[op.protocol].add(op.size);
+  } else if (op.kind != Kind::kReceive && op.kind != Kind::kClaim && op.kind != Kind::kRead &&
+             op.status() != ADV_ERR_CANCELLED) {
+    undelivered_ = op.error;
+  }
+  if (barriers_ != 0) {
+    mark_dirty();
+  }
+  hub_.end(op);
+}
+
+void Session::cancel(Operation& op) noexcept {
+  if (op.kind == Kind::kFlush || op.kind == Kind::kClose) {
+    op.error = cancelled_error();
+    end_barrier(op);
+  } else if (op.stage == Stage::kWaiting) {
+    op.error = cancelled_error();
+    end(op);
+  } else if (op.kind == Kind::kReceive && op.settled) {
+    // It has its message, and only waited to tell the sender.
+    for (Control& record : controls_) {
+      if (record.op == &op) {
+        record.op = nullptr;
+      }
+    }
+    end(op);
+  } else {
+    abort();
+  }
+}
+
+void Session::abort() noexcept {
+  fail(ADV_ERR_ABORTED,
+       "the endpoint was aborted, because an operation was cancelled while in flight. Connect "
+       "again, and wait for requests before dropping them.");
+  service();
+}
+
+void Session::fail(adv_status code, std::string_view cause) noexcept {
+  if (failure_ || state_ != State::kRunning) {
+    return;
+  }
+  // After a goodbye, the link's end is no news.
+  failure_ = peer_closed_ && code == ADV_ERR_PEER_LOST ? status_ : make_error(code, peer_, cause);
+  if (!status_) {
+    refuse_new_work(failure_);
+    owner_.on_ended();
+  }
+  mark_dirty();
+}
+
+void Session::evict() {
+  fail(ADV_ERR_TOO_MANY_UNMATCHED,
+       fmt::format("this engine holds {} messages that no receive wants, {} of them from this "
+                   "peer. Post receives for them, or raise ADVERB_UNMATCHED_LIMIT.",
+                   hub_.matcher.held_count(), inbox_.count));
+  forget_messages();
+}
+
+void Session::refuse_new_work(SharedError error) noexcept {
+  status_ = std::move(error);
+  update_direct_limit();
+  hub_.fail_receives(inbox_.posted, status_);
+}
+
+void Session::end_waiting_sends(const SharedError& error) noexcept {
+  while (!sending_.empty() && sending_.back().stage == Stage::kWaiting) {
+    sending_.back().error = error;
+    end(sending_.back());
+  }
+}
+
+void Session::forget_messages() noexcept {
+  incoming_.held = nullptr;
+  hub_.matcher.drop_all(inbox_);
+}
+
+void Session::stop() noexcept {
+  state_ = State::kStopping;
+  if (!failure_) {
+    failure_ = status_;
+  }
+  end_waiting_sends(failure_);
+  if (link_->stop()) {
+    on_stopped();
+  }
+}
+
+void Session::on_stopped() {
+  state_ = State::kStopped;
+  link_ = nullptr;
+  for (Order* const operations : {&receiving_, &outgoing_, &closers_}) {
+    while (!operations->empty()) {
+      Operation& op = operations->front();
+      if (op.kind == Kind::kFlush || op.kind == Kind::kClose) {
+        end_barrier(op);
+        continue;
+      }
+      if (!op.settled) {
+        op.error = failure_;
+      }
+      end(op);
+    }
+  }
+  controls_.clear();
+  announced_.clear();
+  pulled_.clear();
+  questions_.clear();
+  answers_.clear();
+  incoming_ = {};
+  if (pool_ != nullptr) {
+    pool_->available += flow_.lent();
+    borrower_hook.unlink();
+  }
+  owner_.on_stopped();
+}
+
+bool Session::pin(Operation& op, std::uint64_t bytes, unsigned access, bool may_bounce) {
+  if (!traits_.domain) {
+    return true;
+  }
+  try {
+    for (Payload::Piece& piece : op.payload.pieces()) {
+      if (piece.start >= bytes) {
+        break;
+      }
+      const std::uint64_t size = std::min(piece.size, bytes - piece.start);
+      if (op.region != nullptr && op.region->contains(piece.data, size)) {
+        piece.pin = op.region->pin(*traits_.domain, access);
+      } else if (may_bounce && size <= traits_.bounce_bytes) {
+        continue;
+      } else if (const auto region = hub_.regions.find(piece.data, size)) {
+        piece.pin = region->pin(*traits_.domain, access);
+      }
+      if (!piece.pin) {
+        piece.pin = traits_.domain->add(piece.data, size, access);
+        ++counters_.registrations;
+      }
+    }
+    return true;
+  } catch (const os::Error& error) {
+    op.payload.unpin();
+    ++counters_.fallbacks;
+    owner_.on_fallback(error);
+    return false;
+  }
+}
+
+}  // namespace adverb::protocol

@@ -1,0 +1,326 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <new>
+#include <string>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "link/link.hpp"
+#include "protocol/counters.hpp"
+#include "protocol/flow.hpp"
+#include "protocol/hub.hpp"
+
+namespace adverb::protocol {
+
+/// The protocol with one peer, over one link. It does no I/O of its own and reads no clock.
+///
+/// What the link delivers only changes state and marks the session dirty; `service` does all the
+/// sending. An operation that may be in the link's or the peer's hands ends only when they are done
+/// with it, or when the link has stopped.
+///
+/// session.cpp has its life, and session_*.cpp each one kind of its work.
+class Session final : public Member, private link::Sink {
+ public:
+  /// Each call comes from inside the session, and must only take note.
+  class Owner {
+   public:
+    /// The session failed, or the peer closed it.
+    virtual void on_ended() noexcept = 0;
+    /// Closing only waits for the link to drain, which may raise no event: call `service` soon.
+    virtual void on_draining() noexcept = 0;
+    /// The link has stopped, and may be destroyed.
+    virtual void on_stopped() noexcept = 0;
+    virtual void on_fallback(const os::Error& why) = 0;
+
+   protected:
+    ~Owner() = default;
+  };
+
+  enum class Sent : std::uint8_t { kNo, kDone, kLeaving };
+
+  /// Starts `link`. `peer` is the subject of errors.
+  Session(Hub& hub, Owner& owner, link::Link& link, std::string peer);
+  /// It has stopped, and no operation is bound to it.
+  ~Session();
+
+  /// The fast path: sends a small message at once, if nothing speaks against it. After kLeaving the
+  /// caller passes an operation for it to `await_departure`.
+  [[nodiscard]] Sent try_send(std::uint64_t channel, std::uint64_t tag, const void* data,
+                              std::size_t size) noexcept;
+  void await_departure(Operation& op) noexcept;
+
+  /// Posts a bound send. With `more` it waits for the next `service`.
+  void send(Operation& op, bool more) noexcept;
+  /// Posts a bound one-sided operation. Throws an os::Error if the key does not permit it.
+  void access(Operation& op, const RemoteKey& key, bool more);
+  void flush(Operation& op) noexcept;
+  void close(Operation& op) noexcept;
+  /// Gives one of this session's unmatched messages to a receive or a probe.
+  void take(Operation& op, Unmatched& message) noexcept;
+  void cancel(Operation& op) noexcept;
+
+  /// Closes without waiting for the peer, ends every operation, and forgets unmatched messages.
+  void drop() noexcept;
+  /// Ends the session with this error, unless it has ended. `service` then stops the link.
+  void fail(adv_status code, std::string_view cause) noexcept;
+  /// Stops whatever is in flight, by ending the session.
+  void abort() noexcept;
+  /// Fails it for holding too many unmatched messages, and forgets them.
+  void evict();
+  void tell_revoked(std::uint64_t id) noexcept;
+
+  /// Sends what can be sent, and moves flushing, closing and failing on.
+  void service() noexcept;
+
+  /// Operations that name a session keep it in existence.
+  void bind(Operation& op) noexcept {
+    op.session = this;
+    ++bound_;
+  }
+  void unbind() noexcept { --bound_; }
+  [[nodiscard]] bool has_bound() const noexcept { return bound_ != 0; }
+
+  /// Null while it takes new operations.
+  [[nodiscard]] const SharedError& status() const noexcept { return status_; }
+  [[nodiscard]] bool stopped() const noexcept { return state_ == State::kStopped; }
+  [[nodiscard]] std::uint64_t chunked_from() const noexcept { return chunked_from_; }
+  [[nodiscard]] std::uint64_t rendezvous_from() const noexcept { return rendezvous_from_; }
+  [[nodiscard]] Counters counters() const noexcept;
+  [[nodiscard]] Inbox& inbox() noexcept { return inbox_; }
+  [[nodiscard]] Owner& owner() const noexcept { return owner_; }
+
+ private:
+  enum class State : std::uint8_t { kRunning, kStopping, kStopped };
+
+  // A small record that goes ahead of all data. `op`, if any, waits for it to leave.
+  struct Control {
+    RecordKind kind;
+    std::uint64_t argument = 0;
+    std::uint64_t word = 0;
+    Extent extent{};
+    Operation* op = nullptr;
+  };
+  // The chunked message that is arriving: into `op`, into `held`, or into nothing.
+  struct Incoming {
+    Operation* op = nullptr;
+    Unmatched* held = nullptr;
+    std::uint64_t arrived = 0;
+    std::uint64_t size = 0;
+  };
+  // An emulated operation, or one range of a read, that the peer has yet to answer.
+  struct Question {
+    Operation* op;
+    Extent local;
+  };
+  struct Answer {
+    std::uint64_t id = 0;
+    Extent unread{};
+    std::uint64_t value = 0;
+    bool refused = false;
+  };
+
+  // Posting a few messages and then computing should overlap; a longer burst gains more by sharing
+  // frames.
+  static constexpr unsigned kSendsAtOnce = 4;
+  // Below this, copying into a frame is cheaper than a system call for the piece.
+  static constexpr std::uint64_t kMinAttachment = std::uint64_t{16} << 10;
+
+  // link::Sink
+  std::byte* on_frame(std::span<const std::byte> frame, std::size_t attached) override;
+  void on_attachment() override;
+  void on_ready() override { mark_dirty(); }
+  void on_transfer(void* cookie, bool refused) override;
+  void on_failure(const os::Error& error) override { fail(error.code(), error.message()); }
+  void on_stopped() override;
+
+  // session.cpp
+  template <class Work>
+  void guarded(Work work) noexcept;
+  void mark_dirty() noexcept;
+  [[nodiscard]] bool may_start_now() noexcept;
+  void kick(bool more) noexcept;
+  void enqueue(Operation& op, bool more) noexcept;
+  void release(Operation& op);
+  void end(Operation& op) noexcept;
+  void refuse_new_work(SharedError error) noexcept;
+  void end_waiting_sends(const SharedError& error) noexcept;
+  void forget_messages() noexcept;
+  void stop() noexcept;
+  [[nodiscard]] bool pin(Operation& op, std::uint64_t bytes, unsigned access, bool may_bounce);
+
+  // session_frames.cpp
+  void pump();
+  [[nodiscard]] bool settle();
+  [[nodiscard]] bool send_frame();
+  void write_controls(Writer& out);
+  void write_queued(Writer& out);
+  std::byte* dispatch(const RecordHead& head, Reader body, std::size_t attached);
+  void control(const Control& record);
+  void update_direct_limit() noexcept;
+  void borrow(std::uint32_t wanted);
+  void repay(std::uint32_t frames) noexcept;
+
+  // session_sending.cpp
+  [[nodiscard]] bool write_message(Operation& op, Writer& out);
+  [[nodiscard]] bool write_chunks(Operation& op, Writer& out);
+  [[nodiscard]] bool write_announcement(Operation& op, Writer& out);
+  void write_pushed(Writer& out);
+  void leave(Operation& op) noexcept;
+  void on_pull(std::uint64_t id, Extent attachable);
+  void on_done(std::uint64_t id, std::uint64_t protocol);
+
+  // session_receiving.cpp
+  [[nodiscard]] Operation* match(std::uint64_t channel, std::uint64_t tag, std::uint64_t size);
+  void describe(Operation& op, std::uint64_t tag, std::uint64_t size) noexcept;
+  [[nodiscard]] bool truncates(Operation& op);
+  Unmatched* hold(const RecordHead& head, Unmatched::Form form, std::uint64_t size,
+                  std::size_t stored, Operation* claimant);
+  void update_congestion() noexcept;
+  void on_eager(const RecordHead& head, std::span<const std::byte> data);
+  void on_first(const RecordHead& head, Reader body);
+  void on_more(std::span<const std::byte> data);
+  void receive_held(Operation& op, Unmatched& message);
+
+  // session_fetching.cpp
+  void on_announce(const RecordHead& head, Reader body);
+  void fetch(Operation& op, std::uint64_t id, std::span<const std::byte> ranges, bool pushed);
+  [[nodiscard]] bool prepare_reads(Operation& op, std::span<const std::byte> ranges);
+  void post_reads();
+  std::byte* on_data(std::uint64_t id, Reader body, std::size_t attached);
+  void note_pulled(Operation& op, std::uint64_t end);
+  void conclude(Operation& op);
+
+  // session_access.cpp
+  void check_access(Operation& op, const RemoteKey& key) const;
+  void post_accesses();
+  [[nodiscard]] bool post_transfer(Operation& op, link::Transfer transfer, std::uint64_t limit);
+  [[nodiscard]] bool write_access(Operation& op, Writer& out);
+  void ask(Operation& op, Extent local);
+  void on_answer(const RecordHead& head, std::span<const std::byte> data);
+  void on_revoked(std::uint64_t id);
+
+  // session_answering.cpp
+  void on_write(std::uint64_t id, Reader body);
+  void on_write_end(const RecordHead& head);
+  void on_atomic(const RecordHead& head, const AtomicOperands& operands);
+  void answer(const Answer& answer);
+  void write_answers(Writer& out);
+
+  // session_closing.cpp
+  void advance_flushes();
+  void advance_closing();
+  [[nodiscard]] bool closing_is_done();
+  void begin_closing(std::string_view cause) noexcept;
+  void end_barrier(Operation& op) noexcept;
+  void on_goodbye();
+
+  Hub& hub_;
+  Owner& owner_;
+  link::Link* link_;  // Null once it has stopped.
+  Flow flow_;
+  std::uint64_t direct_below_ = 0;  // try_send takes shorter messages; 0 when it must take none.
+  std::uint64_t unflushed_ = 0;     // Roughly the bytes that the link holds and has not sent.
+  std::uint64_t last_data_ = 0;     // The last frame whose arrival a flush must prove.
+  std::uint64_t burst_round_ = 0;
+  unsigned burst_ = 0;
+  unsigned bound_ = 0;
+  unsigned barriers_ = 0;  // Flushes that wait, and closing.
+  State state_ = State::kRunning;
+  bool stalled_ = false;  // Something waits for a credit.
+  bool peer_congested_ = false;
+  bool peer_closed_ = false;
+  bool closing_ = false;
+  bool said_goodbye_ = false;
+  bool dropped_ = false;
+  bool write_refused_ = false;  // Of the peer's current write.
+  Inbox inbox_{this};
+  Counters counters_;
+
+  Order outgoing_;   // Sends, one-sided operations and flushes, in the order posted.
+  Order receiving_;  // Matched receives that have not ended.
+  Order closers_;
+  Queue sending_;   // Not yet wholly written, announced or posted.
+  Queue pushing_;   // Announced sends whose data the peer wants in frames.
+  Queue leaving_;   // Waiting for the link's flush.
+  Queue fetching_;  // Receives with reads left to post.
+  std::deque<Control> controls_;
+  std::unordered_map<std::uint64_t, Operation*> announced_;
+  std::unordered_map<std::uint64_t, Operation*> pulled_;
+  std::uint64_t last_id_ = 0;
+  Incoming incoming_;
+  Operation* attaching_ = nullptr;  // Where the current attachment goes, and up to which offset.
+  std::uint64_t attaching_end_ = 0;
+
+  std::deque<Question> questions_;
+  std::deque<Answer> answers_;
+  std::deque<std::uint64_t> revoked_order_;
+  std::unordered_set<std::uint64_t> revoked_;
+
+  const link::Traits traits_;
+  CreditPool* pool_ = nullptr;
+  std::uint64_t rendezvous_from_;
+  std::uint64_t chunked_from_;
+  std::string peer_;
+  SharedError status_;       // Why it takes no new operations.
+  SharedError failure_;      // Why those in flight end.
+  SharedError undelivered_;  // Why the next flush cannot succeed.
+};
+
+inline void Session::mark_dirty() noexcept {
+  if (!dirty_hook.is_linked()) {
+    hub_.dirty.push_back(*this);
+  }
+}
+
+inline bool Session::may_start_now() noexcept {
+  if (burst_round_ != hub_.round) {
+    burst_round_ = hub_.round;
+    burst_ = 0;
+  }
+  if (burst_ == kSendsAtOnce) {
+    return false;
+  }
+  ++burst_;
+  return true;
+}
+
+inline Session::Sent Session::try_send(std::uint64_t channel, std::uint64_t tag, const void* data,
+                                       std::size_t size) noexcept {
+  if (size >= direct_below_ || !sending_.empty() || unflushed_ != 0 || !flow_.can_send() ||
+      !may_start_now()) {
+    return Sent::kNo;
+  }
+  std::byte* const frame = link_->reserve(kEagerOverhead + size);
+  if (frame == nullptr) {
+    return Sent::kNo;
+  }
+  Writer out(frame, kEagerOverhead + size);
+  std::byte* const body = out.add(RecordKind::kEager, channel, tag, size);
+  if (size != 0) {
+    std::memcpy(body, data, size);
+  }
+  link_->commit(out.seal(flow_.depart()));
+  last_data_ = flow_.sent();
+  if (!link_->flush()) {
+    unflushed_ = kEagerOverhead + size;
+    return Sent::kLeaving;
+  }
+  counters_.sent[ADV_PROTOCOL_EAGER].add(size);
+  return Sent::kDone;
+}
+
+// Whatever goes wrong in the middle of the protocol leaves it in no state to go on.
+template <class Work>
+void Session::guarded(Work work) noexcept {
+  try {
+    work();
+  } catch (const os::Error& error) {
+    fail(error.code(), error.message());
+  } catch (const std::bad_alloc&) {
+    fail(ADV_ERR_NO_RESOURCES, "the process is out of memory.");
+  }
+}
+
+}  // namespace adverb::protocol

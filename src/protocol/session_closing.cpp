@@ -1,0 +1,159 @@
+// Flushing and closing: waiting for earlier operations, and then for the peer's acknowledgement.
+
+#include "protocol/session.hpp"
+
+namespace adverb::protocol {
+
+using Kind = Operation::Kind;
+using Stage = Operation::Stage;
+
+void Session::flush(Operation& op) noexcept {
+  ++barriers_;
+  outgoing_.push_back(op);
+  if (status_ && status_->code() != ADV_ERR_CLOSED) {
+    op.error = status_;
+    end_barrier(op);
+  } else if (stopped()) {
+    end_barrier(op);
+  } else {
+    service();
+  }
+}
+
+void Session::close(Operation& op) noexcept {
+  closers_.push_back(op);
+  if (status_ && status_->code() != ADV_ERR_CLOSED) {
+    op.error = status_;
+    end_barrier(op);
+  } else if (stopped()) {
+    end_barrier(op);
+  } else {
+    begin_closing("the endpoint has been closed.");
+    service();
+  }
+}
+
+void Session::drop() noexcept {
+  constexpr std::string_view kCause = "the endpoint was destroyed before the operation ended.";
+  dropped_ = true;
+  if (!failure_) {
+    service();
+    begin_closing(kCause);
+    const SharedError error = make_error(ADV_ERR_CLOSED, peer_, kCause);
+    end_waiting_sends(error);
+    for (auto next = outgoing_.begin(); next != outgoing_.end();) {
+      Operation& op = *next++;
+      if (op.kind == Kind::kFlush) {
+        op.error = error;
+        end_barrier(op);
+      } else if (op.stage == Stage::kInFlight) {
+        fail(ADV_ERR_CLOSED, kCause);
+      }
+    }
+    if (std::ranges::any_of(receiving_, [](const Operation& op) { return !op.settled; })) {
+      fail(ADV_ERR_CLOSED, kCause);
+    }
+  }
+  forget_messages();
+  service();
+}
+
+void Session::begin_closing(std::string_view cause) noexcept {
+  if (std::exchange(closing_, true)) {
+    return;
+  }
+  ++barriers_;
+  if (!status_) {
+    refuse_new_work(make_error(ADV_ERR_CLOSED, peer_, cause));
+  }
+  // Their senders may be closing too, and waiting for them.
+  guarded([&] {
+    for (auto* const messages : {&inbox_.unmatched, &inbox_.claimed}) {
+      for (const Unmatched& message : *messages) {
+        if (message.form == Unmatched::Form::kAnnounced && !peer_closed_) {
+          control({.kind = RecordKind::kDone, .word = message.id});
+        }
+      }
+    }
+  });
+}
+
+void Session::advance_flushes() {
+  while (!outgoing_.empty() && outgoing_.front().kind == Kind::kFlush) {
+    Operation& op = outgoing_.front();
+    if (op.stage == Stage::kWaiting) {
+      op.stage = Stage::kInFlight;
+      op.serial = last_data_;
+      if (flow_.acked() < op.serial) {
+        flow_.request_ack();
+      }
+    }
+    if (flow_.acked() < op.serial) {
+      return;
+    }
+    end_barrier(op);
+  }
+}
+
+void Session::advance_closing() {
+  if (!closing_ || said_goodbye_ || !outgoing_.empty() || !receiving_.empty()) {
+    return;
+  }
+  said_goodbye_ = true;
+  if (!peer_closed_) {
+    control({.kind = RecordKind::kGoodbye});
+  }
+  if (!peer_closed_ || flow_.acked() < last_data_) {
+    flow_.request_ack();
+  }
+}
+
+bool Session::closing_is_done() {
+  if (dropped_ && said_goodbye_ && !controls_.empty()) {
+    flow_.part();
+    pump();
+  }
+  if (!said_goodbye_ || unflushed_ != 0 || (!controls_.empty() && !peer_closed_) ||
+      (flow_.acked() < last_data_ && (!dropped_ || !closers_.empty()))) {
+    return false;
+  }
+  if (link_->drained()) {
+    return true;
+  }
+  owner_.on_draining();
+  return false;
+}
+
+// Ends a flush or a close, with what can be proved now.
+void Session::end_barrier(Operation& op) noexcept {
+  const std::uint64_t awaited = op.stage == Stage::kWaiting ? last_data_ : op.serial;
+  if (!op.error && undelivered_) {
+    op.error =
+        make_error(undelivered_->code(), "an earlier operation failed", undelivered_->message());
+    // A refused key leaves the session usable.
+    if (!status_) {
+      undelivered_.reset();
+    }
+  } else if (!op.error && flow_.acked() < awaited) {
+    op.error = make_error(failure_->code(), "cannot confirm that the messages arrived",
+                          failure_->message());
+  }
+  barriers_ -= op.kind == Kind::kFlush ? 1 : 0;
+  op.order_hook.unlink();
+  hub_.end(op);
+  if (barriers_ != 0) {
+    mark_dirty();
+  }
+}
+
+void Session::on_goodbye() {
+  peer_closed_ = true;
+  const SharedError error = make_error(ADV_ERR_CLOSED, peer_, "the peer closed the endpoint.");
+  if (!status_) {
+    refuse_new_work(error);
+    owner_.on_ended();
+  }
+  end_waiting_sends(error);
+}
+
+}  // namespace adverb::protocol

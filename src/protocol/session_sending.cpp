@@ -1,0 +1,186 @@
+// The sender's side of a message: eager, chunked, or announced and then pushed.
+
+#include "protocol/session.hpp"
+
+namespace adverb::protocol {
+namespace {
+
+using Stage = Operation::Stage;
+
+// Bounds how long a small message waits behind a large one.
+constexpr std::uint64_t kMaxAttachment = std::uint64_t{4} << 20;
+// A shorter chunk at a frame's end is not worth its record.
+constexpr std::size_t kMinChunk = 256;
+
+// Writes a record with as much of the rest of `op`, up to `limit`, as fits after `fields`.
+template <class... Fields>
+void write_part(Operation& op, Writer& out, RecordKind kind, std::uint64_t argument,
+                std::uint64_t word, std::uint64_t limit, const Fields&... fields) {
+  const std::size_t size = std::min(limit - op.moved, (out.room() - ... - sizeof(Fields)));
+  op.payload.read(op.moved, {out.add(kind, argument, word, size, fields...), size});
+  op.moved += size;
+}
+
+}  // namespace
+
+void Session::send(Operation& op, bool more) noexcept {
+  op.size = op.payload.size();
+  enqueue(op, more);
+}
+
+void Session::await_departure(Operation& op) noexcept {
+  op.size = op.payload.size();
+  op.protocol = ADV_PROTOCOL_EAGER;
+  op.holds = 1;
+  op.stage = Stage::kCopied;
+  outgoing_.push_back(op);
+  leaving_.push_back(op);
+}
+
+bool Session::write_message(Operation& op, Writer& out) {
+  if (op.stage == Stage::kWaiting) {
+    // An empty message costs the peer no more than its announcement would.
+    if (op.size >= rendezvous_from_ || op.size > kMaxHeldBytes ||
+        (peer_congested_ && op.size != 0)) {
+      return write_announcement(op, out);
+    }
+    if (op.size < chunked_from_) {
+      if (!out.fits(op.size)) {
+        return false;
+      }
+      op.protocol = ADV_PROTOCOL_EAGER;
+      write_part(op, out, RecordKind::kEager, op.key.channel, op.tag, op.size);
+      leave(op);
+      return true;
+    }
+  }
+  return write_chunks(op, out);
+}
+
+bool Session::write_chunks(Operation& op, Writer& out) {
+  if (!out.fits(kMinChunk)) {
+    return false;
+  }
+  if (op.stage == Stage::kWaiting) {
+    op.stage = Stage::kInFlight;
+    op.protocol = ADV_PROTOCOL_CHUNKED_EAGER;
+    write_part(op, out, RecordKind::kFirst, op.key.channel, op.tag, op.size, op.size);
+  } else {
+    write_part(op, out, RecordKind::kMore, 0, 0, op.size);
+  }
+  if (op.moved < op.size) {
+    return false;
+  }
+  leave(op);
+  return true;
+}
+
+void Session::leave(Operation& op) noexcept {
+  op.queue_hook.unlink();
+  if (op.kind == Operation::Kind::kSend) {
+    op.stage = Stage::kCopied;
+  }
+  leaving_.push_back(op);
+  last_data_ = flow_.sent() + 1;
+}
+
+bool Session::write_announcement(Operation& op, Writer& out) {
+  const bool pushed = op.size < rendezvous_from_ && !peer_congested_;
+  std::size_t ranges = 0;
+  if (op.size >= rendezvous_from_ && traits_.max_transfer != 0 &&
+      op.payload.pieces().size() <= kMaxRemoteRanges) {
+    ranges = op.payload.pieces().size();
+  }
+  if (!out.fits(sizeof(Announcement) + (ranges * sizeof(RemoteRange)))) {
+    return false;
+  }
+  if (ranges != 0 && !pin(op, op.size, memory::kRemoteRead, false)) {
+    ranges = 0;
+  }
+  op.serial = ++last_id_;
+  announced_.emplace(op.serial, &op);
+  std::byte* to =
+      out.add(RecordKind::kAnnounce, op.key.channel, op.tag, ranges * sizeof(RemoteRange),
+              Announcement{op.size, op.serial, pushed ? 1U : 0U});
+  for (std::size_t i = 0; i < ranges; ++i, to += sizeof(RemoteRange)) {
+    const Payload::Piece& piece = op.payload.pieces()[i];
+    const RemoteRange range{reinterpret_cast<std::uintptr_t>(piece.data), piece.size,
+                            piece.pin ? piece.pin->remote_key : 0};
+    std::memcpy(to, &range, sizeof range);
+  }
+  op.stage = Stage::kInFlight;
+  op.queue_hook.unlink();
+  if (pushed) {
+    pushing_.push_back(op);
+  }
+  return true;
+}
+
+void Session::write_pushed(Writer& out) {
+  while (!pushing_.empty() && out.fits(kMinChunk)) {
+    Operation& op = pushing_.front();
+    const std::uint64_t offset = op.moved;
+    const auto run = op.payload.run_at(offset);
+    const std::uint64_t begin = op.attachable.offset;
+    const std::uint64_t end = begin + op.attachable.size;
+    const std::uint64_t direct =
+        offset >= begin && offset < end ? std::min({run.size(), end - offset, kMaxAttachment}) : 0;
+    if (direct >= kMinAttachment) {
+      out.add(RecordKind::kData, 0, op.serial, 0, offset);
+      out.attach(run.first(direct));
+      op.moved += direct;
+    } else {
+      // Stops wherever an attachment may become possible.
+      const std::uint64_t limit =
+          offset < begin ? begin : (offset < end ? offset + direct : op.size);
+      write_part(op, out, RecordKind::kData, 0, op.serial, limit, offset);
+    }
+    if (op.moved == op.size) {
+      pushing_.pop_front();
+    }
+  }
+}
+
+void Session::on_pull(std::uint64_t id, Extent attachable) {
+  const auto found = announced_.find(id);
+  if (found == announced_.end()) {
+    violation("it asked for a message that was not announced");
+  }
+  Operation& op = *found->second;
+  if (op.size == 0 || attachable.offset > op.size ||
+      attachable.size > op.size - attachable.offset || op.attachable.size != 0 ||
+      (attachable.size != 0 && !traits_.attachments)) {
+    violation("it asked for a message in a way that cannot be met");
+  }
+  // Locked memory is scarce just when a registration has failed.
+  op.payload.unpin();
+  op.attachable = attachable;
+  op.moved = 0;
+  if (!op.queue_hook.is_linked()) {
+    pushing_.push_back(op);
+  }
+  mark_dirty();
+}
+
+void Session::on_done(std::uint64_t id, std::uint64_t protocol) {
+  const auto found = announced_.find(id);
+  if (found == announced_.end() || protocol > ADV_PROTOCOL_COPIED_RENDEZVOUS) {
+    violation("it ended a message that was not announced");
+  }
+  Operation& op = *found->second;
+  announced_.erase(found);
+  op.protocol = static_cast<std::uint8_t>(protocol);
+  op.settled = true;
+  if (protocol == ADV_PROTOCOL_NONE) {
+    op.error = make_error(ADV_ERR_CLOSED, peer_,
+                          "the peer closed the endpoint without receiving this message.");
+  }
+  op.queue_hook.unlink();
+  if (unflushed_ != 0 && op.attachable.size != 0) {
+    leaving_.push_back(op);
+  } else {
+    release(op);
+  }
+}
+
+}  // namespace adverb::protocol

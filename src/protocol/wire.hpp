@@ -1,0 +1,194 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <span>
+
+#include "link/message.hpp"
+
+// Wire format 1. A frame is a FrameHeader and then records; a record is a RecordHead and then its
+// body. Nothing is padded, and all is little-endian. The handshake carries the version.
+
+namespace adverb::protocol {
+
+struct FrameHeader {
+  enum Flag : std::uint16_t {
+    kAckNow = 1U << 0,     ///< Acknowledge this frame without waiting for more.
+    kStarved = 1U << 1,    ///< The sender could use a larger window.
+    kCongested = 1U << 2,  ///< The sender holds too many unmatched bytes: announce, do not send.
+  };
+
+  std::uint16_t number;  ///< Counts from 1, modulo 2^16.
+  std::uint16_t ack;     ///< The number of the last frame that the sender has taken in.
+  std::uint16_t grant;   ///< How many more frames the receiver of this one may send.
+  std::uint16_t flags;
+};
+
+// clang-format off
+enum class RecordKind : std::uint8_t {
+  //              argument   word      body
+  kEager,     //  channel    tag       the message
+  kFirst,     //  channel    tag       its length (8 bytes), its first chunk
+  kMore,      //                       its next chunk
+  kAnnounce,  //  channel    tag       Announcement, RemoteRanges
+  kPull,      //             id        Extent that may come as attachments
+  kData,      //             id        offset (8 bytes), data unless it is attached
+  kDone,      //  protocol   id                       (protocol 0 declines the message)
+  kGoodbye,   //
+  kRecall,    //                                      (asks for spare credits)
+  kGiveBack,  //             credits
+  kWrite,     //             key id    offset (8 bytes), data
+  kWriteEnd,  //
+  kNotify,    //  channel    tag                      (kWriteEnd, with a notification)
+  kRead,      //             key id    Extent
+  kFetchAdd,  //             key id    AtomicOperands
+  kSwap,      //             key id    AtomicOperands
+  kAnswer,    //  Verdict    old word  data           (to the oldest of the four above)
+  kRevoked,   //             key id
+};
+// clang-format on
+
+class RecordHead {
+ public:
+  RecordHead() = default;
+  RecordHead(RecordKind kind, std::size_t length, std::uint64_t argument, std::uint64_t word)
+      : packed_(static_cast<std::uint64_t>(kind) | length << 6 | argument << 24), word_(word) {}
+
+  [[nodiscard]] RecordKind kind() const { return static_cast<RecordKind>(packed_ & 0x3f); }
+  [[nodiscard]] std::size_t length() const { return packed_ >> 6 & 0x3ffff; }
+  [[nodiscard]] std::uint64_t argument() const { return packed_ >> 24; }
+  [[nodiscard]] std::uint64_t word() const { return word_; }
+
+ private:
+  std::uint64_t packed_ = 0;
+  std::uint64_t word_ = 0;
+};
+
+/// A channel has 40 bits. Users get the lower 32; the rest says whose it is.
+enum class ChannelSpace : std::uint8_t { kUser, kStream };
+
+constexpr std::uint64_t channel_in(ChannelSpace space, std::uint32_t number) {
+  return static_cast<std::uint64_t>(space) << 32 | number;
+}
+
+struct Announcement {
+  std::uint64_t size;
+  std::uint64_t id;
+  std::uint64_t pushed;  ///< Not zero if the data follows unasked. A receiver may ignore that data.
+};
+
+/// A piece of an announced message that the receiver may read by itself.
+struct RemoteRange {
+  std::uint64_t address;
+  std::uint64_t size;
+  std::uint64_t key;
+};
+
+struct Extent {
+  std::uint64_t offset = 0;
+  std::uint64_t size = 0;
+};
+
+struct AtomicOperands {
+  std::uint64_t offset;
+  std::uint64_t operand;
+  std::uint64_t expected;
+};
+
+enum class Verdict : std::uint8_t { kPartial, kComplete, kRefused };
+
+/// What a frame with one message adds to it.
+inline constexpr std::size_t kEagerOverhead = sizeof(FrameHeader) + sizeof(RecordHead);
+/// Bounds the bookkeeping that one credit can cause.
+inline constexpr unsigned kMaxRecords = 256;
+/// The longest message that a receiver must hold without a receive for it.
+inline constexpr std::uint64_t kMaxHeldBytes = std::uint64_t{256} << 10;
+/// As many as fit the smallest frame.
+inline constexpr std::size_t kMaxRemoteRanges = 32;
+/// Reads, writes and atomics that may await an answer; bounds what a target must remember.
+inline constexpr std::size_t kMaxQuestions = 1024;
+
+/// Throws the os::Error for a peer that broke the protocol.
+[[noreturn]] void violation(const char* what);
+
+/// Takes a frame apart. Each value is copied out once, since the peer may share the memory.
+class Reader {
+ public:
+  explicit Reader(std::span<const std::byte> bytes) : rest_(bytes) {}
+
+  [[nodiscard]] std::span<const std::byte> take(std::size_t size) {
+    if (size > rest_.size()) [[unlikely]] {
+      violation("a frame is cut short");
+    }
+    const auto taken = rest_.first(size);
+    rest_ = rest_.subspan(size);
+    return taken;
+  }
+
+  template <link::Plain T>
+  [[nodiscard]] T take() {
+    T value;
+    std::memcpy(&value, take(sizeof value).data(), sizeof value);
+    return value;
+  }
+
+  [[nodiscard]] std::span<const std::byte> rest() const { return rest_; }
+
+ private:
+  std::span<const std::byte> rest_;
+};
+
+/// Builds a frame in place. The caller checks that each record `fits`.
+class Writer {
+ public:
+  Writer(std::byte* frame, std::size_t capacity)
+      : frame_(frame), next_(frame + sizeof(FrameHeader)), end_(frame + capacity) {}
+
+  [[nodiscard]] bool fits(std::size_t body) const {
+    return records_ < kMaxRecords &&
+           sizeof(RecordHead) + body <= static_cast<std::size_t>(end_ - next_);
+  }
+  /// The longest body that fits, given that one does.
+  [[nodiscard]] std::size_t room() const { return end_ - next_ - sizeof(RecordHead); }
+
+  /// Writes a record whose body is `fields` and then `extra` bytes, and returns where those go.
+  template <link::Plain... Fields>
+  std::byte* add(RecordKind kind, std::uint64_t argument, std::uint64_t word, std::size_t extra = 0,
+                 const Fields&... fields) {
+    put(RecordHead(kind, (extra + ... + sizeof(Fields)), argument, word));
+    (put(fields), ...);
+    ++records_;
+    return std::exchange(next_, next_ + extra);
+  }
+
+  /// Lets `data` follow the frame, which takes no more records.
+  void attach(std::span<const std::byte> data) {
+    attachment_ = data;
+    end_ = next_;
+  }
+
+  /// Returns the frame's length.
+  std::size_t seal(const FrameHeader& header) {
+    std::memcpy(frame_, &header, sizeof header);
+    return next_ - frame_;
+  }
+
+  [[nodiscard]] bool empty() const { return records_ == 0; }
+  [[nodiscard]] std::span<const std::byte> attachment() const { return attachment_; }
+
+ private:
+  template <class T>
+  void put(const T& value) {
+    std::memcpy(next_, &value, sizeof value);
+    next_ += sizeof value;
+  }
+
+  std::byte* frame_;
+  std::byte* next_;
+  std::byte* end_;
+  unsigned records_ = 0;
+  std::span<const std::byte> attachment_;
+};
+
+}  // namespace adverb::protocol
