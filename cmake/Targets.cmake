@@ -20,6 +20,8 @@ if(ADVERB_SANITIZE)
   add_compile_options(-fsanitize=${ADVERB_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${ADVERB_SANITIZE})
+  # GCC warns of every fence, which ThreadSanitizer does not model.
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)
 endif()
 
 # Gives access to the internal headers.

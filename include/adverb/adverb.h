@@ -133,7 +133,7 @@ ADV_API adv_status adv_region_create(adv_context* context, const void* data, siz
 /** Allocates zeroed, page-aligned, registered memory that lives as long as the region. */
 ADV_API adv_status adv_region_allocate(adv_context* context, size_t size, adv_region** region);
 ADV_API void* adv_region_data(const adv_region* region);
-/** Operations in flight keep what they use. */
+/** Operations whose options name the region keep it until they end. */
 ADV_API void adv_region_destroy(adv_region* region);
 
 /* ---- Operations ---- */
@@ -317,7 +317,15 @@ ADV_API adv_status adv_recv_claimed(adv_engine* engine, uint64_t ticket, void* d
 
 /* ---- One-sided operations ---- */
 
-enum { ADV_RIGHT_READ = 1 << 0, ADV_RIGHT_WRITE = 1 << 1, ADV_RIGHT_ATOMIC = 1 << 2 };
+enum {
+  ADV_RIGHT_READ = 1 << 0,
+  ADV_RIGHT_WRITE = 1 << 1,
+  /* A card's atomics are not atomic against a processor's. So the exposing engine carries them all
+   * out, unless it demands verbs: then its card does. */
+  ADV_RIGHT_ATOMIC = 1 << 2,
+  /* The card does them if it can, and peers on other transports are then refused. */
+  ADV_RIGHT_CARD_ATOMIC = 1 << 3
+};
 
 /** Opaque, and plain bytes: send it in a message or through any store. */
 typedef struct adv_key {
@@ -340,7 +348,8 @@ ADV_API adv_status adv_revoke(adv_engine* engine, const adv_key* key);
 /** The length and the rights of the memory behind a key. Either pointer may be NULL. */
 ADV_API adv_status adv_key_describe(const adv_key* key, uint64_t* size, uint32_t* rights);
 
-/* Each ends when it has taken effect at the peer. Those in flight together have no order. Where
+/* With ADV_SEGMENTS, each range's `data` and `size` give a list of segments.
+ * Each ends when it has taken effect at the peer. Those in flight together have no order. Where
  * the card cannot carry one out, the peer's engine does, in its progress. */
 ADV_API adv_status adv_write(adv_endpoint* endpoint, const adv_key* key, const adv_range* ranges,
                              size_t count, const adv_options* options, adv_result* result,
@@ -361,9 +370,10 @@ ADV_API adv_status adv_compare_swap(adv_endpoint* endpoint, const adv_key* key, 
 /** Opens stream `number` of an endpoint, once; the peer opens the same number, before or after.
  * Streams are independent of each other and of tagged messages. */
 ADV_API adv_status adv_stream_open(adv_endpoint* endpoint, uint32_t number, adv_stream** stream);
-/** Ends its pending operations. The peer reads the end of the stream after what was written. */
+/** Shuts it down, cancels pending reads, and discards what the peer still writes. */
 ADV_API void adv_stream_destroy(adv_stream* stream);
-/** Writes all of `data`, after earlier writes. Stays pending while the reader is far behind. */
+/** Writes all of `data`, after earlier writes. A long write waits for its reader, and so does
+ * a short one while the reader is far behind. */
 ADV_API adv_status adv_stream_write(adv_stream* stream, const void* data, size_t size,
                                     const adv_options* options, adv_result* result,
                                     adv_request** request);
@@ -371,7 +381,7 @@ ADV_API adv_status adv_stream_write(adv_stream* stream, const void* data, size_t
 ADV_API adv_status adv_stream_read(adv_stream* stream, void* data, size_t size,
                                    const adv_options* options, adv_result* result,
                                    adv_request** request);
-/** Ends this side's writing. Reading goes on. */
+/** Ends this side's writing, as adv_close also does. Reading goes on. */
 ADV_API adv_status adv_stream_shutdown(adv_stream* stream, const adv_options* options,
                                        adv_result* result, adv_request** request);
 

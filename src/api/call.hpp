@@ -1,0 +1,95 @@
+#pragma once
+
+#include <cstring>
+#include <type_traits>
+
+#include "adverb/adverb.h"
+#include "engine/engine.hpp"
+
+// What every exported function does around its work: check arguments, and turn exceptions into
+// a status and this thread's last error.
+
+// NOLINTBEGIN(readability-identifier-naming): the C API names them.
+struct adv_context {
+  std::shared_ptr<adverb::engine::Context> context;
+};
+struct adv_region {
+  std::shared_ptr<adverb::engine::Context> context;
+  std::shared_ptr<adverb::memory::Region> region;
+};
+// NOLINTEND(readability-identifier-naming)
+
+namespace adverb::api {
+
+/// These make an error this thread's last, and return its code.
+adv_status report(protocol::SharedError error) noexcept;
+adv_status report_exception() noexcept;
+
+/// Throws the error for a bad argument.
+[[noreturn]] void reject(const char* argument, const char* problem);
+
+template <class T>
+T& required(T* pointer, const char* argument) {
+  if (pointer == nullptr) [[unlikely]] {
+    reject(argument, "is null");
+  }
+  return *pointer;
+}
+
+/// A struct of the program's, which may be longer than this version's but never shorter.
+template <class T>
+T& sized(T* pointer, const char* argument) {
+  if (required(pointer, argument).struct_size < sizeof(T)) [[unlikely]] {
+    reject(argument, "has too small a struct_size. Start it from ADV_INIT");
+  }
+  return *pointer;
+}
+
+/// Fills such a struct, and leaves its size and any newer fields alone.
+template <class T>
+void fill(T& to, T from) noexcept {
+  from.struct_size = to.struct_size;
+  to = from;
+}
+
+template <class Work>
+adv_status call(Work work) noexcept {
+  try {
+    if constexpr (std::is_void_v<decltype(work())>) {
+      work();
+      return ADV_OK;
+    } else {
+      return work();
+    }
+  } catch (...) {
+    return report_exception();
+  }
+}
+
+/// Calls `work(object)` with access to the engine of `handle`, which is really an Object.
+template <class Object, class CHandle, class Work>
+adv_status call_on(CHandle* handle, const char* argument, Work work) noexcept {
+  return call([&] {
+    auto& object = static_cast<Object&>(required(handle, argument));
+    const engine::Engine::Access access(*object.engine);
+    return work(object);
+  });
+}
+
+inline void destroy(engine::Handle* handle, bool detach = false) noexcept {
+  if (handle != nullptr) {
+    engine::Engine::destroy(*handle, detach);
+  }
+}
+
+/// The program's context, or the default one.
+[[nodiscard]] std::shared_ptr<engine::Context> context_of(const adv_context* context);
+
+/// Throws unless `size` bytes at `data` could be memory.
+inline void check_memory(const void* data, std::size_t size, const char* argument) {
+  if ((data == nullptr && size != 0) || size > PTRDIFF_MAX) [[unlikely]] {
+    reject(argument, data == nullptr ? "is null, but its size is not 0" : "has an impossible size");
+  }
+}
+
+}  // namespace adverb::api

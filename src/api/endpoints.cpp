@@ -1,0 +1,103 @@
+// Listening, connecting, closing, and looking at an endpoint.
+
+#include "api/posting.hpp"
+
+using namespace adverb;
+using namespace adverb::api;
+using engine::Endpoint;
+using engine::Engine;
+using engine::Listener;
+using Kind = engine::Request::Kind;
+
+adv_status adv_listen(adv_engine* engine, const char* address, adv_listener** listener) {
+  return call_on<Engine>(engine, "engine", [&](Engine& self) {
+    required(listener, "listener") = nullptr;
+    Listener& made = self.connector().listen(address != nullptr ? address : ":0");
+    self.hand_out(made);
+    *listener = &made;
+  });
+}
+
+void adv_listener_destroy(adv_listener* listener) { destroy(listener); }
+
+uint16_t adv_listener_port(const adv_listener* listener) {
+  return listener != nullptr ? static_cast<const Listener*>(listener)->port() : 0;
+}
+
+const char* adv_listener_address(const adv_listener* listener) {
+  return listener != nullptr ? static_cast<const Listener*>(listener)->address().c_str() : "";
+}
+
+adv_status adv_accept(adv_listener* listener, const adv_options* options, adv_result* result,
+                      adv_request** request) {
+  const Posting posting{options, result, request};
+  return post_on<Listener>(listener, "listener", posting, 0, [&](Listener& self) {
+    required(result, "result");
+    Draft draft(*self.engine, Kind::kForeign, posting);
+    self.accept(*draft);
+    return draft.finish();
+  });
+}
+
+adv_status adv_connect(adv_engine* engine, const char* address, const adv_options* options,
+                       adv_result* result, adv_request** request) {
+  const Posting posting{options, result, request};
+  return post_on<Engine>(engine, "engine", posting, 0, [&](Engine& self) {
+    Draft draft(self, Kind::kForeign, posting);
+    self.connector().connect(&required(address, "address"), *draft);
+    return draft.finish();
+  });
+}
+
+adv_status adv_flush(adv_endpoint* endpoint, const adv_options* options, adv_result* result,
+                     adv_request** request) {
+  const Posting posting{options, result, request};
+  return post_on<Endpoint>(endpoint, "endpoint", posting, 0, [&](Endpoint& self) {
+    Draft draft(self, Kind::kFlush, posting);
+    self.session().flush(*draft);
+    return draft.finish();
+  });
+}
+
+adv_status adv_close(adv_endpoint* endpoint, const adv_options* options, adv_result* result,
+                     adv_request** request) {
+  const Posting posting{options, result, request};
+  return post_on<Endpoint>(endpoint, "endpoint", posting, 0, [&](Endpoint& self) {
+    Draft draft(self, Kind::kClose, posting);
+    self.close(*draft);
+    self.engine->tend_endpoints();
+    return draft.finish();
+  });
+}
+
+void adv_endpoint_destroy(adv_endpoint* endpoint) { destroy(endpoint); }
+
+adv_status adv_endpoint_status(adv_endpoint* endpoint) {
+  return call_on<Endpoint>(endpoint, "endpoint", [](Endpoint& self) -> adv_status {
+    return self.session().status() ? report(self.session().status()) : ADV_OK;
+  });
+}
+
+uint64_t adv_endpoint_peer_id(const adv_endpoint* endpoint) {
+  return endpoint != nullptr ? static_cast<const Endpoint*>(endpoint)->peer_id() : 0;
+}
+
+adv_status adv_endpoint_path(adv_endpoint* endpoint, adv_path* path) {
+  return call_on<Endpoint>(endpoint, "endpoint",
+                           [&](Endpoint& self) { fill(sized(path, "path"), self.path()); });
+}
+
+const char* adv_counter_name(size_t index) {
+  const char* name = nullptr;
+  call([&] { name = protocol::Counters::name(index); });
+  return name;
+}
+
+adv_status adv_endpoint_counter(adv_endpoint* endpoint, size_t index, uint64_t* value) {
+  return call_on<Endpoint>(endpoint, "endpoint", [&](Endpoint& self) {
+    if (protocol::Counters::name(index) == nullptr) {
+      reject("index", "is past the last counter");
+    }
+    required(value, "value") = self.session().counters().value(index);
+  });
+}

@@ -1,0 +1,140 @@
+// Engines, and the ways to learn that a request has ended.
+
+#include "api/posting.hpp"
+
+using namespace adverb;
+using namespace adverb::api;
+using engine::Engine;
+using engine::Request;
+
+namespace {
+
+adv_status timed_out(const char* message) {
+  return report(protocol::make_error(ADV_ERR_TIMED_OUT, "", message));
+}
+
+}  // namespace
+
+adv_status adv_engine_create(adv_context* context, uint32_t flags, adv_engine** engine) {
+  return call([&] {
+    required(engine, "engine") = nullptr;
+    if ((flags & ~ADV_THREADED) != 0) {
+      reject("flags", "has a flag that an engine does not take");
+    }
+    *engine = &Engine::create(context_of(context), flags == ADV_THREADED);
+  });
+}
+
+void adv_engine_destroy(adv_engine* engine) { destroy(engine); }
+
+void adv_release(void* handle) {
+  if (handle != nullptr) {
+    Engine::release(*static_cast<engine::Handle*>(handle));
+  }
+}
+
+uint64_t adv_engine_id(const adv_engine* engine) {
+  return engine != nullptr ? engine->engine->id() : 0;
+}
+
+int32_t adv_engine_progress(adv_engine* engine) {
+  return call_on<Engine>(engine, "engine", [](Engine& self) { return self.progress() ? 1 : 0; });
+}
+
+adv_status adv_engine_wait(adv_engine* engine, int64_t timeout_ns) {
+  return call_on<Engine>(engine, "engine", [&](Engine& self) -> adv_status {
+    return self.wait_for_news(std::chrono::nanoseconds(timeout_ns))
+               ? ADV_OK
+               : timed_out("nothing happened within the time-out.");
+  });
+}
+
+void adv_engine_wake(adv_engine* engine) {
+  if (engine != nullptr) {
+    engine->engine->wake();
+  }
+}
+
+int32_t adv_engine_descriptor(adv_engine* engine) {
+  return call_on<Engine>(engine, "engine", [](Engine& self) { return self.descriptor(); });
+}
+
+adv_status adv_engine_arm(adv_engine* engine) {
+  return call_on<Engine>(engine, "engine", [](Engine& self) -> adv_status {
+    return self.arm_for_program() ? ADV_OK : ADV_PENDING;
+  });
+}
+
+int32_t adv_engine_poll(adv_engine* engine, adv_result* results, size_t capacity) {
+  return call_on<Engine>(engine, "engine", [&](Engine& self) {
+    // Keeps the text of errors whose requests are freed here.
+    thread_local std::vector<protocol::SharedError> errors;
+    const std::uint32_t stride = capacity != 0 ? sized(results, "results").struct_size : 0;
+    self.progress();
+    errors.clear();
+    std::int32_t count = 0;
+    for (; static_cast<std::size_t>(count) < std::min<std::size_t>(capacity, INT32_MAX); ++count) {
+      errors.reserve(std::bit_ceil(errors.size() + 1));
+      Request* const request = self.take_completion();
+      if (request == nullptr) {
+        break;
+      }
+      adv_result result = self.result_of(*request);
+      result.struct_size = stride;
+      std::byte* const to = reinterpret_cast<std::byte*>(results) + (std::size_t{stride} * count);
+      std::memcpy(to, &result, sizeof result);
+      std::memset(to + sizeof result, 0, stride - sizeof result);
+      if (request->error) {
+        errors.push_back(request->error);
+      }
+      if (!request->held) {
+        self.free(*request);
+      }
+    }
+    return count;
+  });
+}
+
+adv_status adv_engine_next_event(adv_engine* engine, adv_event* event) {
+  return call_on<Engine>(engine, "engine", [&](Engine& self) -> adv_status {
+    adv_event& to = sized(event, "event");
+    engine::Endpoint* const endpoint = self.take_event();
+    if (endpoint == nullptr) {
+      return ADV_PENDING;
+    }
+    fill(to, {.kind = ADV_EVENT_ENDED, .endpoint = endpoint});
+    return ADV_OK;
+  });
+}
+
+adv_status adv_request_test(adv_request* request, adv_result* result) {
+  return call_on<Request>(request, "request", [&](Request& self) -> adv_status {
+    if (result != nullptr) {
+      sized(result, "result");
+    }
+    if ((!self.ended() || self.callback != nullptr) && !self.engine->in_callback()) {
+      self.engine->progress();
+    }
+    return self.ended() ? collect(self, result) : ADV_PENDING;
+  });
+}
+
+adv_status adv_request_wait(adv_request* request, int64_t timeout_ns, adv_result* result) {
+  return call_on<Request>(request, "request", [&](Request& self) {
+    if (result != nullptr) {
+      sized(result, "result");
+    }
+    return self.engine->wait_for(self, std::chrono::nanoseconds(timeout_ns))
+               ? collect(self, result)
+               : timed_out(
+                     "the request is still pending after the time-out. Wait again, or cancel it.");
+  });
+}
+
+adv_status adv_request_cancel(adv_request* request) {
+  return call_on<Request>(request, "request", [](Request& self) { self.engine->cancel(self); });
+}
+
+void adv_request_destroy(adv_request* request) { destroy(request); }
+
+void adv_request_detach(adv_request* request) { destroy(request, true); }

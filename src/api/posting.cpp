@@ -1,0 +1,51 @@
+#include "api/posting.hpp"
+
+#include <algorithm>
+
+namespace adverb::api {
+
+void check_options(const adv_options& options, std::uint32_t flags, engine::Engine& engine) {
+  const std::span newer =
+      std::span(reinterpret_cast<const char*>(&options), sized(&options, "options").struct_size)
+          .subspan(sizeof options);
+  if (std::ranges::any_of(newer, [](char byte) { return byte != 0; })) {
+    reject("options", "uses fields that this version of the library lacks. Upgrade it");
+  }
+  if ((options.flags & ~(flags | ADV_QUEUE)) != 0) {
+    reject("options", "has a flag that this operation does not take");
+  }
+  if (options.callback != nullptr && (options.flags & ADV_QUEUE) != 0) {
+    reject("options", "has both a callback and ADV_QUEUE. Choose one");
+  }
+  if (options.region != nullptr && options.region->context.get() != &engine.context()) {
+    reject("options", "names a region of another context than the engine's");
+  }
+}
+
+adv_status refuse(const Posting& posting, adv_status status) noexcept {
+  if (posting.result != nullptr && posting.result->struct_size >= sizeof(adv_result)) {
+    const bool has_options =
+        posting.options != nullptr && posting.options->struct_size >= sizeof(adv_options);
+    fill(*posting.result, {.status = status,
+                           .user_data = has_options ? posting.user_data() : nullptr,
+                           .error = adv_last_error()});
+  }
+  return status;
+}
+
+adv_status collect(engine::Request& request, adv_result* result) noexcept {
+  if (result != nullptr) {
+    fill(*result, request.engine->result_of(request));
+  }
+  return request.error ? report(request.error) : ADV_OK;
+}
+
+void assign_segments(protocol::Payload& payload, const void* segments, std::size_t count) {
+  for (const adv_segment& segment : std::span(static_cast<const adv_segment*>(segments), count)) {
+    check_memory(segment.data, segment.size, "a segment");
+    payload.append(segment.data, segment.size);
+    check_memory(segments, payload.size(), "the sum of the segments");
+  }
+}
+
+}  // namespace adverb::api

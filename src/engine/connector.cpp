@@ -1,0 +1,176 @@
+#include "engine/connector.hpp"
+
+#include <fmt/core.h>
+
+#include "engine/engine.hpp"
+
+namespace adverb::engine {
+namespace {
+
+void end_with_endpoint(Request& request, Endpoint& endpoint) noexcept {
+  endpoint.session().bind(request);
+  request.gift = true;
+  request.engine->hub().end(request);
+}
+
+}  // namespace
+
+Listener::Listener(Engine& owner, std::uint64_t id, std::unique_ptr<bootstrap::Listening> listening)
+    : adv_listener{{Type::kListener, owner}},
+      id_(id),
+      listening_(std::move(listening)),
+      port_(listening_->port()),
+      address_(listening_->address()) {}
+
+void Listener::accept(Request& request) noexcept {
+  request.agent = this;
+  accepts_.push_back(request);
+  serve();
+}
+
+void Listener::on_peer(Endpoint& endpoint) {
+  peers_.push_back(&endpoint);
+  serve();
+}
+
+void Listener::on_refusal(const os::Error& error) {
+  refusal_ = std::make_shared<const os::Error>(error);
+  serve();
+}
+
+void Listener::serve() noexcept {
+  while (!accepts_.empty() && (!peers_.empty() || refusal_ || !listening_)) {
+    Request& request = request_of(protocol::pop(accepts_));
+    if (!peers_.empty()) {
+      end_with_endpoint(request, *peers_.front());
+      peers_.pop_front();
+      continue;
+    }
+    request.error = listening_
+                        ? std::exchange(refusal_, nullptr)
+                        : protocol::make_error(ADV_ERR_CLOSED, "", "the listener is closed.");
+    engine->hub().end(request);
+  }
+}
+
+void Listener::cancel(Request& request) noexcept {
+  request.queue_hook.unlink();
+  request.error = protocol::cancelled_error();
+  engine->hub().end(request);
+}
+
+void Listener::close() noexcept {
+  listening_.reset();
+  for (; !peers_.empty(); peers_.pop_front()) {
+    peers_.front()->abandon();
+  }
+  serve();
+}
+
+Connector::Connector(Engine& engine, std::shared_ptr<Mailbox> mailbox,
+                     std::shared_ptr<const bootstrap::Profile> profile)
+    : engine_(engine), mailbox_(std::move(mailbox)), profile_(std::move(profile)) {}
+
+std::function<void(bootstrap::Outcome)> Connector::mail_to(std::uint64_t id) const {
+  return
+      [mailbox = mailbox_, id](bootstrap::Outcome news) { mailbox->post({id, std::move(news)}); };
+}
+
+Listener& Connector::listen(const std::string& address) {
+  engine_.require_open();
+  const std::uint64_t id = ++last_id_;
+  auto listener = std::make_unique<Listener>(
+      engine_, id, engine_.context().service().listen(address, profile_, mail_to(id)));
+  return *listeners_.emplace(id, std::move(listener)).first->second;
+}
+
+void Connector::connect(const std::string& address, Request& request) {
+  engine_.require_open();
+  request.agent = this;
+  request.serial = ++last_id_;
+  auto activity = engine_.context().service().connect(address, profile_, mail_to(request.serial));
+  dials_.emplace(request.serial, Dial{&request, std::move(activity)});
+}
+
+void Connector::cancel(Request& request) noexcept {
+  end_dial(request, protocol::cancelled_error());
+}
+
+void Connector::end_dial(Request& request, protocol::SharedError error) noexcept {
+  dials_.erase(request.serial);
+  request.error = std::move(error);
+  engine_.hub().end(request);
+}
+
+void Connector::on_letter(Mailbox::Letter letter) {
+  const auto dial = dials_.find(letter.id);
+  const auto listener = profile_ ? listeners_.find(letter.id) : listeners_.end();
+  if (auto* const made = std::get_if<bootstrap::Established>(&letter.news)) {
+    if (dial != dials_.end()) {
+      end_with_endpoint(*dial->second.request, adopt(std::move(*made)));
+      dials_.erase(dial);
+    } else if (listener != listeners_.end()) {
+      listener->second->on_peer(adopt(std::move(*made)));
+    } else {
+      engine_.context().service().retire(std::move(made->link), std::move(made->connection));
+    }
+    return;
+  }
+  const auto& error = std::get<os::Error>(letter.news);
+  if (dial != dials_.end()) {
+    end_dial(*dial->second.request, protocol::make_error(error.code(), "", error.message()));
+  } else if (listener != listeners_.end()) {
+    engine_.context().log().write(ADV_LOG_ERROR, error.message());
+    listener->second->on_refusal(error);
+  } else if (const auto endpoint = endpoints_.find(letter.id); endpoint != endpoints_.end()) {
+    endpoint->second->on_control_lost(error);
+  }
+}
+
+Endpoint& Connector::adopt(bootstrap::Established made) {
+  const bootstrap::Candidate& candidate = profile_->candidates.at(made.candidate);
+  std::string report =
+      fmt::format("{}: connected over {}", made.peer_address, made.link->route().description);
+  for (const std::string& refusal : made.refusals) {
+    report += "; not " + refusal;
+  }
+  engine_.context().log().write(ADV_LOG_INFO, report);
+  engine_.use(candidate.transport, made.link->traits().domain);
+
+  const std::uint64_t id = ++last_id_;
+  made.connection->watch(mail_to(id));
+  // Once the link has started, nothing may throw.
+  const auto slot = endpoints_.try_emplace(id).first;
+  try {
+    slot->second = std::make_unique<Endpoint>(engine_, id, candidate.name, std::move(made));
+  } catch (...) {
+    endpoints_.erase(slot);
+    throw;
+  }
+  return *slot->second;
+}
+
+void Connector::erase(Listener& listener) noexcept {
+  listener.close();
+  listeners_.erase(listener.id());
+}
+
+void Connector::close() noexcept {
+  profile_.reset();
+  for (const auto& [id, listener] : listeners_) {
+    listener->close();
+  }
+  while (!dials_.empty()) {
+    end_dial(*dials_.begin()->second.request, engine_.closed_error());
+  }
+  for (const auto& [id, endpoint] : endpoints_) {
+    endpoint->disconnect();
+  }
+}
+
+bool Connector::all_stopped() const noexcept {
+  return std::ranges::all_of(endpoints_,
+                             [](const auto& entry) { return entry.second->session().stopped(); });
+}
+
+}  // namespace adverb::engine

@@ -1,0 +1,91 @@
+#include "engine/context.hpp"
+
+#include <unistd.h>
+
+#include "shm/transport.hpp"
+#include "tcp/transport.hpp"
+
+namespace adverb::engine {
+namespace {
+
+os::Log log_of(const Config& config) {
+  os::Log log = config.log;
+  log.stderr_level = config.settings.log_level;
+  // Installs the fork handlers before there is anything for a child to misuse.
+  const auto lock = os::hold_fork();
+  return log;
+}
+
+}  // namespace
+
+Config::Config() : settings(default_settings()), warnings(apply_environment(settings, environ)) {}
+
+Context::Context(const Config& config)
+    : settings_(config.settings),
+      log_(log_of(config)),
+      service_(log_),
+      verbs_(settings_.verbs, service_.io(), log_) {
+  for (const std::string& warning : config.warnings) {
+    log_.write(ADV_LOG_WARNING, warning);
+    warnings_ += warning + '\n';
+  }
+}
+
+std::shared_ptr<Context> Context::shared() {
+  struct Default {
+    std::weak_ptr<Context> context;
+    unsigned generation = 0;
+  };
+  // Never destroyed, and guarded by the one lock that a forked child is sure to find free.
+  static auto* const kDefault = new Default;
+  const auto exchange = [](const std::shared_ptr<Context>& offer) {
+    const auto lock = os::hold_fork();
+    auto current = kDefault->generation == os::fork_generation ? kDefault->context.lock() : nullptr;
+    if (current) {
+      return current;
+    }
+    *kDefault = {offer, os::fork_generation};
+    return offer;
+  };
+  const auto current = exchange(nullptr);
+  return current ? current : exchange(std::make_shared<Context>(Config()));
+}
+
+bool Context::permits(const std::string& transport) const {
+  return settings_.transport == "auto" || settings_.transport == transport;
+}
+
+std::shared_ptr<memory::Domain> Context::best_domain() {
+  return permits("verbs") ? verbs_.best_domain() : nullptr;
+}
+
+void Context::add_region(const std::shared_ptr<memory::Region>& region) {
+  if (const auto domain = region->size() != 0 ? best_domain() : nullptr) {
+    std::ignore = region->pin(*domain, memory::kRemoteRead);
+  }
+  regions_.add(region);
+}
+
+std::vector<bootstrap::Candidate> Context::make_candidates(
+    const std::shared_ptr<os::Poller>& poller) {
+  std::vector<bootstrap::Candidate> candidates;
+  const auto add = [&](const std::string& name, auto make) {
+    if (permits(name)) {
+      candidates.push_back({name, make(), ""});
+    } else {
+      candidates.push_back({name, nullptr, "ADVERB_TRANSPORT is " + settings_.transport});
+    }
+  };
+  add("shm", [&] { return shm::make_transport(poller, settings_.cross_memory); });
+  add("verbs", [&] { return verbs_.make_transport(poller); });
+  add("tcp", [&] { return tcp::make_transport(poller); });
+  return candidates;
+}
+
+void throw_forked() {
+  throw os::Error(ADV_ERR_FORKED,
+                  "this handle belongs to the process that forked this one. Make a new context "
+                  "and engine in the child.");
+}
+
+}  // namespace adverb::engine

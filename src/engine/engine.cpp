@@ -1,0 +1,222 @@
+// The life of an engine and of its handles.
+
+#include "engine/engine.hpp"
+
+#include <limits>
+
+#include "engine/stream.hpp"
+#include "os/random.hpp"
+#include "os/thread.hpp"
+
+namespace adverb::engine {
+namespace {
+
+protocol::Limits limits_of(const Settings& settings) {
+  protocol::Limits limits{settings.rendezvous_from, settings.unmatched_per_peer,
+                          settings.unmatched_total, settings.unmatched_limit};
+  if (settings.protocol != ProtocolChoice::kAuto) {
+    limits.rendezvous_from =
+        settings.protocol == ProtocolChoice::kEager ? std::numeric_limits<std::uint64_t>::max() : 0;
+  }
+  return limits;
+}
+
+}  // namespace
+
+Engine::Engine(std::shared_ptr<Context> context, bool threaded)
+    : adv_engine{{Type::kEngine, *this}},
+      unguarded_in_(threaded ? generation_ - 1 : generation_),
+      threaded_(threaded),
+      id_(os::random_id()),
+      context_(std::move(context)),
+      poller_(std::make_shared<os::Poller>()),
+      mailbox_(std::make_shared<Mailbox>()),
+      hub_(limits_of(context_->settings()), context_->regions()),
+      connector_(*this, mailbox_,
+                 std::make_shared<const bootstrap::Profile>(bootstrap::Profile{
+                     id_, context_->settings().timeout, context_->settings().interface,
+                     context_->make_candidates(poller_)})) {
+  poller_->add(mailbox_->doorbell().descriptor());
+  poller_->add(alarm_.descriptor());
+  if (threaded) {
+    program_doorbell_ = std::make_unique<os::Doorbell>();
+    thread_runs_ = true;
+    const std::scoped_lock lock(mutex_);
+    thread_ = os::start_thread("adverb-engine", [this] { run_thread(); });
+  }
+}
+
+Engine::~Engine() {
+  // Handles that were released, and what only they kept.
+  read_mail();
+  while (Request* const request = take_completion()) {
+    free(*request);
+  }
+  while (advance()) {
+  }
+}
+
+Engine& Engine::create(std::shared_ptr<Context> context, bool threaded) {
+  if (context->forked()) {
+    throw_forked();
+  }
+  auto* const engine = new Engine(std::move(context), threaded);
+  engine->hand_out(*engine);
+  return *engine;
+}
+
+void Engine::destroy(Handle& handle, bool detach) noexcept {
+  Engine& engine = *handle.engine;
+  if (engine.generation_ != os::fork_generation) {
+    return;
+  }
+  bool shuts_down = false;
+  {
+    const Access access(engine);
+    // Its callers would be left without an engine, so from a callback it counts as a release.
+    shuts_down = handle.type == Type::kEngine && !engine.in_callback_;
+    engine.give_up(handle, detach);
+  }
+  if (shuts_down) {
+    engine.shut_down();
+  }
+  engine.unreference();
+}
+
+void Engine::release(Handle& handle) noexcept {
+  Engine& engine = *handle.engine;
+  if (engine.generation_ != os::fork_generation) {
+    return;
+  }
+  if (handle.type != Type::kEngine) {
+    engine.mailbox_->post_released(handle);
+  }
+  engine.unreference();
+}
+
+void Engine::give_up(Handle& handle, bool detach) noexcept {
+  if (handle.type == Type::kRequest) [[likely]] {
+    auto& request = static_cast<Request&>(handle);
+    // A send that has been copied needs no fence, and is not worth its endpoint.
+    if (!detach && !request.ended() && request.stage != Request::Stage::kCopied) {
+      cancel(request);
+      request.callback = nullptr;
+      request.queued = false;
+      await_end(request);
+    }
+    request.held = false;
+    if (!detach) {
+      request.callback = nullptr;
+      request.queued = false;
+    }
+    if (request.ended() && (!detach || !request.queue_hook.is_linked())) {
+      free(request);
+    }
+    return;
+  }
+  handle.held = false;
+  if (handle.type == Type::kEndpoint) {
+    static_cast<Endpoint&>(handle).abandon();
+  } else if (handle.type == Type::kListener) {
+    connector_.erase(static_cast<Listener&>(handle));
+  } else if (handle.type == Type::kStream) {
+    static_cast<Stream&>(handle).abandon();
+  }
+  tend_endpoints();
+}
+
+void Engine::unreference() noexcept {
+  if (references_.fetch_sub(1, std::memory_order_acq_rel) != 1) [[likely]] {
+    return;
+  }
+  if (closed_) {
+    delete this;
+    return;
+  }
+  // It was released, and shutting down may block.
+  try {
+    os::start_thread("adverb-release", [this] {
+      shut_down();
+      delete this;
+    }).detach();
+  } catch (const std::exception& error) {
+    context_->log().write(ADV_LOG_ERROR, error.what());
+  }
+}
+
+void Engine::shut_down() noexcept {
+  if (threaded_) {
+    {
+      const std::scoped_lock lock(mutex_);
+      thread_runs_ = false;
+    }
+    mailbox_->doorbell().ring();
+    thread_.join();
+  }
+  const Access access(*this);
+  closed_ = true;
+  mailbox_->close();
+  connector_.close();
+  hub_.fail_receives(hub_.matcher.any_source_receives(), closed_error());
+  hub_.exposures.clear();
+  await_links_stopped();
+  transports_.clear();
+  while (advance() || run_callbacks()) {
+  }
+  announce();
+}
+
+void Engine::require_open() const {
+  if (closed_) {
+    throw os::Error(*closed_error());
+  }
+}
+
+protocol::SharedError Engine::closed_error() const noexcept {
+  return protocol::make_error(ADV_ERR_CLOSED, "", "the engine has been destroyed.");
+}
+
+void Engine::use(const std::shared_ptr<link::Transport>& transport,
+                 const std::shared_ptr<memory::Domain>& domain) {
+  if (std::ranges::find(transports_, transport) == transports_.end()) {
+    transports_.push_back(transport);
+  }
+  if (domain && std::ranges::find(domains_, domain) == domains_.end()) {
+    domains_.push_back(domain);
+  }
+  thread_stale_ = true;
+}
+
+adv_key Engine::expose(void* data, std::size_t size, std::uint32_t rights) {
+  require_open();
+  if ((rights & ADV_RIGHT_ATOMIC) != 0 && context_->settings().transport == "verbs") {
+    rights |= ADV_RIGHT_CARD_ATOMIC;
+  }
+  protocol::RemoteKey key{.rights = rights,
+                          .engine = id_,
+                          .id = os::random_id(),
+                          .address = reinterpret_cast<std::uintptr_t>(data),
+                          .size = size};
+  // The domains in use come first: the first does the atomics.
+  auto domains = domains_;
+  if (auto best = context_->best_domain();
+      best && std::ranges::find(domains, best) == domains.end()) {
+    domains.push_back(std::move(best));
+  }
+  for (const os::Error& refusal : hub_.exposures.add(key, domains)) {
+    context_->log().write(ADV_LOG_WARNING,
+                          "one-sided operations will be emulated, since " + refusal.message());
+  }
+  return key.pack();
+}
+
+void Engine::revoke(const adv_key& key) {
+  const auto unpacked = protocol::RemoteKey::unpack(key);
+  if (unpacked.engine != id_ || (!hub_.revoke(unpacked.id) && !closed_)) {
+    throw os::Error(ADV_ERR_ACCESS,
+                    "cannot revoke the key: another engine made it, or it is revoked already.");
+  }
+  hub_.service();
+}
+
+}  // namespace adverb::engine

@@ -1,0 +1,181 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "engine/connector.hpp"
+#include "engine/context.hpp"
+#include "memory/block_cache.hpp"
+#include "os/poller.hpp"
+#include "os/spinner.hpp"
+#include "protocol/hub.hpp"
+
+namespace adverb::engine {
+
+/// Drives transports and sessions, and tells the program what has ended.
+///
+/// Destroying the program's handle shuts an engine down; its memory goes with the last handle that
+/// it made. engine.cpp has that life, engine_progress.cpp its work, engine_waiting.cpp its sleep.
+class Engine final : public adv_engine {
+ public:
+  /// The right to call an engine, for as long as this lives: free unless it is threaded.
+  class Access {
+   public:
+    /// Throws an os::Error in a forked child.
+    explicit Access(Engine& engine) {
+      if (engine.unguarded_in_ != os::fork_generation) [[unlikely]] {
+        engine.enter();
+        entered_ = &engine;
+      }
+    }
+    Access(const Access&) = delete;
+    Access& operator=(const Access&) = delete;
+    ~Access() {
+      if (entered_ != nullptr) [[unlikely]] {
+        entered_->leave();
+      }
+    }
+
+   private:
+    Engine* entered_ = nullptr;
+  };
+
+  /// The program holds the result.
+  [[nodiscard]] static Engine& create(std::shared_ptr<Context> context, bool threaded);
+
+  // Without an Access, from any thread.
+
+  /// Ends what the program's handle stands for, and frees it. A request is cancelled unless
+  /// `detach`. Follows the rule of one caller at a time.
+  static void destroy(Handle& handle, bool detach = false) noexcept;
+  /// The same, detaching, but safe beside any other call: the engine does the work later.
+  static void release(Handle& handle) noexcept;
+  void wake() noexcept;
+  [[nodiscard]] std::uint64_t id() const noexcept { return id_; }
+
+  // For the API.
+
+  /// Gives the program a handle.
+  void hand_out(Handle& handle) noexcept {
+    handle.held = true;
+    references_.fetch_add(1, std::memory_order_relaxed);
+  }
+  [[nodiscard]] Request& make_request(Request::Kind kind) {
+    return *new (blocks_.allocate(sizeof(Request))) Request(*this, kind);
+  }
+  /// Frees a request that has ended or was never posted.
+  void free(Request& request) noexcept;
+  /// Describes an ended request. A connect or an accept hands over its endpoint, the first time.
+  [[nodiscard]] adv_result result_of(Request& request) noexcept;
+  void cancel(Request& request) noexcept;
+
+  /// True if anything happened. These throw an os::Error inside a callback.
+  bool progress();
+  /// These return false if the time runs out first.
+  bool wait_for(const Request& request, os::Duration timeout);
+  bool wait_for_news(os::Duration timeout);
+  [[nodiscard]] bool arm_for_program();
+  [[nodiscard]] int descriptor() const noexcept;
+
+  /// The oldest in the completion queue, or null. The caller frees it unless it is held.
+  [[nodiscard]] Request* take_completion() noexcept;
+  [[nodiscard]] Endpoint* take_event() noexcept;
+
+  [[nodiscard]] adv_key expose(void* data, std::size_t size, std::uint32_t rights);
+  void revoke(const adv_key& key);
+
+  // For its parts.
+
+  /// Throws `closed_error` once it is shutting down.
+  void require_open() const;
+  [[nodiscard]] protocol::SharedError closed_error() const noexcept;
+  /// Polls this transport from now on, and exposes memory in this domain if there is one.
+  void use(const std::shared_ptr<link::Transport>& transport,
+           const std::shared_ptr<memory::Domain>& domain);
+  void raise_event(Endpoint& endpoint) noexcept;
+  /// Has Endpoint::tend called in this or the next progress, and then whenever it is due.
+  void tend_soon(Endpoint& endpoint) noexcept;
+  /// Does so now, for a call whose effect the peer should see even if no progress follows.
+  void tend_endpoints() noexcept;
+
+  [[nodiscard]] Context& context() noexcept { return *context_; }
+  [[nodiscard]] protocol::Hub& hub() noexcept { return hub_; }
+  [[nodiscard]] Connector& connector() noexcept { return connector_; }
+  [[nodiscard]] bool in_callback() const noexcept { return in_callback_; }
+
+ private:
+  Engine(std::shared_ptr<Context> context, bool threaded);
+  ~Engine();
+
+  // engine.cpp
+  void give_up(Handle& handle, bool detach) noexcept;
+  void shut_down() noexcept;
+  void unreference() noexcept;
+
+  // engine_progress.cpp
+  bool advance() noexcept;
+  void read_mail() noexcept;
+  void sort_ended() noexcept;
+  bool run_callbacks() noexcept;
+  [[nodiscard]] bool has_work() const noexcept;
+
+  // engine_waiting.cpp
+  void enter();
+  void leave() noexcept;
+  void forbid_in_callback(const char* what) const;
+  template <class Done>
+  bool wait_until(Done done, os::Duration timeout, bool with_callbacks);
+  void await_end(const Request& request) noexcept;
+  void await_links_stopped() noexcept;
+  [[nodiscard]] bool take_news() noexcept;
+  [[nodiscard]] bool arm() noexcept;
+  void sleep(os::Deadline deadline) noexcept;
+  void announce() noexcept;
+  void run_thread() noexcept;
+
+  const unsigned generation_ = os::fork_generation;
+  // The one test that each call makes: in any other generation it is threaded or forked.
+  const unsigned unguarded_in_;
+  const bool threaded_;
+  bool closed_ = false;
+  bool in_callback_ = false;
+  bool wakeable_ = false;  // The current wait ends on `wake`.
+  bool news_ = false;      // Something ended that the program has had no cause to look for.
+  std::atomic<std::size_t> references_{0};
+  std::atomic<bool> woken_{false};
+  const std::uint64_t id_;
+
+  std::shared_ptr<Context> context_;
+  std::shared_ptr<os::Poller> poller_;
+  std::shared_ptr<Mailbox> mailbox_;
+  os::Alarm alarm_;
+  os::Spinner spinner_;
+  std::vector<std::shared_ptr<link::Transport>> transports_;
+  std::vector<std::shared_ptr<memory::Domain>> domains_;
+
+  memory::BlockCache blocks_;
+  protocol::Hub hub_;
+  protocol::Queue callbacks_;
+  protocol::Queue completions_;
+  protocol::List<Endpoint, &Endpoint::event_hook> events_;
+  protocol::List<Endpoint, &Endpoint::tending_hook> tending_;
+  os::Deadline tending_due_ = os::kNever;
+  Connector connector_;
+
+  // Threaded mode. Callbacks run with the mutex held, and may call in again.
+  std::recursive_mutex mutex_;
+  std::condition_variable_any changed_;
+  std::unique_ptr<os::Doorbell> program_doorbell_;
+  bool program_armed_ = false;
+  bool thread_asleep_ = false;
+  bool thread_stale_ = false;  // What the thread armed before it slept is no longer enough.
+  bool thread_runs_ = false;
+  std::thread thread_;
+};
+
+}  // namespace adverb::engine

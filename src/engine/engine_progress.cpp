@@ -1,0 +1,195 @@
+// One round of an engine's work, and the ends of requests.
+
+#include "engine/engine.hpp"
+#include "link/transport.hpp"
+
+namespace adverb::engine {
+
+bool Engine::progress() {
+  if (in_callback_) [[unlikely]] {
+    forbid_in_callback("make progress");
+  }
+  bool worked = advance();
+  if (!callbacks_.empty()) {
+    worked = run_callbacks();
+    // What the callbacks posted should not wait for a next call that may never come.
+    hub_.service();
+  }
+  return worked;
+}
+
+// All but the program's callbacks, so that it may also run inside one, or in a destructor.
+bool Engine::advance() noexcept {
+  hub_.begin_round();
+  bool worked = mailbox_->has_mail();
+  if (worked) [[unlikely]] {
+    read_mail();
+  }
+  if (!hub_.dirty.empty()) {
+    worked = hub_.service();
+  }
+  for (const auto& transport : transports_) {
+    worked |= transport->poll() != 0;
+  }
+  if (!tending_.empty()) [[unlikely]] {
+    tend_endpoints();
+  }
+  while (!hub_.dirty.empty() || !hub_.ended.empty()) {
+    worked = true;
+    hub_.service();
+    sort_ended();
+    if (!tending_.empty()) [[unlikely]] {
+      tend_endpoints();
+    }
+  }
+  if (threaded_ && news_) [[unlikely]] {
+    announce();
+  }
+  return worked;
+}
+
+bool Engine::has_work() const noexcept {
+  return !hub_.dirty.empty() || !hub_.ended.empty() || !callbacks_.empty() ||
+         tending_due_ == os::Deadline::min();
+}
+
+void Engine::read_mail() noexcept {
+  for (Mailbox::Letter& letter : mailbox_->take_letters()) {
+    try {
+      connector_.on_letter(std::move(letter));
+    } catch (const std::exception& error) {
+      context_->log().write(ADV_LOG_ERROR, error.what());
+    }
+  }
+  for (Handle* next = mailbox_->take_released(); next != nullptr;) {
+    give_up(*std::exchange(next, next->next_released), true);
+  }
+  news_ = true;
+}
+
+void Engine::tend_soon(Endpoint& endpoint) noexcept {
+  if (!endpoint.tending_hook.is_linked()) {
+    tending_.push_back(endpoint);
+  }
+  tending_due_ = os::Deadline::min();
+}
+
+void Engine::tend_endpoints() noexcept {
+  const os::Deadline now = os::Clock::now();
+  if (now < tending_due_) {
+    return;
+  }
+  os::Deadline next_due = os::kNever;
+  for (auto next = tending_.begin(); next != tending_.end();) {
+    Endpoint& endpoint = *next;
+    endpoint.tend(now);
+    ++next;
+    next_due = std::min(next_due, endpoint.due());
+    if (endpoint.finished()) {
+      connector_.erase(endpoint);
+    } else if (endpoint.due() == os::kNever) {
+      endpoint.tending_hook.unlink();
+    }
+  }
+  tending_due_ = next_due;
+  thread_stale_ = true;
+}
+
+void Engine::sort_ended() noexcept {
+  while (!hub_.ended.empty()) {
+    Request& request = request_of(protocol::pop(hub_.ended));
+    if (request.agent != nullptr && request.kind != Request::Kind::kForeign) [[unlikely]] {
+      request.agent->on_part_ended(request);
+    }
+    news_ = true;
+    if (request.callback != nullptr) {
+      callbacks_.push_back(request);
+    } else if (request.queued) {
+      completions_.push_back(request);
+    } else if (!request.held) {
+      free(request);
+    }
+  }
+}
+
+bool Engine::run_callbacks() noexcept {
+  const bool any = !callbacks_.empty();
+  in_callback_ = true;
+  while (!callbacks_.empty()) {
+    Request& request = request_of(protocol::pop(callbacks_));
+    // The callback may destroy the request.
+    const adv_result result = result_of(request);
+    const protocol::SharedError error = request.error;
+    const adv_callback callback = request.callback;
+    if (!request.held) {
+      free(request);
+    }
+    callback(&result);
+  }
+  in_callback_ = false;
+  if (threaded_ && any) {
+    news_ = true;
+    announce();
+  }
+  return any;
+}
+
+adv_result Engine::result_of(Request& request) noexcept {
+  Endpoint* endpoint = request.session != nullptr ? &Endpoint::of(*request.session) : nullptr;
+  if (request.gift) [[unlikely]] {
+    request.gift = false;
+    hand_out(*endpoint);
+  }
+  return {.struct_size = sizeof(adv_result),
+          .status = request.status(),
+          .size = request.size,
+          .tag = request.tag,
+          .value = request.value,
+          .endpoint = endpoint != nullptr && !endpoint->abandoned() ? endpoint : nullptr,
+          .user_data = request.user_data,
+          .error = request.error ? request.error->what() : nullptr,
+          .protocol = request.protocol};
+}
+
+void Engine::free(Request& request) noexcept {
+  if (request.session != nullptr) {
+    Endpoint& endpoint = Endpoint::of(*request.session);
+    request.session->unbind();
+    if (request.gift) [[unlikely]] {
+      endpoint.abandon();
+    } else if (endpoint.abandoned() && !request.session->has_bound()) [[unlikely]] {
+      tend_soon(endpoint);
+    }
+  }
+  request.~Request();
+  blocks_.free(&request, sizeof request);
+}
+
+void Engine::cancel(Request& request) noexcept {
+  if (request.ended()) {
+    return;
+  }
+  if (request.kind == Request::Kind::kForeign) {
+    request.agent->cancel(request);
+  } else {
+    hub_.cancel(request);
+  }
+  if (!tending_.empty()) {
+    tend_endpoints();
+  }
+}
+
+Request* Engine::take_completion() noexcept {
+  return completions_.empty() ? nullptr : &request_of(protocol::pop(completions_));
+}
+
+void Engine::raise_event(Endpoint& endpoint) noexcept {
+  events_.push_back(endpoint);
+  news_ = true;
+}
+
+Endpoint* Engine::take_event() noexcept {
+  return events_.empty() ? nullptr : &protocol::pop(events_);
+}
+
+}  // namespace adverb::engine

@@ -1,0 +1,187 @@
+// Spinning, sleeping and waking, and the lock and thread of threaded mode.
+
+#include <fmt/core.h>
+
+#include "engine/engine.hpp"
+#include "link/transport.hpp"
+
+namespace adverb::engine {
+namespace {
+
+// For a wait that may neither sleep on the poller nor let go of the lock.
+constexpr std::chrono::microseconds kNap{50};
+
+}  // namespace
+
+void Engine::enter() {
+  if (generation_ != os::fork_generation) {
+    throw_forked();
+  }
+  mutex_.lock();
+}
+
+void Engine::leave() noexcept {
+  if (thread_asleep_ && (thread_stale_ || has_work())) {
+    thread_asleep_ = false;
+    mailbox_->doorbell().ring();
+  }
+  mutex_.unlock();
+}
+
+void Engine::forbid_in_callback(const char* what) const {
+  if (in_callback_) {
+    throw os::Error(ADV_ERR_INVALID_ARGUMENT,
+                    fmt::format("a callback cannot {}. Post the next operation with a callback of "
+                                "its own.",
+                                what));
+  }
+}
+
+template <class Done>
+bool Engine::wait_until(Done done, os::Duration timeout, bool with_callbacks) {
+  const os::Deadline deadline = os::deadline_after(timeout);
+  // Threads that wait together take turns with the lock, so each spins by its own count.
+  thread_local os::Spinner own_spinner;
+  os::Spinner& spinner = threaded_ ? own_spinner : spinner_;
+  spinner.reset();
+  while (true) {
+    const bool worked = with_callbacks ? progress() : advance();
+    if (done(worked)) {
+      return true;
+    }
+    if (deadline != os::kNever && os::Clock::now() >= deadline) {
+      return false;
+    }
+    const bool shares_lock = threaded_ && !in_callback_;
+    if (shares_lock) [[unlikely]] {
+      leave();
+    }
+    if (worked) {
+      spinner.reset();
+    }
+    const bool patient = worked || spinner.pause();
+    if (shares_lock) [[unlikely]] {
+      mutex_.lock();
+    }
+    if (!patient && !done(false)) {
+      sleep(deadline);
+    } else if (!patient) {
+      return true;
+    }
+  }
+}
+
+void Engine::sleep(os::Deadline deadline) noexcept {
+  if (in_callback_ || (threaded_ && !thread_runs_)) {
+    std::this_thread::sleep_for(kNap);
+  } else if (!threaded_) {
+    if (arm() && !(wakeable_ && woken_)) {
+      poller_->sleep(deadline);
+    }
+  } else if (deadline == os::kNever) {
+    changed_.wait(mutex_);
+  } else {
+    changed_.wait_until(mutex_, deadline);
+  }
+}
+
+bool Engine::wait_for(const Request& request, os::Duration timeout) {
+  if (request.ended() && (request.callback == nullptr || in_callback_)) {
+    return true;
+  }
+  forbid_in_callback("wait");
+  return wait_until([&](bool) { return request.ended(); }, timeout, true);
+}
+
+void Engine::await_end(const Request& request) noexcept {
+  if (!request.ended()) {
+    wait_until([&](bool) { return request.ended(); }, os::Duration(-1), false);
+  }
+}
+
+void Engine::await_links_stopped() noexcept {
+  wait_until([&](bool) { return connector_.all_stopped(); }, os::Duration(-1), false);
+}
+
+bool Engine::take_news() noexcept {
+  const bool woken = woken_.load(std::memory_order_relaxed) && woken_.exchange(false);
+  return std::exchange(news_, false) || woken || !completions_.empty();
+}
+
+bool Engine::wait_for_news(os::Duration timeout) {
+  forbid_in_callback("wait");
+  wakeable_ = true;
+  const bool any = wait_until([&](bool worked) { return take_news() || worked; }, timeout, true);
+  wakeable_ = false;
+  return any;
+}
+
+bool Engine::arm() noexcept {
+  bool idle = mailbox_->arm() && hub_.dirty.empty() && hub_.ended.empty() &&
+              tending_due_ != os::Deadline::min();
+  for (const auto& transport : transports_) {
+    idle = idle && transport->arm();
+  }
+  if (idle) {
+    alarm_.set(tending_.empty() ? os::kNever : tending_due_);
+  }
+  return idle;
+}
+
+bool Engine::arm_for_program() {
+  forbid_in_callback("arm the engine");
+  if (threaded_) {
+    program_doorbell_->reset();
+    program_armed_ = true;
+  } else if (!callbacks_.empty() || !arm()) {
+    return false;
+  }
+  // The doorbell was reset first, so a wake is seen either here or on the descriptor.
+  const bool woken = woken_.exchange(false);
+  return !take_news() && !woken;
+}
+
+int Engine::descriptor() const noexcept {
+  return threaded_ ? program_doorbell_->descriptor() : poller_->descriptor();
+}
+
+void Engine::wake() noexcept {
+  if (generation_ != os::fork_generation) {
+    return;
+  }
+  woken_ = true;
+  mailbox_->doorbell().ring();
+  if (threaded_) {
+    program_doorbell_->ring();
+  }
+}
+
+void Engine::announce() noexcept {
+  changed_.notify_all();
+  if (std::exchange(program_armed_, false)) {
+    program_doorbell_->ring();
+  }
+}
+
+// It never spins: a thread that waits does that, and makes progress itself.
+void Engine::run_thread() noexcept {
+  std::unique_lock lock(mutex_);
+  while (thread_runs_) {
+    const bool idle = !progress() && arm();
+    if (woken_) {
+      changed_.notify_all();
+    }
+    thread_asleep_ = idle;
+    thread_stale_ = false;
+    lock.unlock();
+    if (idle) {
+      poller_->sleep(os::kNever);
+    } else {
+      std::this_thread::yield();
+    }
+    lock.lock();
+    thread_asleep_ = false;
+  }
+}
+
+}  // namespace adverb::engine

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <memory>
+
+#include "engine/handle.hpp"
+#include "protocol/operation.hpp"
+
+namespace adverb::engine {
+
+struct Request;
+
+/// Carries out requests that the protocol does not know, perhaps as several that it does.
+class Agent {
+ public:
+  /// Makes one of its own requests end, now or soon.
+  virtual void cancel(Request& request) noexcept = 0;
+  /// A request that it posted has ended, and is freed after this call.
+  virtual void on_part_ended(Request& /*part*/) noexcept {}
+
+ protected:
+  ~Agent() = default;
+};
+
+/// An operation, and how the program hears of its end.
+struct Request : adv_request, protocol::Operation {
+  Request(Engine& owner, Kind what) noexcept
+      : adv_request{{Type::kRequest, owner}}, Operation(what) {}
+
+  [[nodiscard]] bool ended() const noexcept { return stage == Stage::kEnded; }
+
+  bool queued = false;  ///< Its end goes to the completion queue.
+  bool gift = false;    ///< It has an endpoint to hand over.
+  bool fill = false;
+  adv_callback callback = nullptr;
+  void* user_data = nullptr;
+  std::shared_ptr<memory::Region> named_region;
+
+  Agent* agent = nullptr;     ///< Who carries it out if it is kForeign; otherwise who posted it.
+  Request* parent = nullptr;  ///< What a part is part of.
+  protocol::Hook part_hook;
+};
+
+[[nodiscard]] inline Request& request_of(protocol::Operation& op) noexcept {
+  return static_cast<Request&>(op);
+}
+
+}  // namespace adverb::engine

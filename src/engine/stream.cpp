@@ -1,0 +1,291 @@
+#include "engine/stream.hpp"
+
+#include "engine/engine.hpp"
+
+namespace adverb::engine {
+namespace {
+
+using Kind = Request::Kind;
+
+// Bounds the reader's staging buffer, and is long enough for a zero-copy transfer to pay.
+constexpr std::size_t kLongestPart = std::size_t{1} << 20;
+constexpr std::uint64_t kDataTag = 0;
+constexpr std::uint64_t kEndTag = 1;
+
+// A stream with a gap in it must not go on.
+void abort_for_memory(protocol::Session& session) noexcept {
+  session.fail(ADV_ERR_NO_RESOURCES, "a stream cannot go on: the process is out of memory.");
+}
+
+}  // namespace
+
+Stream::Stream(Endpoint& endpoint, std::uint32_t number) noexcept
+    : adv_stream{{Type::kStream, *endpoint.engine}},
+      endpoint_(endpoint),
+      channel_(protocol::channel_in(protocol::ChannelSpace::kStream, number)) {}
+
+Request& Stream::make_part(Kind kind, Request* parent) {
+  Request& part = engine->make_request(kind);
+  endpoint_.session().bind(part);
+  part.agent = this;
+  part.parent = parent;
+  part.key.channel = channel_;
+  return part;
+}
+
+void Stream::write(Request& request, bool more) {
+  if (!writing_ && !endpoint_.session().status()) {
+    throw os::Error(ADV_ERR_CLOSED, "the stream has been shut down, and takes no more writes.");
+  }
+  endpoint_.session().bind(request);
+  request.agent = this;
+  request.holds = 1;
+  request.size = request.payload.size();
+  try {
+    for (std::uint64_t offset = 0; offset < request.size && !request.error;) {
+      auto run = request.payload.run_at(offset);
+      run = run.first(std::min(run.size(), kLongestPart));
+      offset += run.size();
+      send_part(&request, kDataTag, run, more);
+    }
+  } catch (const std::bad_alloc&) {
+    abort_for_memory(endpoint_.session());
+    request.error = endpoint_.session().status();
+  }
+  release(request);
+}
+
+void Stream::shut_down(Request& request) noexcept {
+  endpoint_.session().bind(request);
+  request.agent = this;
+  request.holds = 1;
+  try {
+    if (std::exchange(writing_, false)) {
+      send_part(&request, kEndTag, {}, false);
+    }
+  } catch (const std::bad_alloc&) {
+    abort_for_memory(endpoint_.session());
+    request.error = endpoint_.session().status();
+  }
+  release(request);
+}
+
+void Stream::end_writing() noexcept {
+  try {
+    if (std::exchange(writing_, false)) {
+      send_part(nullptr, kEndTag, {}, false);
+      endpoint_.session().service();
+    }
+  } catch (const std::bad_alloc&) {
+    abort_for_memory(endpoint_.session());
+  }
+}
+
+void Stream::send_part(Request* parent, std::uint64_t tag, std::span<const std::byte> data,
+                       bool more) {
+  Request& part = make_part(Kind::kSend, parent);
+  part.tag = tag;
+  part.payload.assign(data.data(), data.size());
+  if (parent != nullptr) {
+    part.region = parent->region;
+    ++parent->holds;
+  }
+  sending_.push_back(part);
+  endpoint_.session().send(part, more);
+  if (part.ended()) {
+    on_sent(part);
+    engine->free(part);
+  }
+}
+
+void Stream::on_sent(Request& part) noexcept {
+  part.part_hook.unlink();
+  if (Request* const write = part.parent) {
+    write->protocol = std::max(write->protocol, part.protocol);
+    if (!part.error) {
+      write->moved += part.size;
+    } else if (!write->error) {
+      write->error = part.error;
+    }
+    if (part.tag == kEndTag && part.status() == ADV_ERR_CANCELLED) {
+      writing_ = true;
+    }
+    release(*write);
+  }
+}
+
+void Stream::release(Request& write) noexcept {
+  if (--write.holds == 0) {
+    write.size = write.moved;
+    engine->hub().end(write);
+  }
+}
+
+void Stream::read(Request& request) noexcept {
+  endpoint_.session().bind(request);
+  request.agent = this;
+  reads_.push_back(request);
+  serve_reads();
+}
+
+void Stream::serve_reads() noexcept {
+  while (!reads_.empty() || (abandoned_ && !at_end_ && !read_error_)) {
+    Request* const read = reads_.empty() ? nullptr : &request_of(reads_.front());
+    if (receiving_ != nullptr && receiving_->parent != nullptr) {
+      return;
+    }
+    if (read != nullptr) {
+      const auto part = staged_.first(std::min(staged_.size(), read->payload.size() - read->moved));
+      read->payload.write(read->moved, part);
+      read->moved += part.size();
+      staged_ = staged_.subspan(part.size());
+      if (read->moved == read->payload.size() || at_end_ || read_error_) {
+        end_read(*read);
+        continue;
+      }
+    }
+    try {
+      if (receiving_ == nullptr && ask_for_more(read)) {
+        continue;
+      }
+    } catch (const std::bad_alloc&) {
+      abort_for_memory(endpoint_.session());
+      read_error_ = endpoint_.session().status();
+      continue;
+    }
+    if (read == nullptr || read->fill || read->moved == 0 ||
+        (receiving_ != nullptr && receiving_->parent != nullptr)) {
+      return;
+    }
+    end_read(*read);
+  }
+}
+
+// Posts a receive for the next message, or a probe if there is none. True if that ended at once.
+bool Stream::ask_for_more(Request* read) {
+  protocol::Hub& hub = engine->hub();
+  const protocol::Selector any{&endpoint_.session().inbox(), channel_, 0, ~std::uint64_t{0}};
+  const protocol::Unmatched* const next = hub.matcher.find_message(any);
+  std::span<std::byte> buffer;
+  Request* direct = nullptr;
+  if (next != nullptr && read != nullptr) {
+    if (!next->whole && read->moved != 0 && !read->fill) {
+      return false;
+    }
+    buffer = read->payload.run_at(read->moved);
+    if (next->size <= buffer.size()) {
+      direct = read;
+    } else {
+      staging_.resize(std::max<std::size_t>(staging_.size(), std::min(next->size, kLongestPart)));
+      buffer = staging_;
+    }
+  }
+  Request& part = make_part(next != nullptr ? Kind::kReceive : Kind::kProbe, direct);
+  part.key = any;
+  part.payload.assign(buffer.data(), buffer.size());
+  part.region = direct != nullptr ? direct->region : nullptr;
+  try {
+    hub.receive(part);
+  } catch (...) {
+    engine->free(part);
+    throw;
+  }
+  if (!part.ended()) {
+    receiving_ = &part;
+    return false;
+  }
+  on_received(part);
+  engine->free(part);
+  return true;
+}
+
+void Stream::on_received(Request& part) noexcept {
+  receiving_ = nullptr;
+  if (part.error) {
+    // An abandoned stream discards messages by receiving them into nothing.
+    if (!abandoned_ || part.status() != ADV_ERR_TRUNCATED) {
+      read_error_ = part.error;
+    }
+  } else if (part.kind == Kind::kProbe) {
+    return;
+  } else if (part.tag == kEndTag) {
+    at_end_ = true;
+  } else if (part.parent == nullptr) {
+    staged_ = std::span(staging_).first(part.size);
+  } else {
+    part.parent->moved += part.size;
+    part.parent->protocol = std::max(part.parent->protocol, part.protocol);
+  }
+  if (part.parent != nullptr && part.parent->settled) {
+    end_read(*part.parent);
+  }
+}
+
+// Bytes that have been read are never lost: an error waits for the next read if it must.
+void Stream::end_read(Request& read) noexcept {
+  read.queue_hook.unlink();
+  read.size = read.moved;
+  if (read.moved < read.payload.size() && (read.moved == 0 || read.fill) && !at_end_) {
+    read.error = read_error_ ? read_error_ : protocol::cancelled_error();
+  }
+  engine->hub().end(read);
+}
+
+void Stream::on_part_ended(Request& part) noexcept {
+  if (part.kind == Kind::kSend) {
+    on_sent(part);
+  } else {
+    on_received(part);
+    serve_reads();
+  }
+  if (abandoned_) {
+    engine->tend_soon(endpoint_);
+  }
+}
+
+void Stream::cancel(Request& request) noexcept {
+  protocol::Hub& hub = engine->hub();
+  if (receiving_ != nullptr && receiving_->parent == &request) {
+    request.settled = true;
+    hub.cancel(*receiving_);
+    return;
+  }
+  if (request.queue_hook.is_linked()) {
+    end_read(request);
+    serve_reads();
+    return;
+  }
+  // Without its later parts a write would leave a gap, so only an untouched one can be withdrawn.
+  const bool begun = request.moved != 0 || std::ranges::any_of(sending_, [&](const Request& part) {
+                       return part.parent == &request && part.stage != Request::Stage::kWaiting;
+                     });
+  for (Request& part : sending_) {
+    if (part.parent == &request && !part.ended()) {
+      if (begun) {
+        endpoint_.session().abort();
+        return;
+      }
+      hub.cancel(part);
+    }
+  }
+}
+
+void Stream::abandon() noexcept {
+  end_writing();
+  // From the back, so that none is served on the way.
+  while (!reads_.empty() && (receiving_ == nullptr || receiving_->parent != &reads_.back())) {
+    end_read(request_of(reads_.back()));
+  }
+  if (!reads_.empty()) {
+    cancel(request_of(reads_.front()));
+  }
+  abandoned_ = true;
+  serve_reads();
+  engine->tend_soon(endpoint_);
+}
+
+bool Stream::finished() const noexcept {
+  return abandoned_ && sending_.empty() && receiving_ == nullptr;
+}
+
+}  // namespace adverb::engine
