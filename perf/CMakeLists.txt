@@ -15,6 +15,5 @@ target_link_libraries(adverb_perf_basics PUBLIC fmt::fmt PRIVATE CLI11::CLI11)
 add_library(adverb_perf STATIC
   buffers.cpp command.cpp json_report.cpp local.cpp meter.cpp one_sided.cpp ping_pong.cpp round.cpp
   session.cpp sides.cpp stream.cpp table_report.cpp)
-target_include_directories(adverb_perf PUBLIC ${PROJECT_SOURCE_DIR}/include) # TEMP
 target_link_libraries(adverb_perf
-  PUBLIC adverb_perf_basics $<TARGET_NAME_IF_EXISTS:adverb> PRIVATE nlohmann_json::nlohmann_json)
+  PUBLIC adverb_perf_basics adverb PRIVATE nlohmann_json::nlohmann_json)

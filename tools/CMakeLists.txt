@@ -1,4 +1,4 @@
-if(NOT TARGET adverb_perf OR NOT TARGET adverb)
+if(NOT TARGET adverb_perf)
   return()
 endif()
 
