@@ -1,8 +1,32 @@
-# What libadverb is compiled against. rdma-core gives headers only: its libraries load at run time.
+# What libadverb is compiled against. None of it is needed to use the library: Boost is headers,
+# fmt is compiled in, and rdma-core's libraries load at run time if they are there.
+
+get_property(cached_before DIRECTORY PROPERTY CACHE_VARIABLES)
 
 find_package(Threads REQUIRED)
-find_package(fmt 8 REQUIRED)
-find_package(Boost 1.81 REQUIRED CONFIG)
+
+if(NOT TARGET fmt::fmt)
+  find_package(fmt 9 CONFIG QUIET)
+  if(NOT fmt_FOUND)
+    message(FATAL_ERROR "Adverb needs fmt 9 or later, and found none. Install libfmt-dev (Debian, "
+                        "Ubuntu) or fmt-devel (Fedora, RHEL), or set fmt_ROOT.")
+  endif()
+endif()
+
+find_package(Boost 1.81 CONFIG QUIET)
+if(NOT Boost_FOUND)
+  set(found none)
+  if(Boost_CONSIDERED_VERSIONS)
+    list(REMOVE_DUPLICATES Boost_CONSIDERED_VERSIONS)
+    list(JOIN Boost_CONSIDERED_VERSIONS ", " found)
+  endif()
+  message(FATAL_ERROR "Adverb needs the headers of Boost 1.81 or later, and found ${found}.\n"
+    " Debian 12: apt-get install libboost1.81-dev\n"
+    "   It conflicts with libboost-dev and libboost1.74-dev, so apt removes those.\n"
+    "   To keep them, install a newer Boost in a folder and pass -DBoost_ROOT=FOLDER.\n"
+    " Debian 13, Ubuntu 24.04: apt-get install libboost-dev\n"
+    " Fedora: dnf install boost-devel")
+endif()
 
 find_path(ADVERB_VERBS_INCLUDE_DIR infiniband/verbs.h)
 find_path(ADVERB_RDMACM_INCLUDE_DIR rdma/rdma_cma.h)
@@ -13,3 +37,22 @@ endif()
 add_library(adverb_rdma_headers INTERFACE)
 target_include_directories(adverb_rdma_headers SYSTEM INTERFACE
   ${ADVERB_VERBS_INCLUDE_DIR} ${ADVERB_RDMACM_INCLUDE_DIR})
+
+# Boost_DIR and its like would decide what a parent project's own searches find.
+if(NOT PROJECT_IS_TOP_LEVEL)
+  get_property(cached DIRECTORY PROPERTY CACHE_VARIABLES)
+  list(REMOVE_ITEM cached ${cached_before})
+  list(FILTER cached EXCLUDE REGEX "^(ADVERB|CMAKE|FIND_PACKAGE_MESSAGE)_")
+  foreach(name IN LISTS cached)
+    unset(${name} CACHE)
+  endforeach()
+endif()
+
+add_library(adverb_fmt OBJECT ${CMAKE_CURRENT_LIST_DIR}/fmt.cpp)
+target_link_libraries(adverb_fmt PRIVATE fmt::fmt)
+
+# Gives a library or program its own copy of fmt, after which the linker drops libfmt.
+function(adverb_embed_fmt target)
+  target_sources(${target} PRIVATE $<TARGET_OBJECTS:adverb_fmt>)
+  target_link_options(${target} PRIVATE LINKER:--as-needed)
+endfunction()

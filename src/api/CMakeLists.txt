@@ -4,11 +4,21 @@ target_link_libraries(adverb_api PRIVATE adverb_engine)
 target_compile_definitions(adverb_api PRIVATE ADVERB_VERSION="${PROJECT_VERSION}")
 
 add_library(adverb SHARED $<TARGET_OBJECTS:adverb_api>)
-add_library(Adverb::adverb ALIAS adverb)
-target_include_directories(adverb PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+adverb_embed_fmt(adverb)
 target_link_libraries(adverb PRIVATE adverb_engine)
 # Fork handlers and thread-local destructors cannot be taken back, so it is never unloaded.
 target_link_options(adverb PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
                                    LINKER:-z,nodelete)
-set_target_properties(adverb PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
+set_target_properties(adverb PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
                                         LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+
+adverb_static_library(adverb_static adverb_api adverb_fmt)
+target_link_options(adverb_static INTERFACE LINKER:-z,nodelete)
+if(PROJECT_IS_TOP_LEVEL)
+  set_target_properties(adverb_static PROPERTIES ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+endif()
+
+foreach(library IN ITEMS adverb adverb_static)
+  add_library(Adverb::${library} ALIAS ${library})
+  target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+endforeach()
