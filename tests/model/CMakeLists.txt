@@ -1,8 +1,9 @@
 # The model takes the names of the real libraries, in a folder that only its users search.
 add_library(adverb_model SHARED
-  cm_connection.cpp cm_id.cpp cm_qp.cpp completion.cpp device.cpp fabric.cpp memory.cpp names.cpp
-  path.cpp post.cpp qp.cpp scheduler.cpp transfer.cpp world.cpp)
-target_link_libraries(adverb_model PUBLIC adverb_internal adverb_rdma_headers Threads::Threads)
+  cm_connection.cpp cm_id.cpp cm_qp.cpp completion.cpp device.cpp fabric.cpp interfaces.cpp
+  memory.cpp names.cpp path.cpp post.cpp qp.cpp scheduler.cpp transfer.cpp world.cpp)
+target_link_libraries(adverb_model PUBLIC adverb_internal adverb_rdma_headers Threads::Threads
+                                          ${CMAKE_DL_LIBS})
 # Every message of every test on the model runs through this code.
 target_compile_options(adverb_model PRIVATE $<$<CONFIG:Debug>:-O1>)
 

@@ -38,6 +38,7 @@ struct Profile {
   uint32_t max_msg_sz = 1U << 30;
   bool srq = true;
   bool atomics = true;
+  bool reuses_qp_numbers = false;  ///< A new QP gets the lowest number that is free.
   int max_qp_rd_atom = 16;
   int max_qp_init_rd_atom = 16;
   int max_qp = 131072;

@@ -162,6 +162,15 @@ int check_creation(ibv_pd* pd, const ibv_qp_init_attr& init) {
   return device->counters.qps >= static_cast<uint64_t>(profile.max_qp) ? ENOMEM : 0;
 }
 
+uint32_t next_number(const Profile& profile) {
+  const uint32_t fresh = kFirstQpNumber + world().qps_made++;
+  uint32_t number = profile.reuses_qp_numbers ? kFirstQpNumber : fresh;
+  while (find_qp(number) != nullptr) {
+    ++number;
+  }
+  return number;
+}
+
 }  // namespace
 
 Qp* create_qp(ibv_pd* pd, ibv_qp_init_attr& init) {
@@ -178,7 +187,7 @@ Qp* create_qp(ibv_pd* pd, ibv_qp_init_attr& init) {
                               .send_cq = init.send_cq,
                               .recv_cq = init.recv_cq,
                               .srq = init.srq,
-                              .qp_num = kFirstQpNumber + world().qps_made++,
+                              .qp_num = next_number(self(pd).owner->profile),
                               .qp_type = IBV_QPT_RC};
   qp.attr = {.cap = init.cap, .port_num = 1};
   qp.signal_all = init.sq_sig_all != 0;

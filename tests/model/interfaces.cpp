@@ -1,0 +1,62 @@
+// Lists the ports' addresses among the host's, where a program looks for those of IPoIB and iWARP.
+#include <dlfcn.h>
+#include <ifaddrs.h>
+#include <netinet/in.h>
+
+#include <cstring>
+#include <map>
+
+#include "tests/model/world.hpp"
+
+namespace adverb::model {
+namespace {
+
+struct Entry {
+  ifaddrs link{};
+  sockaddr_in6 socket{};
+};
+
+// The C library frees its own list as one block, so these entries are kept for ever instead.
+ifaddrs* entries_for(const std::vector<Address>& addresses) {
+  static auto* const kLists = new std::map<std::vector<Address>, std::vector<Entry>>;
+  const auto [list, added] = kLists->try_emplace(addresses, addresses.size());
+  std::vector<Entry>& entries = list->second;
+  for (size_t index = 0; added && index < entries.size(); ++index) {
+    Entry& entry = entries[index];
+    entry.socket.sin6_family = AF_INET6;
+    std::memcpy(&entry.socket.sin6_addr, addresses[index].data(), sizeof(Address));
+    // Not up, so that TCP does not try them.
+    entry.link = {.ifa_next = index + 1 < entries.size() ? &entries[index + 1].link : nullptr,
+                  .ifa_name = const_cast<char*>("model"),
+                  .ifa_addr = reinterpret_cast<sockaddr*>(&entry.socket)};
+  }
+  return entries.empty() ? nullptr : &entries[0].link;
+}
+
+}  // namespace
+}  // namespace adverb::model
+
+using namespace adverb::model;
+
+[[gnu::visibility("default")]] int getifaddrs(ifaddrs** ifap) noexcept {
+  static const auto real = reinterpret_cast<decltype(&getifaddrs)>(dlsym(RTLD_NEXT, __func__));
+  const int result = real(ifap);
+  if (result != 0 || *ifap == nullptr) {
+    return result;
+  }
+  const std::lock_guard lock(world().mutex);
+  std::vector<Address> addresses;
+  for (const auto& device : world().devices) {
+    for (const PortState& port : device->ports) {
+      if (port.ip != Address{}) {
+        addresses.push_back(port.ip);
+      }
+    }
+  }
+  ifaddrs* last = *ifap;
+  while (last->ifa_next != nullptr) {
+    last = last->ifa_next;
+  }
+  last->ifa_next = entries_for(addresses);
+  return 0;
+}
