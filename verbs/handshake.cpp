@@ -23,13 +23,14 @@ constexpr int kShareOfTime = 3;
 constexpr std::chrono::seconds kLongestAttempt{20};
 // A trial takes microseconds on a healthy path, and seconds on a dead one.
 constexpr os::Duration kFirstNap = std::chrono::microseconds(20);
-constexpr os::Duration kLongestNap = std::chrono::milliseconds(20);
-// Of a reason that is sent or received: four fit in a message.
+// How long a side waits for something that will not come, because the other has failed.
+constexpr os::Duration kReportEvery = std::chrono::milliseconds(50);
+// Of a reason that is sent or received: more than any of ours.
 constexpr std::size_t kMaxReasonBytes = 1024;
 
 enum class Wish : std::uint8_t { kNone, kForbidden, kDemanded };
 
-// One try at one pairing. After each step the sides tell each other how it went, so that they give
+// One try at one pairing. During each step the sides tell each other how it goes, so that they give
 // up together and stay in step for the next.
 class Attempt {
  public:
@@ -73,19 +74,21 @@ class Attempt {
   // Returns whether it has finished, or throws.
   using Work = std::function<bool()>;
 
+  // Returns whether the work has succeeded on both sides.
   Awaitable<bool> step(const Work& work, int descriptor) {
-    for (os::Duration nap = kFirstNap; !finish(work); nap = std::min(2 * nap, kLongestNap)) {
-      const os::Duration timeout = descriptor >= 0 ? deadline_ - os::Clock::now() : nap;
-      std::ignore = co_await conversation_.wait_readable(descriptor, std::max(timeout, kFirstNap));
-    }
-    Message mine;
-    mine.put_text(failure ? failure->message().substr(0, kMaxReasonBytes) : "");
-    mine.put(details_);
-    Message theirs = co_await conversation_.exchange(std::move(mine));
-    const std::string reason = theirs.get_text().substr(0, kMaxReasonBytes);
-    peer_details_ = theirs.get<LinkDetails>();
-    if (!reason.empty() && (!failure || timed_out_)) {
-      failure.emplace(ADV_ERR_NO_TRANSPORT, "at the peer, " + os::printable(reason));
+    bool done = false;
+    bool peer_done = false;
+    while (!failure && !(done && peer_done)) {
+      const os::Deadline report_at = os::deadline_after(kReportEvery);
+      for (os::Duration nap = descriptor >= 0 ? kReportEvery : kFirstNap; !done; nap *= 2) {
+        done = finish(work);
+        const os::Duration left = report_at - os::Clock::now();
+        if (done || left <= os::Duration::zero()) {
+          break;
+        }
+        std::ignore = co_await conversation_.wait_readable(descriptor, std::min(nap, left));
+      }
+      peer_done = co_await compare_notes(done);
     }
     co_return !failure;
   }
@@ -96,18 +99,32 @@ class Attempt {
       if (work()) {
         return true;
       }
+      if (os::Clock::now() >= deadline_) {
+        failure.emplace(ADV_ERR_NO_TRANSPORT,
+                        fmt::format("{} got no answer from {} in time. Check the cables, the "
+                                    "routes and the MTU of every switch between them.",
+                                    path_.port.name(), path_.peer_port.name()));
+      }
     } catch (const os::Error& error) {
       failure = error;
-      return true;
     }
-    timed_out_ = os::Clock::now() >= deadline_;
-    if (timed_out_) {
-      failure.emplace(ADV_ERR_NO_TRANSPORT,
-                      fmt::format("{} got no answer from {} in time. Check the cables, the routes "
-                                  "and the MTU of every switch between them.",
-                                  path_.port.name(), path_.peer_port.name()));
+    return failure.has_value();
+  }
+
+  // Returns whether the peer's work has ended.
+  Awaitable<bool> compare_notes(bool done) {
+    Message mine;
+    mine.put(std::uint8_t{done});
+    mine.put_text(failure ? failure->message().substr(0, kMaxReasonBytes) : "");
+    mine.put(details_);
+    Message theirs = co_await conversation_.exchange(std::move(mine));
+    const bool peer_done = theirs.get<std::uint8_t>() != 0;
+    const std::string reason = theirs.get_text().substr(0, kMaxReasonBytes);
+    peer_details_ = theirs.get<LinkDetails>();
+    if (!reason.empty() && !failure) {
+      failure.emplace(ADV_ERR_NO_TRANSPORT, "at the peer, " + os::printable(reason));
     }
-    return timed_out_;
+    co_return peer_done;
   }
 
   link::Conversation& conversation_;
@@ -115,7 +132,6 @@ class Attempt {
   os::Deadline deadline_;
   LinkDetails details_;
   LinkDetails peer_details_;
-  bool timed_out_ = false;
 };
 
 Awaitable<bool> agree_on_rdmacm(link::Conversation& conversation, std::optional<bool> setting) {

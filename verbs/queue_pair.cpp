@@ -19,9 +19,10 @@ namespace {
 constexpr std::array kInlineRequests{220U, 128U, 96U, 64U, 48U, 32U, 0U};
 // mlx5's limit, and enough large reads to fill any link.
 constexpr int kReadDepth = 16;
-// Eight tries of 4.096 µs × 2^17 give up on a dead path after about four seconds.
+// Seven tries of 4.096 µs × 2^17 give up on a dead path after about four seconds. Soft-RoCE would
+// take seven retries to mean no limit.
 constexpr std::uint8_t kAckTimeout = 17;
-constexpr std::uint8_t kRetries = 7;
+constexpr std::uint8_t kRetries = 6;
 // Credits rule out a missing receive. Should one be late all the same, retry without end, after
 // 0.64 ms rather than rdmacm's 655.
 constexpr std::uint8_t kRnrRetries = 7;

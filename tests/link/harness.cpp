@@ -132,6 +132,9 @@ void End::on_attachment() {
 void End::on_ready() {
   expect_delivery("on_ready");
   ++readies;
+  if (when_ready) {
+    when_ready();
+  }
 }
 
 void End::on_transfer(void* cookie, bool refused) {

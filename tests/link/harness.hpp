@@ -87,6 +87,7 @@ class End final : public Sink {
   std::vector<Completion> transfers;
   std::optional<os::Error> failure;
   std::size_t readies = 0;
+  std::function<void()> when_ready;  ///< If set, each on_ready calls it.
   std::size_t sent = 0;  ///< Frames committed; count those that bypass try_queue yourself.
   bool discard_attachments = false;
   bool started = false;

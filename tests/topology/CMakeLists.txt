@@ -1,0 +1,1 @@
+adverb_test(topology LABEL topology SOURCES choices.cpp USES adverb_topology)

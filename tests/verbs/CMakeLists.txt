@@ -1,0 +1,10 @@
+add_library(adverb_verbs_suite OBJECT churn.cpp)
+target_link_libraries(adverb_verbs_suite PUBLIC adverb_verbs adverb_link_harness)
+
+adverb_test(verbs LABEL verbs
+  SOURCES connecting.cpp failures.cpp model_contract.cpp resources.cpp
+  USES adverb_verbs_suite adverb_link_suite adverb_with_model)
+
+add_executable(verbs_lab_test lab.cpp)
+target_link_libraries(verbs_lab_test PRIVATE adverb_verbs_suite adverb_link_suite GTest::gtest_main)
+adverb_lab_test(NAME verbs_lab LABEL verbs COMMAND verbs_lab_test)

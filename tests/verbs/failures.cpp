@@ -1,0 +1,150 @@
+#include <cerrno>
+
+#include "tests/verbs/rig.hpp"
+
+namespace adverb::link::test {
+namespace {
+
+Transfer read_of(Bytes& target, const Bytes& source, std::uint32_t key) {
+  return {.local = target.data(),
+          .size = target.size(),
+          .remote_address = reinterpret_cast<std::uintptr_t>(source.data()),
+          .remote_key = key,
+          .cookie = &target};
+}
+
+TEST(Failures, DeadPeerIsLostAfterItsFramesAreDelivered) {
+  for (const model::Profile& profile : {model::infiniband(), model::roce(), model::iwarp()}) {
+    Rig rig(profile);
+    const auto [a, b] = rig.open();
+    rig.send(b, a, pattern(100, 0));
+    rig.fabric.settle();
+    rig.fabric.kill(1);
+    std::ignore = a.try_queue(pattern(8, 0)) && a.link->flush();
+    const os::Error error = Rig::failure_of(a);
+    EXPECT_EQ(error.code(), ADV_ERR_PEER_LOST);
+    EXPECT_TRUE(contains(error.message(), "model_0:1: "));
+    EXPECT_EQ(a.frames.size(), 1U);
+    EXPECT_FALSE(a.link->drained());
+  }
+}
+
+TEST(Failures, PortThatGoesDownWakesAndBreaksOnlyItsOwnLinks) {
+  model::Profile profile = model::infiniband();
+  profile.ports.push_back({.speed = 32});
+  Rig rig(profile);
+  const Pair first = rig.open();
+  rig.side(0).settle();
+  rig.fabric.set_port_active(0, 1, false);
+  EXPECT_TRUE(contains(Rig::failure_of(first.a).message(), "the port went down"));
+
+  const Pair second = rig.open();
+  EXPECT_EQ(second.a.link->route().device, "model_0:2");
+  rig.fabric.set_port_active(0, 1, true);
+  const Pair third = rig.open();
+  rig.fabric.set_port_active(0, 1, false);
+  EXPECT_EQ(Rig::failure_of(third.a).code(), ADV_ERR_PEER_LOST);
+  expect_round_trip(rig, second);
+}
+
+TEST(Failures, LinkThatBreaksBeforeItsStartReportsAfterIt) {
+  Rig rig;
+  const auto [a, b] = rig.connect();
+  a.start();
+  rig.send(a, b, pattern(8, 0));
+  rig.fabric.settle();
+  EXPECT_EQ(rig.fabric.break_qps(1), 1U);
+  const Pair later = rig.open();
+  expect_round_trip(rig, later);
+  b.start();
+  EXPECT_EQ(Rig::failure_of(b).code(), ADV_ERR_SYSTEM);
+  EXPECT_EQ(b.frames.size(), 1U);
+}
+
+TEST(Failures, RemovedDeviceBreaksItsLinksAndLetsTheEngineSleep) {
+  Rig rig(model::roce(), {{{.rdmacm = true}, {}}});
+  const auto [a, b] = rig.open();
+  a.side.settle();
+  rig.fabric.remove(0);
+  EXPECT_TRUE(contains(Rig::failure_of(a).message(), "model_0"));
+  EXPECT_TRUE(contains(rig.refusal(), "the devices are: model_1."));
+  a.side.settle();
+}
+
+TEST(Failures, DataPathCallThatFailsBreaksTheLink) {
+  for (const char* function : {"ibv_post_send", "ibv_post_srq_recv", "ibv_poll_cq"}) {
+    SCOPED_TRACE(function);
+    Rig rig;
+    const auto [a, b] = rig.open();
+    rig.send(b, a, pattern(8, 0));
+    rig.fabric.settle();
+    rig.fabric.fail_next(function, EIO, 0, 0);
+    std::ignore = a.try_queue(pattern(8, 0)) && a.link->flush();
+    EXPECT_EQ(Rig::failure_of(a).code(), ADV_ERR_SYSTEM);
+    expect_round_trip(rig, rig.open());
+  }
+}
+
+TEST(Failures, NewLinkInheritsNothingWithTheNumberOfAnOldOne) {
+  model::Profile profile = model::infiniband();
+  profile.reuses_qp_numbers = true;
+  for (const bool srq : {true, false}) {
+    Rig rig(profile, {{{.srq = srq}, {.srq = srq}}});
+    const Pair old = rig.open();
+    expect_round_trip(rig, old);
+    rig.send(old.a, old.b, pattern(4000, 0));
+    rig.fabric.settle();
+    rig.fabric.break_qps(0);
+    rig.destroy_all();
+    const Pair fresh = rig.open();
+    expect_round_trip(rig, fresh);
+    EXPECT_EQ(fresh.b.frames.size(), 1U);
+    EXPECT_FALSE(fresh.a.failure || fresh.b.failure);
+  }
+}
+
+TEST(Failures, OnlyTheRefusedTransferOfABatchIsRefused) {
+  const Bytes source = pattern(64, 1);
+  std::array<Bytes, 3> targets{Bytes(64), Bytes(64), Bytes(64)};
+  Rig rig;
+  const auto [a, b] = rig.open();
+  const auto region = b.traits().domain->add(source.data(), source.size(), memory::kRemoteRead);
+  for (Bytes& target : targets) {
+    const std::uint32_t key = &target == &targets[1] ? ~region->remote_key : region->remote_key;
+    ASSERT_TRUE(a.link->post(read_of(target, source, key)));
+  }
+  ASSERT_TRUE(a.link->flush());
+  EXPECT_EQ(Rig::failure_of(a).code(), ADV_ERR_ACCESS);
+  ASSERT_EQ(a.transfers.size(), 2U);
+  EXPECT_FALSE(a.transfers[0].refused);
+  EXPECT_EQ(targets[0], source);
+  EXPECT_TRUE(a.transfers[1].refused);
+  EXPECT_EQ(a.transfers[1].cookie, &targets[1]);
+  EXPECT_EQ(rig.fabric.take(model::Rule::remote_access), 1U);
+}
+
+TEST(Failures, StopWaitsForATransferButNotForItsPeer) {
+  const Bytes source = pattern(64, 1);
+  Bytes target(64);
+  Rig rig;
+  const auto [a, b] = rig.open();
+  rig.fabric.pause(1);
+  ASSERT_TRUE(a.link->post(read_of(target, source, 0)) && a.link->flush());
+  a.side.settle();
+  a.stop();
+  EXPECT_FALSE(a.stopped);
+  EXPECT_TRUE(a.side.poller_ready());
+  a.side.sleep_until("on_stopped", [&end = a] { return end.stopped; });
+  EXPECT_TRUE(a.transfers.empty());
+}
+
+TEST(Failures, UnregisteredTransferOverTheBounceLimitIsNeverPosted) {
+  Rig rig;
+  const auto [a, b] = rig.open();
+  Bytes bytes(a.traits().bounce_bytes + 1);
+  EXPECT_FALSE(a.link->post(read_of(bytes, bytes, 0)));
+  EXPECT_EQ(Rig::failure_of(a).code(), ADV_ERR_INVALID_ARGUMENT);
+}
+
+}  // namespace
+}  // namespace adverb::link::test

@@ -1,0 +1,236 @@
+// The work, memory and shared room that links take.
+#include <sys/mman.h>
+
+#include <algorithm>
+
+#include "tests/verbs/rig.hpp"
+
+namespace adverb::link::test {
+namespace {
+
+constexpr std::size_t kMiB = std::size_t{1} << 20;
+
+// Sends large frames without polling until the link denies one. Returns how many it took.
+std::size_t fill(End& end) {
+  const std::size_t before = end.sent;
+  while (end.try_queue(pattern(end.traits().frame_bytes, end.sent))) {
+  }
+  EXPECT_TRUE(end.link->flush());
+  return end.sent - before;
+}
+
+std::vector<Pair> open_many(Rig& rig, std::size_t count) {
+  std::vector<Pair> pairs;
+  while (pairs.size() < count) {
+    pairs.push_back(rig.open());
+  }
+  return pairs;
+}
+
+TEST(Work, SmallFramesGoInlineAndAreRarelySignalled) {
+  constexpr std::uint64_t kFrames = 160;
+  Rig rig;
+  const auto [a, b] = rig.open();
+  const model::Counters before = rig.fabric.counters(0);
+  while (a.sent < kFrames) {
+    rig.send(a, b, pattern(200, a.sent));
+    rig.deliver(a, b);
+  }
+  const model::Counters after = rig.fabric.counters(0);
+  EXPECT_EQ(after.inline_sends - before.inline_sends, kFrames);
+  EXPECT_EQ(after.signalled - before.signalled, kFrames / 16);
+  EXPECT_EQ(after.registrations, before.registrations);
+}
+
+TEST(Work, BurstTakesOneDoorbellAndOneRepost) {
+  constexpr std::size_t kFrames = 30;
+  for (const bool srq : {true, false}) {
+    Rig rig(model::infiniband(), {{{.srq = srq}, {.srq = srq}}});
+    const auto [a, b] = rig.open();
+    b.side.settle();
+    const model::Counters before = rig.fabric.counters();
+    while (a.sent < kFrames) {
+      ASSERT_TRUE(a.try_queue(pattern(4000, a.sent)));
+    }
+    ASSERT_TRUE(a.link->flush());
+    rig.fabric.settle();
+    rig.deliver(a, b);
+    const model::Counters after = rig.fabric.counters();
+    EXPECT_EQ(after.doorbells - before.doorbells, 1U);
+    EXPECT_EQ(after.signalled - before.signalled, 2U);
+    EXPECT_EQ(after.recv_doorbells - before.recv_doorbells, 1U);
+    EXPECT_EQ(after.receives - before.receives, kFrames);
+  }
+}
+
+TEST(Work, QuietLinkDrainsOnlyOnceItsFramesHaveArrived) {
+  for (const model::Profile& profile : {model::infiniband(), model::iwarp()}) {
+    Rig rig(profile);
+    const auto [a, b] = rig.open();
+    EXPECT_TRUE(a.link->drained());
+    rig.fabric.pause(1);
+    rig.send(a, b, pattern(8, 0));
+    EXPECT_FALSE(a.link->drained());
+    rig.fabric.settle();
+    a.side.settle();
+    EXPECT_FALSE(a.link->drained());
+    rig.fabric.resume(1);
+    a.side.sleep_until("on_ready", [&end = a] { return end.readies > 0; });
+    EXPECT_TRUE(a.link->drained());
+  }
+}
+
+TEST(Sharing, StalledPeersLeaveBuffersForTheOthers) {
+  Rig rig;
+  const std::vector<Pair> stalled = open_many(rig, 4);
+  const Pair lively = rig.open(0);
+  rig.fabric.pause(1);
+  for (const Pair& pair : stalled) {
+    EXPECT_GT(fill(pair.a), 0U);
+  }
+  for (int round = 0; round < 100; ++round) {
+    expect_round_trip(rig, lively);
+  }
+}
+
+TEST(Sharing, EveryWaitingLinkGetsItsTurn) {
+  // More than the 128 send buffers serve when each takes what it can.
+  constexpr std::size_t kLinks = 30;
+  Rig rig;
+  const std::vector<Pair> pairs = open_many(rig, kLinks);
+  rig.fabric.pause(1);
+  for (const Pair& pair : pairs) {
+    fill(pair.a);
+  }
+  ASSERT_EQ(pairs.back().a.sent, 0U);
+  rig.fabric.resume(1);
+  rig.fabric.settle();
+  rig.side(1).settle();
+
+  // Like an engine, serves the links in the order in which they became ready.
+  std::vector<End*> ready;
+  for (const Pair& pair : pairs) {
+    pair.a.when_ready = [&ready, &pair] { ready.push_back(&pair.a); };
+  }
+  for (std::size_t round = 0; round < kLinks; ++round) {
+    rig.side(0).poll();
+    for (End* end : std::exchange(ready, {})) {
+      fill(*end);
+    }
+    rig.fabric.settle();
+    rig.side(1).settle();
+  }
+  for (const Pair& pair : pairs) {
+    pair.a.when_ready = nullptr;
+    EXPECT_GT(pair.a.sent, 0U);
+  }
+}
+
+TEST(Sharing, QuietLinksDoNotUseUpTheCompletionQueue) {
+  model::Profile profile = model::infiniband();
+  profile.max_cqe = 400;  // 100 entries for sends, and room for 30 links.
+  Rig rig(profile);
+  const std::vector<Pair> pairs = open_many(rig, 25);
+  for (const auto& [a, b] : pairs) {
+    while (a.sent < 15) {
+      rig.send(a, b, pattern(8, a.sent));
+    }
+    rig.deliver(a, b);
+    EXPECT_EQ(b.frames.size(), 15U);
+  }
+  EXPECT_EQ(rig.fabric.counters(0).cqs, 1U);
+}
+
+TEST(Sharing, FlushOfManyFullQueuesOverrunsNothing) {
+  model::Profile profile = model::infiniband();
+  profile.max_cqe = 200;
+  for (const bool srq : {true, false}) {
+    Rig rig(profile, {{{.srq = srq}, {.srq = srq}}});
+    const std::vector<Pair> pairs = open_many(rig, 20);
+    EXPECT_GT(rig.fabric.counters(0).cqs, 1U);
+    rig.fabric.pause(1);
+    for (const Pair& pair : pairs) {
+      while (pair.a.try_queue(pattern(8, 0)) && pair.a.link->flush()) {
+      }
+    }
+    EXPECT_EQ(rig.fabric.break_qps(0), pairs.size());
+    rig.fabric.settle();
+    for (const Pair& pair : pairs) {
+      EXPECT_TRUE(contains(Rig::failure_of(pair.a).message(), "model_0:1"));
+    }
+  }
+}
+
+TEST(Sharing, DestroyedLinksGiveBackWhatTheyHeld) {
+  model::Profile profile = model::infiniband();
+  profile.max_cqe = 400;
+  Rig rig(profile);
+  std::vector<std::size_t> taken;
+  for (int cycle = 0; cycle < 10; ++cycle) {
+    const auto [a, b] = rig.open();
+    a.side.settle();
+    rig.fabric.pause(1);
+    taken.push_back(fill(a));
+    rig.destroy(a);
+    rig.destroy(b);
+    rig.fabric.resume(1);
+  }
+  EXPECT_EQ(taken, std::vector(taken.size(), taken[0]));
+}
+
+TEST(Memory, EngineTakesUnderHalfOfEightMiBAndEachPeer32KiB) {
+  Rig rig;
+  std::ignore = rig.open();
+  const std::uint64_t base = rig.fabric.counters(0).locked_bytes;
+  EXPECT_LT(base, 4 * kMiB);
+  const std::vector<Pair> pairs = open_many(rig, 10);
+  const std::uint64_t grown = rig.fabric.counters(0).locked_bytes;
+  EXPECT_EQ(grown - base, pairs.size() * 32 * 1024);
+  EXPECT_EQ(rig.fabric.counters(0).srqs, 1U);
+  rig.destroy_all();
+  std::ignore = open_many(rig, 10);
+  EXPECT_EQ(rig.fabric.counters(0).locked_bytes, grown);
+}
+
+TEST(Memory, PoolsShrinkToALowLimitAndSaySo) {
+  for (model::Profile profile : {model::infiniband(), model::iwarp()}) {
+    profile.memlock = kMiB / 2;
+    Rig rig(profile);
+    for (const Pair& pair : open_many(rig, 3)) {
+      expect_round_trip(rig, pair);
+      EXPECT_TRUE(contains(pair.a.link->route().caveat, "locked-memory limit"));
+    }
+  }
+}
+
+TEST(Memory, LimitTooLowForAnyPoolIsARefusal) {
+  Rig rig;
+  rig.fabric.set_memlock(1, 64 << 10);
+  EXPECT_TRUE(contains(rig.refusal(), "model_1: cannot register"));
+  EXPECT_TRUE(contains(rig.refusal(), "ulimit -l"));
+}
+
+TEST(Memory, FailedRegistrationTellsALimitFromBadMemory) {
+  Rig rig;
+  const std::shared_ptr<memory::Domain> domain = rig.providers.provider(0).best_domain();
+  const auto outcome = [&](const void* data, std::size_t size, unsigned access) -> os::Error {
+    try {
+      std::ignore = domain->add(data, size, access);
+      return {ADV_OK, ""};
+    } catch (const os::Error& error) {
+      return error;
+    }
+  };
+  void* const pages = mmap(nullptr, 2 * kMiB, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  EXPECT_EQ(outcome(pages, kMiB, memory::kRemoteRead).code(), ADV_OK);
+  EXPECT_EQ(outcome(pages, kMiB, memory::kLocalWrite).code(), ADV_ERR_INVALID_ARGUMENT);
+  rig.fabric.set_memlock(0, kMiB);
+  const os::Error error = outcome(pages, 2 * kMiB, 0);
+  EXPECT_EQ(error.code(), ADV_ERR_NO_RESOURCES);
+  EXPECT_TRUE(contains(error.message(), "model_0: cannot register 2 MiB: "));
+  EXPECT_TRUE(contains(error.message(), "locked-memory limit"));
+  munmap(pages, 2 * kMiB);
+}
+
+}  // namespace
+}  // namespace adverb::link::test

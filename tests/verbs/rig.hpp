@@ -1,0 +1,70 @@
+#pragma once
+
+#include <vector>
+
+#include "tests/model/model.hpp"
+#include "tests/verbs/providers.hpp"
+
+namespace adverb::link::test {
+
+/// Providers on the model. A side that names no device gets the one with its number. At the end
+/// the test fails if a rule was broken, an object is left, or a send found no receive.
+class ModelProviders final : public Providers {
+ public:
+  ModelProviders(std::vector<model::Profile> devices, BothOptions options)
+      : Providers(with_devices(std::move(options))), fabric(std::move(devices)) {}
+  ~ModelProviders() override {
+    // The one test of the contract that breaks a rule on purpose.
+    const std::string test = testing::UnitTest::GetInstance()->current_test_info()->name();
+    if (test.starts_with("ReadOfMemoryThatWasNotOffered")) {
+      EXPECT_EQ(fabric.take(model::Rule::remote_access), 1U);
+    }
+    EXPECT_EQ(fabric.counters().rnr_events, 0U);
+    for (const model::Violation& violation : fabric.finish()) {
+      ADD_FAILURE() << violation;
+    }
+  }
+
+  /// As a side's device, leaves the choice among all of them to the provider.
+  static constexpr const char* kAnyDevice = "*";
+
+  model::Fabric fabric;
+
+ private:
+  static BothOptions with_devices(BothOptions options) {
+    for (int side = 0; verbs::Options & one : options) {
+      const std::string own = "model_" + std::to_string(side++);
+      one.device = one.device.empty() ? own : one.device == kAnyDevice ? "" : one.device;
+    }
+    return options;
+  }
+};
+
+/// A harness on the model.
+class Rig : public Harness {
+ public:
+  explicit Rig(std::vector<model::Profile> devices, BothOptions options = {})
+      : Rig(new ModelProviders(std::move(devices), std::move(options))) {}
+  explicit Rig(const model::Profile& both = model::infiniband(), BothOptions options = {})
+      : Rig(std::vector{both, both}, std::move(options)) {}
+
+  /// Why no link can be made.
+  [[nodiscard]] std::string refusal() {
+    return error_of([this] { return connect(); });
+  }
+
+  /// Sleeps as an engine would until the link fails.
+  [[nodiscard]] static os::Error failure_of(End& end) {
+    end.side.sleep_until("on_failure", [&] { return end.failure.has_value(); });
+    return end.failure.value();
+  }
+
+  ModelProviders& providers;
+  model::Fabric& fabric;
+
+ private:
+  explicit Rig(ModelProviders* made)
+      : Harness(std::unique_ptr<Factory>(made)), providers(*made), fabric(made->fabric) {}
+};
+
+}  // namespace adverb::link::test
