@@ -26,7 +26,7 @@ struct Counters {
   ByProtocol received;
   std::uint64_t frames_sent = 0;
   std::uint64_t frames_received = 0;
-  std::uint64_t credit_stalls = 0;  ///< Times that sending stopped for want of a credit.
+  std::uint64_t credit_stalls = 0;  ///< Times that sending waited for a credit or for room.
   std::uint64_t registrations = 0;  ///< Of memory outside any region.
   std::uint64_t fallbacks = 0;      ///< Operations copied because a registration failed.
 

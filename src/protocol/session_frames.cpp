@@ -49,15 +49,12 @@ bool Session::send_frame() {
     stalled_ = false;
     return false;
   }
-  if (!flow_.can_send()) {
+  std::byte* const frame = flow_.can_send() ? link_->reserve(traits_.frame_bytes) : nullptr;
+  if (frame == nullptr) {
     counters_.credit_stalls += std::exchange(stalled_, true) ? 0 : 1;
     return false;
   }
   stalled_ = false;
-  std::byte* const frame = link_->reserve(traits_.frame_bytes);
-  if (frame == nullptr) {
-    return false;
-  }
   Writer out(frame, traits_.frame_bytes);
   write_controls(out);
   // Each kind of bulk goes first in turn, so that none starves the others.
