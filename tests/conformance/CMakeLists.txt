@@ -1,7 +1,3 @@
-if(NOT TARGET adverb)
-  return()
-endif()
-
 add_library(conformance_cases OBJECT
   main.cpp payload.cpp side.cpp supervisor.cpp system.cpp
   cancel_test.cpp ending_test.cpp insight_test.cpp matching_test.cpp memory_test.cpp

@@ -120,9 +120,11 @@ CASE(Close, OnBothSidesAtOnceDeliversBothWays) {
     for (std::size_t round = 0; round < scaled(9, 3); ++round) {
       const std::size_t size = sizes[round % sizes.size()];
       const Endpoint peer = side.connect(side.engine);
-      Incoming incoming(peer, 1, size);
-      side.sync_idle();
       Outgoing outgoing(peer, 1, size);
+      // Closing would end a receive that has no message yet.
+      peer.probe(1).wait();
+      side.sync_idle();
+      Incoming incoming(peer, 1, size);
       Request closing = peer.close();
       side.sync_idle();
       EXPECT_TRUE(ends_with(closing, Errc::ok)) << size;

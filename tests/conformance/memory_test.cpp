@@ -26,13 +26,22 @@ CASE(Memory, ReadOnlyFileMappingCanBeSent) {
   run_both([](Side& side) {
     const Pages pages(kLong);
     pages.map_file(pattern(1, kLong));
-    Incoming plain(side.peer, 1, kLong);
-    Incoming registered(side.peer, 1, kLong);
+    Incoming incoming(side.peer, 1, kLong);
     side.peer.send(1, pages.view()).wait();
+    incoming.check();
+  });
+}
+
+CASE(Regions, MayBeReadOnly) {
+  run_both([](Side& side) {
+    const Pages pages(kLong);
+    fill(pages.view(), 1);
+    checked(mprotect(pages.view().data(), kLong, PROT_READ), "mprotect");
     const Region region(side.context, pages.view());
-    side.peer.send(1, pages.view(), {.region = &region}).wait();
-    plain.check();
-    registered.check();
+    Incoming incoming(side.peer, 1, kLong);
+    const Result sent = side.peer.send(1, pages.view(), {.region = &region}).wait();
+    EXPECT_EQ(protocol_of(sent), side.protocol_for(kLong));
+    incoming.check();
   });
 }
 

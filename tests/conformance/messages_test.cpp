@@ -73,8 +73,10 @@ CASE(Protocols, EagerCanBeForced) {
 }
 
 CASE(Protocols, RendezvousCanBeForced) {
-  transfer({.settings = {{"PROTOCOL", "rendezvous"}}}, First::kSend, tiny_to_large,
-           [](const Side& side, std::size_t /*size*/) { return side.protocol_for(SIZE_MAX); });
+  transfer({.settings = {{"PROTOCOL", "rendezvous"}}}, First::kSend, [](const Side& side) {
+    EXPECT_LE(side.peer.path().rendezvous_from, 1U);
+    return tiny_to_large(side);
+  });
 }
 
 CASE(Protocols, LongForcedEagerMessageWaitsForItsReceive) {

@@ -21,7 +21,12 @@ class ModelDevices : public Devices {
     }
   }
 
-  void kill(int side) override { fabric_.kill(side); }
+  void kill(int side) override {
+    fabric_.kill(side);
+    // The dead side still has to be destroyed, and would wait for its work to be flushed.
+    fabric_.remove(side);
+    fabric_.resume(side);
+  }
 
   void check() override {
     if (card_checks_keys_) {

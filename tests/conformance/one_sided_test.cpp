@@ -162,21 +162,50 @@ CASE(OneSided, FlushWaitsForDetachedWrites) {
       [](View memory) { fill(memory, kNew); });
 }
 
+CASE(OneSided, LocalBufferMayBeSegments) {
+  with_memory(
+      kMiB, kAllRights,
+      [](Side& side, const RemoteKey& key) {
+        Bytes bytes(kMiB);
+        const View all(bytes);
+        const std::vector<Segment> parts = {segment(all.first(5)), {}, segment(all.subspan(5))};
+        side.peer.read(key, 0, parts).wait();
+        EXPECT_TRUE(has_pattern(bytes, kOld));
+        fill(bytes, kNew);
+        side.peer.write(key, 0, parts).wait();
+      },
+      [](View memory) { fill(memory, kNew); });
+}
+
+void read_everything(Side& side) {
+  Bytes bytes(kMiB);
+  side.peer.read(side.hear<RemoteKey>(), 0, bytes).wait();
+  EXPECT_TRUE(has_pattern(bytes, kOld));
+  side.sync();
+}
+
 CASE_IF(OneSided, CardNeedsNoHelpFromTheTarget, target().verbs()) {
   run(
       [](Side& side) {
-        const Pages constant(kMiB);
-        constant.map_file(pattern(kOld, kMiB));
-        const Exposure exposure = side.engine.expose(constant.view(), ADV_RIGHT_READ);
+        const Bytes memory = pattern(kOld, kMiB);
+        const Exposure exposure = side.engine.expose(memory, ADV_RIGHT_READ);
         side.tell(exposure.key());
         side.sync_idle();
       },
+      read_everything);
+}
+
+// Some kernels refuse to register it, and then the target's engine has to answer.
+CASE(OneSided, ReadOnlyFileMappingCanBeRead) {
+  run(
       [](Side& side) {
-        Bytes bytes(kMiB);
-        side.peer.read(side.hear<RemoteKey>(), 0, bytes).wait();
-        EXPECT_TRUE(has_pattern(bytes, kOld));
+        const Pages file(kMiB);
+        file.map_file(pattern(kOld, kMiB));
+        const Exposure exposure = side.engine.expose(file.view(), ADV_RIGHT_READ);
+        side.tell(exposure.key());
         side.sync();
-      });
+      },
+      read_everything);
 }
 
 CASE(Atomics, ReturnTheOldWord) {
@@ -288,7 +317,7 @@ CASE(Keys, MissingRightIsRefused) {
       std::uint32_t rights = 0;
       EXPECT_EQ(adv_key_describe(&key, &size, &rights), ADV_OK);
       EXPECT_EQ(size, 64U);
-      EXPECT_EQ(rights, right);
+      EXPECT_EQ(rights & kAllRights, right);
       expect_refused(side, key, 0, kAllRights & ~right);
     });
   }

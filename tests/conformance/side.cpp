@@ -61,7 +61,11 @@ std::vector<std::size_t> Side::sizes() const {
 std::string Side::protocol_for(std::size_t size) const {
   const Path path = peer.path();
   if (size >= path.rendezvous_from) {
-    return target().zero_copy ? "rendezvous" : "copied-rendezvous";
+    // On TCP, copying a shorter one into a frame is cheaper than a system call for it.
+    constexpr std::size_t kLeastDirectOnTcp = 16 << 10;
+    const bool copied =
+        !target().zero_copy || (path.transport == "tcp" && size < kLeastDirectOnTcp);
+    return copied ? "copied-rendezvous" : "rendezvous";
   }
   return size >= path.chunked_from ? "chunked-eager" : "eager";
 }

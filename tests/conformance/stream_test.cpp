@@ -160,6 +160,18 @@ CASE(Stream, DestroyingItEndsItAfterWhatWasWritten) {
       });
 }
 
+CASE(Stream, ClosingTheEndpointEndsItAfterWhatWasWritten) {
+  run(
+      [](Side& side) {
+        const ByteStream stream(side.peer);
+        const Bytes bytes = pattern(1, side.large());
+        Request write = stream.write(bytes);
+        side.peer.close().wait();
+        write.wait();
+      },
+      [](Side& side) { read_in_random_pieces(ByteStream(side.peer), 1, side.large(), false); });
+}
+
 CASE(Stream, IsHiddenFromOtherStreamsAndFromWildcards) {
   run_both([](Side& side) {
     const std::array streams{ByteStream(side.peer, 0), ByteStream(side.peer, 1)};
