@@ -131,7 +131,7 @@ void Session::end_barrier(Operation& op) noexcept {
     op.error =
         make_error(undelivered_->code(), "an earlier operation failed", undelivered_->message());
     // A refused key leaves the session usable.
-    if (!status_) {
+    if (undelivered_->code() == ADV_ERR_ACCESS && !status_) {
       undelivered_.reset();
     }
   } else if (!op.error && flow_.acked() < awaited) {

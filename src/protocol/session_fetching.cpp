@@ -17,12 +17,17 @@ void Session::on_announce(const RecordHead& head, Reader body) {
     violation("an announcement has too many ranges");
   }
   if (closing_) {
+    // It is declined, but still uses up a receive: later messages must not slip past.
     control({.kind = RecordKind::kDone, .word = announcement.id});
-    return;
   }
   Operation* const op = match(head.argument(), head.word(), announcement.size);
   if (op != nullptr && op->kind == Operation::Kind::kReceive) {
-    fetch(*op, announcement.id, ranges, announcement.pushed != 0);
+    if (closing_) {
+      op->error = status_;
+      end(*op);
+    } else {
+      fetch(*op, announcement.id, ranges, announcement.pushed != 0);
+    }
     return;
   }
   // Past the budget each message may only cost a constant.

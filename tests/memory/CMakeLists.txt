@@ -1,0 +1,1 @@
+adverb_test(memory LABEL memory SOURCES regions.cpp USES adverb_memory)

@@ -1,0 +1,236 @@
+#include "tests/protocol/memory_link.hpp"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cstring>
+
+namespace adverb::simulation {
+
+using Kind = link::Transfer::Kind;
+
+class MemoryDomain::Owner final : public memory::Registration {
+ public:
+  Owner(MemoryDomain& domain, std::uint32_t key) : domain_(domain) { local_key = remote_key = key; }
+  ~Owner() override { domain_.entries_.erase(remote_key); }
+
+ private:
+  MemoryDomain& domain_;
+};
+
+std::unique_ptr<memory::Registration> MemoryDomain::add(const void* data, std::size_t size,
+                                                        unsigned access) {
+  EXPECT_NE(size, 0U);
+  if (dice_.percent(refusal_percent_)) {
+    throw os::Error(ADV_ERR_NO_RESOURCES, "no locked memory");
+  }
+  entries_[++last_key_] = {reinterpret_cast<std::uintptr_t>(data), size, access};
+  return std::make_unique<Owner>(*this, last_key_);
+}
+
+bool MemoryDomain::permits(std::uint32_t key, std::uint64_t address, std::size_t size,
+                           unsigned access) const {
+  const auto found = entries_.find(key);
+  if (found == entries_.end()) {
+    return false;
+  }
+  const Entry& entry = found->second;
+  const std::uint64_t offset = address - entry.address;
+  return offset <= entry.size && size <= entry.size - offset && (access & ~entry.access) == 0;
+}
+
+MemoryLink::MemoryLink(Dice& dice, link::Traits traits, unsigned denial_percent)
+    : dice_(dice), denial_percent_(denial_percent) {
+  traits_ = std::move(traits);
+}
+
+void MemoryLink::join(MemoryLink& a, MemoryLink& b) {
+  a.peer_ = &b;
+  b.peer_ = &a;
+}
+
+bool MemoryLink::deny() {
+  EXPECT_FALSE(in_sink_ || stopping_) << "the link was called when it may not be";
+  const bool denies = dice_.percent(denial_percent_);
+  denied_ |= denies;
+  return denies;
+}
+
+std::byte* MemoryLink::reserve(std::size_t bytes) {
+  EXPECT_LE(bytes, traits_.frame_bytes);
+  room_ = Bytes(bytes);
+  return deny() ? nullptr : room_.data();
+}
+
+void MemoryLink::attach(std::size_t bytes, std::span<const std::byte> attachment) {
+  ASSERT_LE(bytes, room_.size());
+  ASSERT_TRUE(attachment.empty() || traits_.attachments);
+  room_.resize(bytes);
+  queued_.push_back({.frame = std::exchange(room_, {}), .unsent = attachment});
+}
+
+bool MemoryLink::post(const link::Transfer& transfer) {
+  EXPECT_TRUE(transfer.size != 0 && transfer.size <= traits_.max_transfer);
+  EXPECT_TRUE(traits_.domain || transfer.kind == Kind::kRead);
+  if (deny()) {
+    return false;
+  }
+  queued_.push_back({.transfer = transfer});
+  return true;
+}
+
+bool MemoryLink::flush() {
+  for (; !queued_.empty(); queued_.pop_front()) {
+    if (deny()) {
+      return false;
+    }
+    Item& item = queued_.front();
+    item.attachment.assign(item.unsent.begin(), item.unsent.end());
+    if (!broken_) {
+      in_flight_.push_back(std::move(item));
+    }
+  }
+  return true;
+}
+
+bool MemoryLink::drained() {
+  denied_ |= !in_flight_.empty();
+  return in_flight_.empty();
+}
+
+bool MemoryLink::stop() {
+  EXPECT_FALSE(in_sink_ || stopping_);
+  stopping_ = true;
+  stopped_ = dice_.percent(50);
+  // Until it has stopped, transfers may still land.
+  if (stopped_) {
+    cut();
+  }
+  return stopped_;
+}
+
+void MemoryLink::cut() {
+  for (MemoryLink* const end : {this, peer_}) {
+    end->broken_ = true;
+    end->in_flight_.clear();
+  }
+}
+
+void MemoryLink::corrupt() {
+  if (!arrived_.empty() && !attaching_) {
+    Bytes& frame = arrived_.back().frame;
+    // The heads are where the decisions are.
+    const std::size_t span =
+        dice_.percent(80) ? std::min<std::size_t>(frame.size(), 72) : frame.size();
+    frame[dice_.below(span)] ^= static_cast<std::byte>(1U << dice_.below(8));
+  }
+}
+
+std::size_t MemoryLink::unread() const {
+  const auto is_frame = [](const Item& item) { return !item.frame.empty(); };
+  if (stopping_) {
+    return 0;
+  }
+  return arrived_.size() - (attaching_ ? 1 : 0) +
+         std::ranges::count_if(peer_->in_flight_, is_frame);
+}
+
+void MemoryLink::carry() {
+  Item item = std::move(in_flight_.front());
+  in_flight_.pop_front();
+  if (item.frame.empty()) {
+    execute(item.transfer);
+  } else {
+    peer_->arrived_.push_back(std::move(item));
+  }
+}
+
+void MemoryLink::execute(const link::Transfer& transfer) {
+  const bool writes = transfer.kind == Kind::kWrite;
+  if (peer_->stopping_) {
+    cut();
+    return;
+  }
+  if (traits_.domain) {
+    const auto& own = dynamic_cast<const MemoryDomain&>(*traits_.domain);
+    ASSERT_TRUE(transfer.registration == nullptr
+                    ? transfer.size <= traits_.bounce_bytes
+                    : own.permits(transfer.registration->local_key,
+                                  reinterpret_cast<std::uintptr_t>(transfer.local), transfer.size,
+                                  writes ? 0U : memory::kLocalWrite));
+    const unsigned access = transfer.kind == Kind::kRead
+                                ? memory::kRemoteRead
+                                : (writes ? memory::kRemoteWrite : memory::kRemoteAtomic);
+    if (!dynamic_cast<const MemoryDomain&>(*peer_->traits_.domain)
+             .permits(transfer.remote_key, transfer.remote_address, transfer.size, access)) {
+      completed_.emplace_back(transfer.cookie, true);
+      cut();
+      return;
+    }
+  }
+  auto* const remote = reinterpret_cast<std::byte*>(transfer.remote_address);
+  std::memcpy(writes ? remote : transfer.local, writes ? transfer.local : remote, transfer.size);
+  if (transfer.kind == Kind::kFetchAdd) {
+    *reinterpret_cast<std::uint64_t*>(remote) += transfer.operand;
+  } else if (transfer.kind == Kind::kCompareSwap &&
+             *reinterpret_cast<std::uint64_t*>(remote) == transfer.expected) {
+    *reinterpret_cast<std::uint64_t*>(remote) = transfer.operand;
+  }
+  completed_.emplace_back(transfer.cookie, false);
+}
+
+// An attachment lands a step after its frame, so that things can happen in between.
+void MemoryLink::deliver() {
+  const Item& item = arrived_.front();
+  if (!attaching_) {
+    attaching_to_ = sink_->on_frame(item.frame, item.attachment.size());
+    attaching_ = !item.attachment.empty();
+  } else {
+    if (attaching_to_ != nullptr) {
+      std::ranges::copy(item.attachment, attaching_to_);
+    }
+    attaching_ = false;
+    sink_->on_attachment();
+  }
+  if (!attaching_) {
+    arrived_.pop_front();
+  }
+}
+
+bool MemoryLink::poll() {
+  const bool fails = broken_ && !failure_told_;
+  if (stopped_ || (!stopping_ && in_flight_.empty() && arrived_.empty() && completed_.empty() &&
+                   !denied_ && !fails)) {
+    return false;
+  }
+  while (!in_flight_.empty() && dice_.percent(70)) {
+    carry();
+  }
+  in_sink_ = true;
+  if (stopping_) {
+    if (dice_.percent(30)) {
+      cut();
+      stopped_ = true;
+      sink_->on_stopped();
+    }
+  } else {
+    while (!arrived_.empty() && dice_.percent(70)) {
+      deliver();
+    }
+    for (; !completed_.empty() && dice_.percent(70); completed_.pop_front()) {
+      sink_->on_transfer(completed_.front().first, completed_.front().second);
+    }
+    if (denied_ && dice_.percent(50)) {
+      denied_ = false;
+      sink_->on_ready();
+    }
+    if (fails && arrived_.empty() && completed_.empty() && dice_.percent(30)) {
+      failure_told_ = true;
+      sink_->on_failure(os::Error(ADV_ERR_PEER_LOST, "the cable is cut."));
+    }
+  }
+  in_sink_ = false;
+  return true;
+}
+
+}  // namespace adverb::simulation

@@ -1,0 +1,119 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <random>
+#include <vector>
+
+#include "link/link.hpp"
+
+namespace adverb::simulation {
+
+using Bytes = std::vector<std::byte>;
+
+/// Every choice of a simulation, so that a seed reproduces it.
+class Dice {
+ public:
+  explicit Dice(std::uint64_t seed) : generator_(seed) {}
+
+  std::uint64_t below(std::uint64_t limit) { return generator_() % limit; }
+  bool percent(unsigned chance) { return below(100) < chance; }
+  template <class T>
+  T among(std::initializer_list<T> values) {
+    return values.begin()[below(values.size())];
+  }
+
+ private:
+  std::mt19937_64 generator_;
+};
+
+/// Registers memory as a card would, and sometimes refuses to.
+class MemoryDomain final : public memory::Domain {
+ public:
+  MemoryDomain(Dice& dice, std::uint32_t id, unsigned refusal_percent)
+      : dice_(dice), id_(id), refusal_percent_(refusal_percent) {}
+
+  std::unique_ptr<memory::Registration> add(const void* data, std::size_t size,
+                                            unsigned access) override;
+  [[nodiscard]] std::uint32_t id() const noexcept override { return id_; }
+  [[nodiscard]] bool has_atomics() const noexcept override { return true; }
+
+  [[nodiscard]] bool permits(std::uint32_t key, std::uint64_t address, std::size_t size,
+                             unsigned access) const;
+  [[nodiscard]] std::size_t registered() const { return entries_.size(); }
+
+ private:
+  struct Entry {
+    std::uint64_t address;
+    std::size_t size;
+    unsigned access;
+  };
+  class Owner;
+
+  Dice& dice_;
+  std::uint32_t id_;
+  unsigned refusal_percent_;
+  std::uint32_t last_key_ = 0;
+  std::map<std::uint32_t, Entry> entries_;
+};
+
+/// One end of a link that does everything as late, and denies as much, as its contract allows.
+class MemoryLink final : public link::Link {
+ public:
+  MemoryLink(Dice& dice, link::Traits traits, unsigned denial_percent);
+  static void join(MemoryLink& a, MemoryLink& b);
+
+  /// Does a random part of what it could. False if there is nothing left to do.
+  bool poll();
+  /// Cuts the cable: what is in flight is lost, and each end notices in its own time.
+  void cut();
+  /// Changes one byte of a frame in flight, if there is one.
+  void corrupt();
+  /// Frames that occupy this end's buffers, or are about to.
+  [[nodiscard]] std::size_t unread() const;
+
+  void start(link::Sink& sink) override { sink_ = &sink; }
+  std::byte* reserve(std::size_t bytes) override;
+  void commit(std::size_t bytes) override { attach(bytes, {}); }
+  void attach(std::size_t bytes, std::span<const std::byte> attachment) override;
+  bool post(const link::Transfer& transfer) override;
+  bool flush() override;
+  bool drained() override;
+  bool stop() override;
+
+ private:
+  // A frame, or a transfer if `frame` is empty.
+  struct Item {
+    Bytes frame;
+    std::span<const std::byte> unsent;
+    Bytes attachment;
+    link::Transfer transfer;
+  };
+
+  bool deny();
+  void carry();
+  void execute(const link::Transfer& transfer);
+  void deliver();
+
+  Dice& dice_;
+  unsigned denial_percent_;
+  MemoryLink* peer_ = nullptr;
+  link::Sink* sink_ = nullptr;
+  Bytes room_;
+  std::deque<Item> queued_;
+  std::deque<Item> in_flight_;
+  std::deque<Item> arrived_;
+  std::deque<std::pair<void*, bool>> completed_;
+  std::byte* attaching_to_ = nullptr;
+  bool attaching_ = false;
+  bool denied_ = false;
+  bool broken_ = false;
+  bool failure_told_ = false;
+  bool stopping_ = false;
+  bool stopped_ = false;
+  bool in_sink_ = false;
+};
+
+}  // namespace adverb::simulation

@@ -1,0 +1,331 @@
+#include "tests/protocol/scenario.hpp"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+
+namespace adverb::simulation {
+namespace {
+
+using Kind = Operation::Kind;
+using Stage = Operation::Stage;
+
+constexpr std::uint64_t kAnyTag = ~std::uint64_t{0};
+constexpr std::uint32_t kChannels = 2;
+constexpr std::size_t kLongest = protocol::kMaxHeldBytes + 5000;
+// An arena is a counter, then constant bytes to read, then room that each write takes part of.
+constexpr std::size_t kReadable = 40'000;
+constexpr std::size_t kArenaBytes = 400'000;
+
+Shape shape_for(Dice& dice, Trouble trouble) {
+  Shape shape = Shape::random(dice);
+  shape.honest = trouble != Trouble::kCorruption;
+  // Without keys, a damaged address would be this process's own problem.
+  if (!shape.honest && !shape.registers) {
+    shape.traits.max_transfer = 0;
+  }
+  return shape;
+}
+
+bool has(const Bytes& bytes, std::size_t offset, std::span<const std::byte> expected) {
+  return expected.empty() || std::memcmp(&bytes[offset], expected.data(), expected.size()) == 0;
+}
+
+}  // namespace
+
+Scenario::Scenario(std::uint64_t seed, Trouble trouble)
+    : dice_(seed), trouble_(trouble), shape_(shape_for(dice_, trouble)), world_(dice_, shape_) {
+  for (Node& node : world_.nodes) {
+    Arena& arena = arenas_[&node];
+    arena.memory = pattern(0, kReadable);
+    arena.memory.resize(kArenaBytes);
+    std::fill_n(arena.memory.begin(), sizeof(std::uint64_t), std::byte{0});
+    arena.next_free = kReadable;
+    arena.key = {.rights = ADV_RIGHT_READ | ADV_RIGHT_WRITE | ADV_RIGHT_CARD_ATOMIC,
+                 .id = arenas_.size(),
+                 .address = reinterpret_cast<std::uintptr_t>(arena.memory.data()),
+                 .size = kArenaBytes};
+    const std::shared_ptr<memory::Domain> domain = node.domain;
+    node.hub.exposures.add(arena.key, {&domain, domain ? 1U : 0U});
+  }
+}
+
+void Scenario::run() {
+  std::vector<Side*> sides;
+  for (Node& node : world_.nodes) {
+    for (Side& side : node.sides) {
+      sides.push_back(&side);
+    }
+  }
+  const unsigned busyness = dice_.among({20, 50, 90});
+  for (auto steps = dice_.among({30, 150, 500}); steps != 0; --steps) {
+    Side& side = *sides[dice_.below(sides.size())];
+    if (!dice_.percent(busyness)) {
+      world_.step(side.node);
+    } else if (!dropped_[&side]) {
+      act(side);
+    }
+  }
+  world_.settle();
+  for (Side* const side : sides) {
+    receive_the_rest(*side);
+  }
+  if (trouble_ == Trouble::kCorruption) {
+    return;
+  }
+  std::vector<const Job*> closes;
+  for (Side* const side : sides) {
+    if (!dropped_[side]) {
+      closes.push_back(&barrier(*side, Kind::kClose));
+      world_.step(side->node);
+    }
+  }
+  world_.settle();
+  for (Side* const side : sides) {
+    ASSERT_TRUE(side->session.stopped());
+    check_matches(*side);
+  }
+  for (const Job& job : world_.jobs) {
+    const bool spare =
+        job.size == Job::kUnmatched && job.kind >= Kind::kReceive && job.kind <= Kind::kClaim;
+    if (trouble_ == Trouble::kNone && !spare && job.status() != ADV_ERR_CANCELLED &&
+        job.status() != ADV_ERR_TRUNCATED) {
+      ASSERT_EQ(job.ends, 1);
+      ASSERT_FALSE(job.error) << job.error->message();
+    }
+  }
+  for (auto& [node, arena] : arenas_) {
+    std::ranges::sort(arena.counts_seen);
+    EXPECT_EQ(std::ranges::adjacent_find(arena.counts_seen), arena.counts_seen.end());
+  }
+}
+
+void Scenario::act(Side& side) {
+  const std::uint64_t choice = dice_.below(100);
+  const protocol::Selector selector{nullptr, dice_.below(kChannels), dice_.below(4),
+                                    dice_.among<std::uint64_t>({0, 0, 0, 1, 2, kAnyTag})};
+  if (choice < 45) {
+    send(side);
+  } else if (choice < 75) {
+    receive(side.node, dice_.percent(75) ? &side : nullptr, selector,
+            dice_.percent(85) ? (dice_.percent(80) ? 70'000 : kLongest) : random_size(side));
+  } else if (choice < 80) {
+    claim(side, selector);
+  } else if (choice < 90) {
+    access(side);
+  } else if (choice < 93) {
+    barrier(side, Kind::kFlush);
+  } else if (choice < 96 || trouble_ == Trouble::kNone) {
+    cancel(side);
+  } else {
+    make_trouble(side);
+  }
+}
+
+std::size_t Scenario::random_size(const Side& side) {
+  const std::uint64_t choice = dice_.below(100);
+  if (choice < 15) {
+    const std::uint64_t threshold =
+        dice_.among({side.session.chunked_from(), side.session.rendezvous_from()});
+    return std::clamp<std::uint64_t>(threshold, 1, protocol::kMaxHeldBytes) - 1 + dice_.below(3);
+  }
+  return dice_.below(choice < 70 ? 40 : (choice < 88 ? 5000 : (choice < 98 ? 70'000 : kLongest)));
+}
+
+void Scenario::send(Side& side) {
+  Message message{dice_.below(kChannels), dice_.below(4), random_size(side), ++last_seed_, nullptr};
+  const std::size_t parts = dice_.among({1, 1, 1, 1, 3, 50});
+  auto sent = protocol::Session::Sent::kNo;
+  if (parts == 1 && dice_.percent(70)) {
+    sent = side.session.try_send(message.channel, message.tag,
+                                 pattern(message.seed, message.size).data(), message.size);
+  }
+  if (sent != protocol::Session::Sent::kDone) {
+    Job& job = world_.make(Kind::kSend, &side);
+    message.job = &job;
+    job.key.channel = message.channel;
+    job.tag = message.tag;
+    job.allocate(dice_, message.size, parts, message.seed);
+    if (sent == protocol::Session::Sent::kLeaving) {
+      side.session.await_departure(job);
+    } else {
+      side.session.send(job, dice_.percent(20));
+    }
+  }
+  sent_[&side].push_back(message);
+}
+
+void Scenario::receive(Node& node, Side* from, protocol::Selector selector, std::size_t capacity) {
+  Job& job = world_.make(Kind::kReceive, from);
+  job.key = selector;
+  job.allocate(dice_, capacity, dice_.among({1, 1, 1, 2, 50}), 0);
+  wishes_[&node].push_back({selector, &job, &job});
+  node.hub.receive(job);
+}
+
+void Scenario::claim(Side& side, protocol::Selector selector) {
+  Job& probe = world_.make(dice_.percent(70) ? Kind::kClaim : Kind::kProbe, &side);
+  probe.key = selector;
+  if (probe.kind == Kind::kClaim) {
+    Wish& wish = wishes_[&side.node].emplace_back(Wish{selector, &probe, nullptr});
+    probe.then = [this, &probe, &wish, &hub = side.node.hub] {
+      if (!probe.error && hub.matcher.find_claimed(probe.value) != nullptr) {
+        Job& job = world_.make(Kind::kReceive, nullptr);
+        job.allocate(dice_, std::min(probe.size, kLongest), 1, 0);
+        wish.receiver = &job;
+        EXPECT_TRUE(hub.receive_claimed(job, probe.value));
+      }
+    };
+  }
+  side.node.hub.receive(probe);
+}
+
+void Scenario::access(Side& side) {
+  Arena& arena = arenas_[&side.peer->node];
+  const std::size_t size = std::min(random_size(side), kReadable - 8);
+  const Kind kind = dice_.among({Kind::kWrite, Kind::kRead, Kind::kFetchAdd});
+  if (kind == Kind::kWrite && arena.next_free + size > kArenaBytes) {
+    return;
+  }
+  Job& job = world_.make(kind, &side);
+  const std::size_t parts = dice_.among({1, 1, 4, 300});
+  const std::uint64_t seed = ++last_seed_;
+  std::function<void()> check;
+  if (kind == Kind::kFetchAdd) {
+    job.payload.append(&job.value, sizeof job.value, 0);
+    job.target.operand = 1;
+    check = [&] { arena.counts_seen.push_back(job.value); };
+  } else {
+    const std::size_t place = kind == Kind::kRead
+                                  ? 8 + dice_.below(kReadable - 8 - size + 1)
+                                  : std::exchange(arena.next_free, arena.next_free + size);
+    job.allocate(dice_, size, parts, seed, place);
+    check = [&, place, size, seed] {
+      EXPECT_TRUE(
+          has(arena.memory, place, job.kind == Kind::kRead ? job.contents : pattern(seed, size)));
+    };
+  }
+  job.then = [this, &job, check] {
+    if (!job.error && trouble_ != Trouble::kCorruption) {
+      ++protocols[job.protocol];
+      check();
+    }
+  };
+  if (kind == Kind::kWrite && dice_.percent(40)) {
+    job.notify = true;
+    sent_[&side].push_back({0, 0, 0, 0, &job});
+  }
+  side.session.access(job, arena.key, dice_.percent(20));
+}
+
+Job& Scenario::barrier(Side& side, Kind kind) {
+  Job& job = world_.make(kind, &side);
+  job.then = [this, &job, &side, earlier = sent_[&side].size(), open = !side.session.status()] {
+    if (job.error || trouble_ == Trouble::kCorruption) {
+      return;
+    }
+    for (Message& message : std::span(sent_[&side]).first(earlier)) {
+      ASSERT_TRUE(message.job == nullptr || message.job->stage == Stage::kEnded);
+      message.proved = message.job == nullptr || !message.job->error;
+      // Only a send that was refused when it was posted does not count against a proof.
+      ASSERT_TRUE(message.proved || !open || message.job->status() == ADV_ERR_CANCELLED);
+    }
+    // What has been proved must not depend on anything that is still in flight.
+    if (trouble_ == Trouble::kEndings && dice_.percent(20)) {
+      side.link.cut();
+    }
+  };
+  if (kind == Kind::kFlush) {
+    side.session.flush(job);
+  } else {
+    side.session.close(job);
+  }
+  return job;
+}
+
+void Scenario::cancel(Side& side) {
+  for (Job& job : world_.jobs) {
+    const bool harmless = job.stage == Stage::kWaiting;
+    if (job.session == &side.session && job.stage != Stage::kEnded && dice_.percent(10) &&
+        (harmless || (trouble_ != Trouble::kNone && dice_.percent(10)))) {
+      side.node.hub.cancel(job);
+      EXPECT_TRUE(!harmless || job.status() == ADV_ERR_CANCELLED);
+      return;
+    }
+  }
+}
+
+void Scenario::make_trouble(Side& side) {
+  if (trouble_ == Trouble::kCorruption) {
+    side.link.corrupt();
+    return;
+  }
+  switch (dice_.below(8)) {
+    case 0:
+      side.link.cut();
+      break;
+    case 1:
+    case 2:
+      barrier(side, Kind::kClose);
+      break;
+    case 3:
+      dropped_[&side] = true;
+      side.session.drop();
+      break;
+    default:
+      break;
+  }
+}
+
+void Scenario::receive_the_rest(Side& side) {
+  while (!side.session.inbox().unmatched.empty()) {
+    const protocol::Unmatched& next = side.session.inbox().unmatched.front();
+    receive(side.node, &side, {nullptr, next.key.channel, 0, kAnyTag},
+            std::min(next.size, kLongest));
+    if (side.session.inbox().unmatched.empty() || dice_.percent(20)) {
+      world_.settle();
+    }
+  }
+}
+
+// Between two peers the pairs do not depend on timing: each receive, in the order posted, takes the
+// oldest message that it wants and that an earlier one has not taken.
+void Scenario::check_matches(Side& side) {
+  receive_the_rest(side);
+  std::vector<Message>& messages = sent_[side.peer];
+  for (const Wish& wish : wishes_[&side.node]) {
+    const Job& match = *wish.matcher;
+    if (match.session != &side.session || match.size == Job::kUnmatched) {
+      continue;
+    }
+    const auto message = std::ranges::find_if(messages, [&](const Message& candidate) {
+      return !candidate.taken && candidate.channel == wish.selector.channel &&
+             ((candidate.tag ^ wish.selector.tag) & ~wish.selector.ignore) == 0 &&
+             (candidate.job == nullptr || candidate.job->status() != ADV_ERR_CANCELLED);
+    });
+    ASSERT_NE(message, messages.end()) << "a message came that was not sent";
+    message->taken = true;
+    ASSERT_EQ(match.tag, message->tag);
+    ASSERT_EQ(match.size, message->size);
+    const Job* const job = wish.receiver;
+    if (job == nullptr) {
+      continue;
+    }
+    if (!job->error) {
+      ++protocols[job->protocol];
+      ASSERT_TRUE(has(job->contents, 0, pattern(message->seed, message->size)));
+      const Bytes before = pattern(0, job->contents.size());
+      ASSERT_TRUE(has(job->contents, job->size, std::span(before).subspan(job->size)));
+    } else if (job->status() == ADV_ERR_TRUNCATED) {
+      ASSERT_GT(message->size, job->payload.size());
+    } else {
+      ASSERT_FALSE(message->proved) << "a proved message was lost: " << job->error->message();
+    }
+  }
+  for (const Message& message : messages) {
+    ASSERT_TRUE(message.taken || !message.proved || dropped_[&side])
+        << "a proved message never came";
+  }
+}
+
+}  // namespace adverb::simulation

@@ -1,0 +1,183 @@
+// Behaviour that random programs are unlikely to show.
+
+#include <gtest/gtest.h>
+
+#include "tests/protocol/world.hpp"
+
+namespace adverb::simulation {
+namespace {
+
+using Kind = Operation::Kind;
+
+TEST(Sessions, FloodIsHeldWithinItsBudgetAndLateTagGetsThrough) {
+  Dice dice(1);
+  Shape shape;
+  shape.limits.unmatched_per_peer = 20'000;
+  World world(dice, shape);
+  constexpr std::size_t kCount = 2000;
+  for (std::size_t i = 0; i < kCount; ++i) {
+    world.send(world.leaf(), 1, 900);
+  }
+  world.send(world.leaf(), 2, 900);
+  const Job& late = world.receive(world.centre(), 2, 900);
+  world.settle();
+  EXPECT_EQ(late.contents, pattern(2, 900));
+  EXPECT_EQ(world.centre().session.inbox().count, kCount);
+  // The budget, one window of frames, and a constant for each announcement.
+  EXPECT_LE(world.centre().session.inbox().bytes, 20'000 + (5 * 2048) + (kCount * 128));
+}
+
+TEST(Sessions, SendsAreEagerAgainOnceTheFloodIsReceived) {
+  Dice dice(2);
+  Shape shape;
+  shape.limits.unmatched_per_peer = 2000;
+  World world(dice, shape);
+  const Job* last = nullptr;
+  for (int i = 0; i < 50; ++i) {
+    last = &world.send(world.leaf(), 1, 500);
+  }
+  world.settle();
+  EXPECT_EQ(last->ends, 0);
+  for (int i = 0; i < 50; ++i) {
+    world.receive(world.centre(), 1, 500);
+  }
+  world.settle();
+  EXPECT_EQ(last->protocol, ADV_PROTOCOL_COPIED_RENDEZVOUS);
+  const Job& next = world.send(world.leaf(), 1, 500);
+  world.settle();
+  EXPECT_EQ(next.protocol, ADV_PROTOCOL_EAGER);
+  EXPECT_EQ(next.ends, 1);
+}
+
+TEST(Sessions, UnmatchedLimitFailsThePeerThatHoldsMostAndNoOther) {
+  Dice dice(3);
+  Shape shape;
+  shape.peers = 2;
+  shape.limits.unmatched_limit = 100;
+  World world(dice, shape);
+  for (int i = 0; i < 100; ++i) {
+    world.send(world.leaf(0), 1, 8);
+  }
+  world.settle();
+  ASSERT_FALSE(world.centre(0).session.status());
+  world.send(world.leaf(1), 7, 8);
+  world.settle();
+  ASSERT_TRUE(world.centre(0).session.status());
+  EXPECT_EQ(world.centre(0).session.status()->code(), ADV_ERR_TOO_MANY_UNMATCHED);
+  const Job& innocent = world.receive(world.centre(1), 7, 8);
+  world.settle();
+  EXPECT_EQ(innocent.contents, pattern(7, 8));
+}
+
+TEST(Sessions, BurstSharesFrames) {
+  Dice dice(4);
+  Shape shape;
+  shape.traits.floor = 32;
+  World world(dice, shape);
+  for (int i = 0; i < 40; ++i) {
+    world.send(world.leaf(), 1, 8);
+  }
+  EXPECT_EQ(world.leaf().session.counters().frames_sent, 4U);
+  world.settle();
+  EXPECT_EQ(world.leaf().session.counters().frames_sent, 5U);
+  EXPECT_EQ(world.centre().session.inbox().count, 40U);
+}
+
+TEST(Sessions, BusyPeerGetsTheCreditsOfIdleOnes) {
+  Dice dice(5);
+  Shape shape;
+  shape.peers = 16;
+  shape.traits.pool_frames = 64;
+  World world(dice, shape);
+  const auto flood = [&](std::size_t peer) {
+    for (int i = 0; i < 300; ++i) {
+      world.receive(world.centre(peer), 1, 900);
+      world.send(world.leaf(peer), 1, 900);
+    }
+    world.settle();
+  };
+  for (std::size_t peer = 0; peer < shape.peers; ++peer) {
+    flood(peer);
+  }
+  // With the centre standing still, the window is what leaves.
+  Side& last = world.leaf(shape.peers - 1);
+  const std::uint64_t before = last.session.counters().frames_sent;
+  for (int i = 0; i < 100; ++i) {
+    world.send(last, 1, 900);
+  }
+  world.step(last.node);
+  EXPECT_GE(last.session.counters().frames_sent - before, shape.traits.floor + 1);
+}
+
+TEST(Sessions, FrameNumbersWrapAround) {
+  Dice dice(6);
+  Shape shape;
+  shape.limits.unmatched_per_peer = shape.limits.unmatched_total = 1 << 30;
+  World world(dice, shape);
+  constexpr std::uint64_t kCount = 70'000;
+  for (std::uint64_t sent = 0, rounds = 0; sent < kCount && rounds < 100 * kCount; ++rounds) {
+    sent +=
+        world.leaf().session.try_send(0, 1, nullptr, 0) == protocol::Session::Sent::kDone ? 1 : 0;
+    world.step(world.leaf().node);
+    world.step(world.centre().node);
+  }
+  Job& flush = world.make(Kind::kFlush, &world.leaf());
+  world.leaf().session.flush(flush);
+  world.settle();
+  EXPECT_TRUE(flush.ends == 1 && !flush.error);
+  EXPECT_EQ(world.centre().session.inbox().count, kCount);
+}
+
+TEST(Sessions, RefusedWriteChangesNothingNotifiesNobodyAndFailsTheNextFlushAlone) {
+  Dice dice(7);
+  World world(dice, Shape{});
+  Bytes memory(5000);
+  protocol::RemoteKey key{.rights = ADV_RIGHT_WRITE,
+                          .id = 9,
+                          .address = reinterpret_cast<std::uintptr_t>(memory.data()),
+                          .size = memory.size()};
+  world.centre().node.hub.exposures.add(key, {});
+  ASSERT_TRUE(world.centre().node.hub.revoke(key.id));
+  Job& write = world.make(Kind::kWrite, &world.leaf());
+  write.allocate(dice, memory.size(), 1, 1);
+  write.notify = true;
+  world.leaf().session.access(write, key, false);
+  for (const adv_status expected : {ADV_ERR_ACCESS, ADV_OK}) {
+    Job& flush = world.make(Kind::kFlush, &world.leaf());
+    world.leaf().session.flush(flush);
+    world.settle();
+    EXPECT_EQ(flush.status(), expected);
+  }
+  EXPECT_EQ(write.status(), ADV_ERR_ACCESS);
+  EXPECT_EQ(memory, Bytes(5000));
+  EXPECT_EQ(world.centre().session.inbox().count, 0U);
+}
+
+TEST(Keys, EveryFlippedBitIsNoticed) {
+  const adv_key good = protocol::RemoteKey{.rights = 1, .engine = 2, .id = 3, .size = 4}.pack();
+  EXPECT_EQ(protocol::RemoteKey::unpack(good).size, 4U);
+  for (std::size_t bit = 0; bit < 8 * sizeof good; ++bit) {
+    adv_key bad = good;
+    bad.opaque[bit / 64] ^= std::uint64_t{1} << bit % 64;
+    EXPECT_THROW(std::ignore = protocol::RemoteKey::unpack(bad), os::Error) << bit;
+  }
+}
+
+// Peers of other builds depend on these bytes.
+TEST(Wire, EagerFrameHasItsPublishedLayout) {
+  std::array<std::uint8_t, 26> frame{};
+  protocol::Writer out(reinterpret_cast<std::byte*>(frame.data()), frame.size());
+  std::memcpy(out.add(protocol::RecordKind::kEager, 0x0a0b, 0x0c0d, 2), "hi", 2);
+  EXPECT_EQ(out.seal({1, 2, 3, 4}), frame.size());
+  EXPECT_EQ(frame,
+            (std::array<std::uint8_t, 26>{1, 0, 2, 0,    3,    0, 4, 0, 0x80, 0, 0, 0x0b, 0x0a,
+                                          0, 0, 0, 0x0d, 0x0c, 0, 0, 0, 0,    0, 0, 'h',  'i'}));
+}
+
+TEST(Footprint, PerPeerAndPerMessageStateStaysSmall) {
+  EXPECT_LE(sizeof(protocol::Unmatched), 128U);
+  EXPECT_LE(sizeof(protocol::Session), 1536U);
+}
+
+}  // namespace
+}  // namespace adverb::simulation

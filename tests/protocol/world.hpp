@@ -1,0 +1,103 @@
+#pragma once
+
+#include <functional>
+#include <list>
+#include <memory>
+#include <vector>
+
+#include "protocol/session.hpp"
+#include "tests/protocol/memory_link.hpp"
+
+namespace adverb::simulation {
+
+using protocol::Operation;
+
+/// What the links and the limits of a world are like.
+struct Shape {
+  [[nodiscard]] static Shape random(Dice& dice);
+
+  std::size_t peers = 1;
+  link::Traits traits{.frame_bytes = 1024, .floor = 4, .rendezvous_from = 4096};
+  bool registers = false;
+  bool honest = true;  ///< Frames arrive as they were sent.
+  protocol::Limits limits{{}, 1 << 20, 1 << 20, 1 << 20};
+  unsigned denial_percent = 0;
+  unsigned refusal_percent = 0;
+};
+
+struct Node;
+
+/// One end of a connection.
+struct Side final : protocol::Session::Owner {
+  Side(Node& owner, Dice& dice, const link::Traits& traits, unsigned denial_percent);
+
+  void on_ended() noexcept override { ++events; }
+  void on_draining() noexcept override {}
+  void on_stopped() noexcept override {}
+  void on_fallback(const os::Error& /*why*/) override {}
+
+  Node& node;
+  Side* peer = nullptr;
+  MemoryLink link;
+  protocol::Session session;
+  int events = 0;
+};
+
+/// An engine without its I/O.
+struct Node {
+  Node(Dice& dice, const Shape& shape, std::uint32_t id);
+
+  std::shared_ptr<MemoryDomain> domain;
+  memory::RegionTable regions;
+  protocol::Hub hub;
+  std::list<Side> sides;
+};
+
+/// An operation with memory of its own, which is freed the moment that it ends: a sanitizer then
+/// sees any later touch.
+struct Job : Operation {
+  /// What `size` is until a receive has been matched.
+  static constexpr std::uint64_t kUnmatched = ~std::uint64_t{0};
+
+  using Operation::Operation;
+
+  /// Gives it `size` bytes, in `parts` separate allocations, holding the pattern of `seed`.
+  void allocate(Dice& dice, std::size_t size, std::size_t parts, std::uint64_t seed,
+                std::uint64_t place = 0);
+
+  std::vector<Bytes> memory;
+  Bytes contents;  ///< What the memory held at the end.
+  int ends = 0;
+  std::function<void()> then;
+};
+
+[[nodiscard]] Bytes pattern(std::uint64_t seed, std::size_t size);
+
+/// A star: node 0 has a connection to each of the others.
+class World {
+ public:
+  World(Dice& dice, const Shape& shape);
+  ~World();
+
+  [[nodiscard]] Side& centre(std::size_t peer = 0);
+  [[nodiscard]] Side& leaf(std::size_t peer = 0) { return *centre(peer).peer; }
+
+  /// A job that is bound to `side`, or to nothing.
+  [[nodiscard]] Job& make(Operation::Kind kind, Side* side);
+  Job& send(Side& side, std::uint64_t tag, std::size_t size);
+  Job& receive(Side& side, std::uint64_t tag, std::size_t size);
+
+  /// One round of one node. False if it had nothing to do.
+  bool step(Node& node);
+  /// Runs every node until none has anything to do.
+  void settle();
+
+  std::list<Node> nodes;
+  std::list<Job> jobs;
+
+ private:
+  Dice& dice_;
+  Shape shape_;
+};
+
+}  // namespace adverb::simulation
