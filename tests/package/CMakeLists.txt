@@ -1,0 +1,26 @@
+add_custom_target(extend_c_api_baseline
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/c_api.py extend $<TARGET_FILE:adverb> VERBATIM)
+
+# Packages are made from the release build.
+if(ADVERB_SANITIZE OR NOT CMAKE_BUILD_TYPE STREQUAL Release OR NOT ADVERB_INSTALL)
+  return()
+endif()
+
+function(package_test name script)
+  add_test(NAME package_${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${script} ${ARGN})
+  set_tests_properties(package_${name} PROPERTIES LABELS package TIMEOUT 900
+    ENVIRONMENT "CC=${CMAKE_C_COMPILER};CXX=${CMAKE_CXX_COMPILER}")
+endfunction()
+
+package_test(c_api c_api.py check $<TARGET_FILE:adverb>)
+package_test(c_api_breaks test_c_api.py $<TARGET_FILE:adverb>)
+
+set(packages test_packages.py ${PROJECT_BINARY_DIR} ${PROJECT_VERSION})
+package_test(moved_prefix ${packages} MovedPrefix)
+package_test(source ${packages} Source)
+set_tests_properties(package_source PROPERTIES PROCESSORS 2)
+if(EXISTS /etc/debian_version)
+  package_test(deb ${packages} Deb)
+  # Both write install_manifest.txt.
+  set_tests_properties(package_deb package_moved_prefix PROPERTIES RESOURCE_LOCK install)
+endif()
