@@ -38,7 +38,8 @@ uint64_t adv_engine_id(const adv_engine* engine) {
 }
 
 int32_t adv_engine_progress(adv_engine* engine) {
-  return call_on<Engine>(engine, "engine", [](Engine& self) { return self.progress() ? 1 : 0; });
+  return call_on<Engine>(engine, "engine",
+                         [](Engine& self) { return self.progress_for_program() ? 1 : 0; });
 }
 
 adv_status adv_engine_wait(adv_engine* engine, int64_t timeout_ns) {
@@ -70,7 +71,7 @@ int32_t adv_engine_poll(adv_engine* engine, adv_result* results, size_t capacity
     // Keeps the text of errors whose requests are freed here.
     thread_local std::vector<protocol::SharedError> errors;
     const std::uint32_t stride = capacity != 0 ? sized(results, "results").struct_size : 0;
-    self.progress();
+    self.progress_for_program();
     errors.clear();
     std::int32_t count = 0;
     for (; static_cast<std::size_t>(count) < std::min<std::size_t>(capacity, INT32_MAX); ++count) {

@@ -76,6 +76,11 @@ class Engine final : public adv_engine {
 
   /// True if anything happened. These throw an os::Error inside a callback.
   bool progress();
+  /// As an event loop's own turn, which it follows by arming again.
+  bool progress_for_program() {
+    program_armed_ = program_armed_ && threaded_;
+    return progress();
+  }
   /// These return false if the time runs out first.
   bool wait_for(const Request& request, os::Duration timeout);
   bool wait_for_news(os::Duration timeout);
@@ -127,6 +132,7 @@ class Engine final : public adv_engine {
   // engine_waiting.cpp
   void enter();
   void leave() noexcept;
+  void stay_armed() noexcept;
   void forbid_in_callback(const char* what) const;
   template <class Done>
   bool wait_until(Done done, os::Duration timeout, bool with_callbacks);
@@ -139,13 +145,14 @@ class Engine final : public adv_engine {
   void run_thread() noexcept;
 
   const unsigned generation_ = os::fork_generation;
-  // The one test that each call makes: in any other generation it is threaded or forked.
-  const unsigned unguarded_in_;
+  // The one test that each call makes: in any other generation it is threaded, armed or forked.
+  unsigned unguarded_in_;
   const bool threaded_;
   bool closed_ = false;
   bool in_callback_ = false;
-  bool wakeable_ = false;  // The current wait ends on `wake`.
-  bool news_ = false;      // Something ended that the program has had no cause to look for.
+  bool program_armed_ = false;  // The program may be asleep on the descriptor.
+  bool wakeable_ = false;       // The current wait ends on `wake`.
+  bool news_ = false;           // Something ended that the program has had no cause to look for.
   std::atomic<std::size_t> references_{0};
   std::atomic<bool> woken_{false};
   const std::uint64_t id_;
@@ -171,7 +178,6 @@ class Engine final : public adv_engine {
   std::recursive_mutex mutex_;
   std::condition_variable_any changed_;
   std::unique_ptr<os::Doorbell> program_doorbell_;
-  bool program_armed_ = false;
   bool thread_asleep_ = false;
   bool thread_stale_ = false;  // What the thread armed before it slept is no longer enough.
   bool thread_runs_ = false;

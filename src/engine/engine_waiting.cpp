@@ -17,10 +17,31 @@ void Engine::enter() {
   if (generation_ != os::fork_generation) {
     throw_forked();
   }
-  mutex_.lock();
+  if (threaded_) {
+    mutex_.lock();
+  } else {
+    unguarded_in_ = generation_;
+  }
+}
+
+// An event loop cannot know of every call that its handlers make, a destructor's for one.
+void Engine::stay_armed() noexcept {
+  if (!program_armed_) {
+    return;
+  }
+  if (!news_ && callbacks_.empty() && completions_.empty() && arm() && !woken_) {
+    unguarded_in_ = generation_ - 1;
+  } else {
+    program_armed_ = false;
+    mailbox_->doorbell().ring();
+  }
 }
 
 void Engine::leave() noexcept {
+  if (!threaded_) {
+    stay_armed();
+    return;
+  }
   if (thread_asleep_ && (thread_stale_ || has_work())) {
     thread_asleep_ = false;
     mailbox_->doorbell().ring();
@@ -130,15 +151,22 @@ bool Engine::arm() noexcept {
 
 bool Engine::arm_for_program() {
   forbid_in_callback("arm the engine");
+  program_armed_ = threaded_;
   if (threaded_) {
     program_doorbell_->reset();
-    program_armed_ = true;
   } else if (!callbacks_.empty() || !arm()) {
     return false;
   }
   // The doorbell was reset first, so a wake is seen either here or on the descriptor.
   const bool woken = woken_.exchange(false);
-  return !take_news() && !woken;
+  if (take_news() || woken) {
+    return false;
+  }
+  if (!threaded_) {
+    program_armed_ = true;
+    unguarded_in_ = generation_ - 1;
+  }
+  return true;
 }
 
 int Engine::descriptor() const noexcept {
@@ -158,7 +186,7 @@ void Engine::wake() noexcept {
 
 void Engine::announce() noexcept {
   changed_.notify_all();
-  if (std::exchange(program_armed_, false)) {
+  if (threaded_ && std::exchange(program_armed_, false)) {
     program_doorbell_->ring();
   }
 }
