@@ -1,0 +1,8 @@
+foreach(source IN ITEMS hello.cpp sum.c asio_echo.cpp tensor_rpc.cpp)
+  cmake_path(GET source STEM name)
+  add_executable(example_${name} ${source})
+  set_target_properties(example_${name} PROPERTIES OUTPUT_NAME ${name})
+  target_link_libraries(example_${name} PRIVATE Adverb::adverb)
+endforeach()
+set_target_properties(example_sum PROPERTIES C_EXTENSIONS OFF)
+target_link_libraries(example_asio_echo PRIVATE Boost::headers Threads::Threads)
