@@ -1,3 +1,5 @@
+add_subdirectory(bench)
+
 find_package(CLI11 2.1 CONFIG QUIET)
 find_package(nlohmann_json 3.9 CONFIG QUIET)
 if(NOT CLI11_FOUND OR NOT nlohmann_json_FOUND)
