@@ -6,6 +6,7 @@
 
 #include "bootstrap/dialler.hpp"
 #include "bootstrap/listener.hpp"
+#include "bootstrap/reactor.hpp"
 #include "bootstrap/task.hpp"
 #include "os/thread.hpp"
 
@@ -29,6 +30,7 @@ struct Service::State {
   os::Log log;
   std::shared_ptr<Resolver> resolver = std::make_shared<Resolver>();
   boost::asio::io_context io{1};
+  ReactorDescriptors reactor{io};
   Mailbox mailbox{io};
   std::thread thread;
   bool orphaned = false;  ///< The service was destroyed by its own thread.
