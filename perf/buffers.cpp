@@ -25,7 +25,7 @@ std::uint64_t buffers_wanted(const Options& options) {
   if (options.test.ping_pong()) {
     return 2;
   }
-  return options.check ? options.depth : 1;
+  return options.check ? options.most_in_flight() : 1;
 }
 
 }  // namespace

@@ -47,6 +47,11 @@ inline constexpr std::array<Test, 8> kTests{{
 
 /// A command line, checked and with its defaults filled in.
 struct Options {
+  /// The most operations that would be in flight, if memory were no limit.
+  [[nodiscard]] std::uint64_t most_in_flight() const {
+    return duration || depth < iterations ? depth : iterations;
+  }
+
   Test test{};
   std::vector<std::uint64_t> sizes;
   std::uint64_t iterations = 0;

@@ -35,7 +35,7 @@ std::vector<std::string> notes_on(const Options& options, const Path& path) {
     notes.push_back(fmt::format("-m has no effect on {}.", path.transport));
   }
   for (const std::uint64_t size : options.sizes) {
-    if (const std::uint64_t depth = Layout(options, size).depth; depth < options.depth) {
+    if (const std::uint64_t depth = Layout(options, size).depth; depth < options.most_in_flight()) {
       notes.push_back(fmt::format("To bound memory, --check limits the depth to {} at {}{}.", depth,
                                   size_text(size),
                                   size == options.sizes.back() ? "" : ", and further above"));
@@ -53,7 +53,6 @@ class Runner {
         side_(side),
         config_(make_config(options)),
         context_(config_),
-        buffers_(context_, options),
         engine_(context_) {
     // The two processes of --local have the same environment.
     if (!options.local || side == Side::kClient) {
@@ -70,9 +69,11 @@ class Runner {
     Session session(engine_, std::move(peer), side_);
     try {
       session.agree(terms_of(options_, config_.get("PROTOCOL")));
-      begin(session, report);
+      // Not before they meet: touching gigabytes takes longer than a client waits for its server.
+      const Buffers buffers = allocate(session);
+      begin(session, buffers, report);
       for (const std::uint64_t size : options_.sizes) {
-        Round round(session, options_, buffers_, size);
+        Round round(session, options_, buffers, size);
         report.add(run_round(round));
       }
       session.finish();
@@ -82,13 +83,21 @@ class Runner {
   }
 
  private:
-  void begin(Session& session, Report& report) const {
+  Buffers allocate(Session& session) const {
+    try {
+      return {context_, options_};
+    } catch (const std::runtime_error& error) {
+      session.fail(error.what());
+    }
+  }
+
+  void begin(Session& session, const Buffers& buffers, Report& report) const {
     const Path path = session.peer().path();
     std::vector<std::string> notes = notes_on(options_, path);
-    const std::uint8_t plain = buffers_.why_plain().empty() ? 0 : 1;
+    const std::uint8_t plain = buffers.why_plain().empty() ? 0 : 1;
     if (plain != 0) {
       notes.push_back(fmt::format("The {}'s buffers are not registered: {}", name_of(side_),
-                                  buffers_.why_plain()));
+                                  buffers.why_plain()));
     }
     if (session.trade(plain) != 0) {
       notes.push_back(fmt::format("The {}'s buffers are not registered.", name_of(other(side_))));
@@ -100,7 +109,6 @@ class Runner {
   Side side_;
   Config config_;
   Context context_;
-  Buffers buffers_;
   Engine engine_;
 };
 
