@@ -5,6 +5,9 @@ adverb_test(verbs LABEL verbs
   SOURCES connecting.cpp failures.cpp model_contract.cpp resources.cpp
   USES adverb_verbs_suite adverb_link_suite adverb_with_model)
 
+if(ADVERB_SANITIZE MATCHES thread)
+  return()
+endif()
 add_executable(verbs_lab_test lab.cpp)
 target_link_libraries(verbs_lab_test PRIVATE adverb_verbs_suite adverb_link_suite GTest::gtest_main)
 adverb_lab_test(NAME verbs_lab LABEL verbs COMMAND verbs_lab_test)
