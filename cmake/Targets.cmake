@@ -31,12 +31,6 @@ add_library(adverb_internal INTERFACE)
 target_include_directories(adverb_internal INTERFACE
   ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 
-function(adverb_add_folder folder)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-    add_subdirectory(${folder})
-  endif()
-endfunction()
-
 # adverb_component(NAME SOURCES files... [USES targets...]) makes adverb_NAME, one part of libadverb.
 function(adverb_component name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES")
