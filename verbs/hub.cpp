@@ -161,6 +161,11 @@ std::size_t Hub::attend() {
 
 // A link keeps its place in the line until it has sent something, or has let an offer pass.
 std::size_t Hub::offer_room() {
+  if (pool_.rooms > 0) {
+    for (const auto& [number, link] : links_) {
+      link->sends_.cancel();
+    }
+  }
   std::size_t offers = 0;
   for (auto next = waiters_.begin(); next != waiters_.end();) {
     offers += static_cast<Link&>(*next++).offer_room();

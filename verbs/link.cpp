@@ -109,6 +109,9 @@ void Link::wait_for_room(bool with_buffer) {
   // It is woken as soon as anything that it was denied can succeed.
   needs_buffer_ = with_buffer && (needs_buffer_ || offered_at_);
   offered_at_.reset();
+  if (hub_.pool_.rooms > 0) {
+    hub_.alert();  // The next poll takes them back.
+  }
 }
 
 std::size_t Link::offer_room() {

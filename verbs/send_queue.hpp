@@ -19,6 +19,7 @@ struct SendPool {
 
   std::vector<Buffer*> buffers;  ///< The free ones. The last is the warmest.
   std::uint32_t slots = 0;       ///< Free entries of the completion queue.
+  std::uint32_t rooms = 0;       ///< Buffers that are reserved and not committed.
 };
 
 /// The requests of one queue pair, from staging to completion. A device frees a slot only when that
@@ -45,6 +46,7 @@ class SendQueue {
         return nullptr;
       }
       --pool_.slots;
+      ++pool_.rooms;
       ++buffers_held_;
       room_ = pool_.take();
     }
@@ -52,6 +54,7 @@ class SendQueue {
   }
   void commit(std::size_t bytes) {
     Slot& slot = stage(IBV_WR_SEND, bytes <= max_inline_);
+    --pool_.rooms;
     slot.buffer = std::exchange(room_, nullptr);
     slot.piece = slot.buffer->piece;
     slot.piece.length = static_cast<std::uint32_t>(bytes);
@@ -59,6 +62,7 @@ class SendQueue {
   void cancel() {
     if (room_ != nullptr) {
       ++pool_.slots;
+      --pool_.rooms;
       release(room_);
     }
   }

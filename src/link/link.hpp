@@ -102,6 +102,7 @@ class Link {
   virtual void start(Sink& sink) = 0;
 
   /// Room to build a frame of up to `bytes`, or null for now. Without a commit it has no effect.
+  /// The room lasts until the link's next flush or its transport's next poll.
   [[nodiscard]] virtual std::byte* reserve(std::size_t bytes) = 0;
   /// Queues the first `bytes` of that room, at least one, as a frame.
   virtual void commit(std::size_t bytes) = 0;

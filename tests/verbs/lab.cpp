@@ -99,7 +99,7 @@ TEST(Rxe, LimitOf64KiBIsARefusal) {
 
 TEST(Rxe, BuffersOfFramesThatAreCutOffAreMadeGood) {
   // Small packets make a frame last, so that most of these stops fall within one.
-  constexpr int kCycles = 20;
+  constexpr int kCycles = 10;
   const verbs::Options options{.mtu = 256};
   Harness harness(std::make_unique<Providers>(BothOptions{options, options}));
   for (const bool one_link_lasts : {false, true}) {

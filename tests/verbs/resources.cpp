@@ -126,6 +126,21 @@ TEST(Sharing, EveryWaitingLinkGetsItsTurn) {
   }
 }
 
+TEST(Sharing, RoomThatIsNeverCommittedGoesToOthers) {
+  model::Profile profile = model::infiniband();
+  profile.memlock = 600 << 10;  // Leaves 8 send buffers.
+  Rig rig(profile);
+  const std::vector<Pair> idle = open_many(rig, 8);
+  const auto [a, b] = rig.open();
+  a.side.settle();
+  for (const Pair& pair : idle) {
+    ASSERT_NE(pair.a.link->reserve(8), nullptr);
+  }
+  ASSERT_FALSE(a.try_queue(pattern(8, 0)));
+  a.side.sleep_until("on_ready", [&end = a] { return end.readies > 0; });
+  expect_round_trip(rig, {a, b});
+}
+
 TEST(Sharing, QuietLinksDoNotUseUpTheCompletionQueue) {
   model::Profile profile = model::infiniband();
   profile.max_cqe = 400;  // 100 entries for sends, and room for 30 links.
