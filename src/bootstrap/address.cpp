@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <charconv>
 
 #include "os/descriptor.hpp"
@@ -38,9 +39,8 @@ std::string_view take_field(std::string_view& text, char separator) {
 
 template <class T>
 bool parse_number(std::string_view text, T& value, int base = 10) {
-  const char* const end = text.data() + text.size();
-  const auto result = std::from_chars(text.data(), end, value, base);
-  return result.ec == std::errc{} && result.ptr == end;
+  const auto result = std::from_chars(text.begin(), text.end(), value, base);
+  return result.ec == std::errc{} && result.ptr == text.end();
 }
 
 bool is_host_name(std::string_view name) {
@@ -142,7 +142,7 @@ std::string opaque_address(Identity identity, std::uint16_t port, const Addresse
 std::string join_ips(const Addresses& ips) {
   std::string text;
   for (std::size_t i = 0; i < std::min(ips.size(), kMaxAddresses); ++i) {
-    text += (i == 0 ? "" : ",") + ips[i].ip();
+    text += fmt::format("{}{}", i == 0 ? "" : ",", ips[i].ip());
   }
   return text;
 }
@@ -160,15 +160,17 @@ std::optional<Addresses> split_ips(std::string_view text) {
 }
 
 std::uint64_t host_id() {
-  static const std::uint64_t kId = [] {
+  // A guarded initialiser would hang a child that was forked while another thread ran it.
+  static constinit std::atomic<std::uint64_t> known = 0;
+  if (known == 0) {
     // FNV-1a, since every build must get the same hash.
     std::uint64_t hash = 0xcbf29ce484222325;
     for (const char c : boot_id()) {
       hash = (hash ^ static_cast<unsigned char>(c)) * 0x100000001b3;
     }
-    return hash;
-  }();
-  return kId;
+    known = hash;
+  }
+  return known;
 }
 
 }  // namespace adverb::bootstrap

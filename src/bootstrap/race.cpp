@@ -1,5 +1,7 @@
 #include "bootstrap/race.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "bootstrap/socket.hpp"
@@ -13,7 +15,7 @@ constexpr os::Duration kStagger = std::chrono::milliseconds(250);
 
 }  // namespace
 
-Race::Race(std::vector<Path> paths, Record hello, std::optional<std::uint64_t> engine_id)
+Race::Race(const std::vector<Path>& paths, Record hello, std::optional<std::uint64_t> engine_id)
     : hello_(std::move(hello)), engine_id_(engine_id) {
   for (const Path& path : paths) {
     runners_.push_back({.path = path});
@@ -94,7 +96,8 @@ os::Error Race::failure(const os::Error& late) const {
     if (code == ADV_ERR_UNREACHABLE) {
       code = error.code();
     }
-    text += (text.empty() ? "" : " ") + runner.path.to.text() + ": " + error.message();
+    text +=
+        fmt::format("{}{}: {}", text.empty() ? "" : " ", runner.path.to.text(), error.message());
   }
   return {code, text};
 }

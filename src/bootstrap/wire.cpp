@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include <array>
+#include <cstring>
 
 namespace adverb::bootstrap {
 namespace {
@@ -49,7 +50,8 @@ std::optional<Record> Wire::receive() {
   if (!read_preamble() || !fill(sizeof(Header))) {
     return std::nullopt;
   }
-  const auto header = link::Message(input_.substr(0, sizeof(Header))).get<Header>();
+  Header header{};
+  std::memcpy(&header, input_.data(), sizeof header);
   if (header.size > link::kMaxMessageBytes) {
     fail(ADV_ERR_PROTOCOL, fmt::format("the peer's handshake record of {} bytes is over the limit "
                                        "of {}.",
@@ -105,7 +107,7 @@ bool Wire::fill(std::size_t size) {
       return false;
     }
     if (cause == ECONNREFUSED) {
-      fail(ADV_ERR_UNREACHABLE, "Connection refused. Check that the peer listens there.");
+      fail(ADV_ERR_UNREACHABLE, kRefused);
     }
     fail(ADV_ERR_UNREACHABLE, cause == 0 ? "the peer closed the connection during the handshake."
                                          : os::errno_text(cause) + ".");
@@ -124,7 +126,8 @@ bool Wire::read_preamble() {
   if (!whole) {
     return false;
   }
-  const auto version = link::Message(input_.substr(kMagic.size())).get<std::uint32_t>();
+  std::uint32_t version = 0;
+  std::memcpy(&version, input_.data() + kMagic.size(), sizeof version);
   if (version != kWireVersion) {
     other_version_ = true;
     fail(ADV_ERR_PROTOCOL, fmt::format("the peer speaks wire version {}, and this side version {}. "
