@@ -225,10 +225,14 @@ TEST_P(Armed, ACallThatEndsARequestMakesTheDescriptorReadable) {
 }
 
 TEST_P(Armed, StaysArmedThroughACallThatLeavesNoWork) {
-  fall_asleep();
   Request request = connection_.near.recv(kTag, {});
-  EXPECT_FALSE(request.test());
-  EXPECT_FALSE(readable(engine_, 0));
+  // The few frames that follow connecting may still come in between.
+  int attempts_left = 20;
+  do {
+    ASSERT_GT(attempts_left--, 0);
+    fall_asleep();
+    EXPECT_FALSE(request.test());
+  } while (readable(engine_, 100));
   connection_.far.send(kTag, {}).wait();
   EXPECT_TRUE(readable(engine_, 60'000));
 }
