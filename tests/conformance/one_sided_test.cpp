@@ -188,7 +188,7 @@ CASE_IF(OneSided, CardNeedsNoHelpFromTheTarget, target().verbs()) {
   run(
       [](Side& side) {
         const Bytes memory = pattern(kOld, kMiB);
-        const Exposure exposure = side.engine.expose(memory, ADV_RIGHT_READ);
+        const Exposure exposure = side.engine.expose(memory);
         side.tell(exposure.key());
         side.sync_idle();
       },
