@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <new>
 #include <optional>
 
 #include "bootstrap/task.hpp"
@@ -76,7 +77,7 @@ class Handle final : public Connection {
   ~Handle() override {
     if (mailbox_.forked()) {
       // Ending the watch would change the epoll set that the parent shares.
-      static_cast<void>(new std::shared_ptr(std::move(liveness_)));
+      static_cast<void>(new (std::nothrow) std::shared_ptr(std::move(liveness_)));
     }
     mailbox_.post([last = std::move(liveness_)] {});
   }

@@ -88,7 +88,7 @@ Race plan_race(const Address& address, const Profile& profile) {
     for (const os::SocketAddress& ip : address.ips) {
       paths.push_back({.to = ip.with_port(address.port)});
     }
-    return {std::move(paths), std::move(hello), std::nullopt};
+    return {paths, std::move(hello), std::nullopt};
   }
   paths = control_paths(address, address.identity->host_id == host_id(), os::interface_addresses());
   if (paths.empty()) {
@@ -97,7 +97,7 @@ Race plan_race(const Address& address, const Profile& profile) {
                                 "leads there. Let it listen on one that this host can reach.",
                                 join_ips(address.ips)));
   }
-  return {std::move(paths), std::move(hello), address.identity->engine_id};
+  return {paths, std::move(hello), address.identity->engine_id};
 }
 
 // `subject` follows the progress, so that an error names the peer exactly once.

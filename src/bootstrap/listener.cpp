@@ -172,7 +172,7 @@ class Listener : public std::enable_shared_from_this<Listener> {
   }
 
   void admit(os::Descriptor socket, bool streams_only) {
-    if (admitted_ >= kMaxPendingHandshakes) {
+    if (pending_.size() >= kMaxPendingHandshakes) {
       if (silent_.empty()) {
         Wire(std::move(socket))
             .turn_away(fmt::format("{} handshakes are under way, which is the limit. Connect "
@@ -185,7 +185,6 @@ class Listener : public std::enable_shared_from_this<Listener> {
     }
     complained_ = false;
     Task::start(io_, serve(shared_from_this(), Wire(std::move(socket)), streams_only));
-    ++admitted_;
   }
 
   Awaitable<void> serve(std::shared_ptr<Listener> /*keep_alive*/, Wire wire, bool streams_only) {
@@ -210,7 +209,6 @@ class Listener : public std::enable_shared_from_this<Listener> {
                    fmt::format("dropped a connection from {}: {}", peer, error.what()));
       }
     }
-    --admitted_;
     if (outcome && !shut_) {
       accepted_(std::move(*outcome));
     }
@@ -264,7 +262,6 @@ class Listener : public std::enable_shared_from_this<Listener> {
   Task acceptor_;
   os::Descriptor spare_;
   bool complained_ = false;
-  std::size_t admitted_ = 0;  ///< Unlike `pending_`, it counts those that have yet to run.
   std::uint64_t next_serial_ = 0;
   Tasks pending_;
   Tasks silent_;  ///< Those that have not said hello.

@@ -19,7 +19,7 @@ class Race {
   };
 
   /// Each path opens with `hello`. With an `engine_id`, a path that leads to another has failed.
-  Race(std::vector<Path> paths, Record hello, std::optional<std::uint64_t> engine_id);
+  Race(const std::vector<Path>& paths, Record hello, std::optional<std::uint64_t> engine_id);
 
   /// Throws an os::Error that tells how each path failed: by `late`, if not before `deadline`.
   [[nodiscard]] Awaitable<Winner> run(Task& task, os::Deadline deadline, os::Error late);

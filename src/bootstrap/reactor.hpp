@@ -3,7 +3,7 @@
 #include <array>
 
 namespace boost::asio {
-class io_context;
+class io_context;  // NOLINT(readability-identifier-naming): Asio's name.
 }  // namespace boost::asio
 
 namespace adverb::bootstrap {

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "bootstrap/task.hpp"
 #include "os/text.hpp"
 #include "os/thread.hpp"
 
@@ -52,8 +53,8 @@ std::shared_ptr<Resolver::Query> Resolver::ask(std::string name) {
       while (const std::shared_ptr<Query> job = self->next()) {
         try {
           job->ips = resolve(job->name);
-        } catch (const os::Error& error) {
-          job->error = error;
+        } catch (const std::exception&) {
+          job->error = current_error();
         }
         job->answered = true;
         job->doorbell.ring();

@@ -3,6 +3,7 @@
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/io_context.hpp>
 #include <thread>
+#include <tuple>
 
 #include "bootstrap/dialler.hpp"
 #include "bootstrap/listener.hpp"
@@ -56,7 +57,7 @@ Service::~Service() {
   state_->mailbox.post([&io = state_->io] { io.stop(); });
   if (state_->mailbox.forked()) {
     // The thread does not exist here, and the epoll set is the parent's too.
-    static_cast<void>(state_.release());
+    std::ignore = state_.release();
   } else if (state_->thread.get_id() == std::this_thread::get_id()) {
     state_->thread.detach();
     state_.release()->orphaned = true;

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "bootstrap/wire.hpp"
+
 namespace adverb::bootstrap {
 namespace {
 
@@ -59,6 +61,12 @@ int add_listener(std::vector<os::Descriptor>& sockets, const os::SocketAddress& 
 
 bool is_absent(int number) { return number == EADDRNOTAVAIL || number == EAFNOSUPPORT; }
 
+// If nobody listens on a local port, the kernel may pick that very port as the source.
+bool reaches_itself(int fd, const os::SocketAddress& to) {
+  const auto own = os::SocketAddress::local_end(fd);
+  return own.port() == to.port() && (own.same_ip(to) || to.is_wildcard());
+}
+
 }  // namespace
 
 os::Error listen_error(const os::SocketAddress& address, int number) {
@@ -98,6 +106,12 @@ os::Descriptor start_connecting(const Path& path) {
   }
   if (number != 0 && number != EINPROGRESS && number != EINTR) {
     throw os::Error(ADV_ERR_UNREACHABLE, os::errno_text(number) + ".");
+  }
+  if (reaches_itself(socket.get(), path.to)) {
+    // A plain close would keep the port from its listener for a minute.
+    const linger reset{.l_onoff = 1, .l_linger = 0};
+    setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
+    throw os::Error(ADV_ERR_UNREACHABLE, kRefused);
   }
   return socket;
 }

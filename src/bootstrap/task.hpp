@@ -53,7 +53,7 @@ class Task {
   explicit Task(boost::asio::io_context& io);
   ~Task();
 
-  /// Runs `body` on the control thread, later.
+  /// Runs `body` on the control thread: at once if called there, or else later.
   static void start(boost::asio::io_context& io, Awaitable<void> body);
 
   /// Returns when a descriptor is ready, at the deadline, on `wake`, or for no reason.

@@ -19,6 +19,8 @@ inline constexpr std::string_view kMagic =
     "Adverb\n";
 inline constexpr std::uint32_t kWireVersion = 1;
 
+inline constexpr const char* kRefused = "Connection refused. Check that the peer listens there.";
+
 /// What a record holds; docs/connecting.md gives the fields.
 enum class Kind : std::uint32_t {
   kHello = 1,

@@ -6,6 +6,7 @@
 #include <csignal>
 #include <thread>
 
+#include "bootstrap/socket.hpp"
 #include "support.hpp"
 
 namespace adverb::bootstrap::test {
@@ -150,6 +151,17 @@ TEST_F(Bootstrap, DestroyedListenerEndsItsHandshakes) {
   listening_.reset();
   EXPECT_EQ(failure(dialled_.take()).code(), ADV_ERR_UNREACHABLE);
   EXPECT_TRUE(accepted_.empty());
+}
+
+// Binding the source stands in for the kernel's choice of it, which a retrying dialler meets in
+// time.
+TEST_F(Bootstrap, SocketThatReachesItselfIsRefusedAndLeavesThePortFree) {
+  const std::uint16_t port = RawServer().port;
+  const os::SocketAddress own = ip("127.0.0.1").with_port(port);
+  const auto dial_itself = [&] { std::ignore = start_connecting({.to = own, .from = own}); };
+  EXPECT_TRUE(is_error(thrown_by(dial_itself), ADV_ERR_UNREACHABLE, "Connection refused"));
+  listen(profile(kListenerId), on_loopback(port));
+  expect_undisturbed();
 }
 
 TEST(BootstrapService, DestructionAtAnyPointOfAHandshakeReleasesEverything) {
