@@ -1,7 +1,6 @@
 #include "shm/hub.hpp"
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
 #include "shm/handover.hpp"
@@ -12,7 +11,8 @@ Hub::Hub(std::shared_ptr<os::Poller> engine)
     : engine_(std::move(engine)),
       summons_memory_(make_sealed_memory(sizeof(Summons))),
       summons_mapping_(summons_memory_.get(), sizeof(Summons)),
-      summons_(*reinterpret_cast<Summons*>(summons_mapping_.data())) {
+      summons_(*reinterpret_cast<Summons*>(summons_mapping_.data())),
+      ready_(1) {
   events_.add(own_doorbell_.descriptor(), EPOLLIN);
   engine_->add(events_.descriptor());
 }
@@ -21,6 +21,8 @@ Hub::~Hub() { engine_->remove(events_.descriptor()); }
 
 void Hub::join(Member& member, const os::Descriptor& doorbell, const Process& peer) {
   attend(member);
+  // A doorbell, a socket and a pidfd each, and the hub's own doorbell.
+  ready_.resize(std::max(ready_.size(), 3 * ++members_ + 1));
   // Edge-triggered, so that taking an event clears it without reading a descriptor of the peer's.
   events_.add(doorbell.get(), EPOLLIN | EPOLLET, &member.rung_);
   events_.add(peer.socket().get(), EPOLLRDHUP | EPOLLET, &member.departed_);
@@ -33,6 +35,7 @@ void Hub::leave(Member& member, const os::Descriptor& doorbell, const Process& p
   for (const os::Descriptor* watched : {&doorbell, &peer.socket(), &peer.pidfd()}) {
     events_.remove(watched->get());
   }
+  --members_;
   if (member.is_linked()) {
     active_.erase(active_.iterator_to(member));
   }
@@ -69,24 +72,26 @@ void Hub::review() {
     visits_ = 0;
     park_quiet_members();
   }
-  // Peers ring before they set it, so whoever set it is among the events.
-  summons_.exchange(0);
-  take_events();
+  next_review_ = visits_ + kVisitsPerReview;
+  // A dead peer sets no summons, so the kernel is also asked once in each of its ticks.
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  const timespec before = std::exchange(reviewed_at_, now);
+  const bool ticked = now.tv_nsec != before.tv_nsec || now.tv_sec != before.tv_sec;
+  if (ticked || summons_.load(std::memory_order_relaxed) != 0) {
+    // Peers ring before they set it, so whoever set it is among the events.
+    summons_.exchange(0);
+    take_events();
+  }
 }
 
 void Hub::take_events() {
-  // Any size would do: the rest stays ready, and is taken at the next poll.
-  std::array<epoll_event, 64> buffer;  // NOLINT(*-member-init): the kernel fills it.
-  const auto ready = events_.ready(buffer);
-  for (const epoll_event& event : ready) {
+  for (const epoll_event& event : events_.ready(ready_)) {
     if (const auto* cause = static_cast<const Member::Cause*>(event.data.ptr)) {
       cause->member->peer_gone_ |= cause->departure;
       // This event may be the one that a sleeping engine was promised.
       attend(*cause->member);
     }
-  }
-  if (ready.size() == buffer.size()) {
-    summons_.store(1, std::memory_order_relaxed);
   }
 }
 

@@ -2,7 +2,9 @@
 
 #include <boost/intrusive/list.hpp>
 #include <cstddef>
+#include <ctime>
 #include <memory>
+#include <vector>
 
 #include "os/mapping.hpp"
 #include "os/poller.hpp"
@@ -48,7 +50,7 @@ class Hub {
   /// For handshakes, on the control thread. The rest is for the engine's thread.
   [[nodiscard]] const os::Descriptor& summons_memory() const { return summons_memory_; }
 
-  /// Throws an os::Error; the member is then served all the same, and must still leave.
+  /// If it throws, the member is served all the same, and must still leave.
   void join(Member& member, const os::Descriptor& doorbell, const Process& peer);
   void leave(Member& member, const os::Descriptor& doorbell, const Process& peer);
   /// The member has work that its peer will not ring for.
@@ -57,7 +59,7 @@ class Hub {
   /// As in link::Transport.
   std::size_t poll() {
     visits_ += active_.size() + 1;
-    if (visits_ >= kVisitsPerSweep || summons_.load(std::memory_order_relaxed) != 0) [[unlikely]] {
+    if (visits_ >= next_review_ || summons_.load(std::memory_order_relaxed) != 0) [[unlikely]] {
       review();
     }
     std::size_t events = 0;
@@ -71,6 +73,8 @@ class Hub {
  private:
   /// A few hundred microseconds of spinning, so that a sweep's system call is not felt.
   static constexpr std::size_t kVisitsPerSweep = std::size_t{1} << 17;
+  /// Keeps the clock out of most polls, and is soon reached by a program that polls seldom.
+  static constexpr std::size_t kVisitsPerReview = 128;
   /// So few links cost less to poll than to wake.
   static constexpr std::size_t kNeverParked = 4;
 
@@ -85,7 +89,11 @@ class Hub {
   os::Mapping summons_mapping_;
   Summons& summons_;
   boost::intrusive::list<Member> active_;
+  std::size_t members_ = 0;
+  std::vector<epoll_event> ready_;  // Room for every watched descriptor.
   std::size_t visits_ = 0;
+  std::size_t next_review_ = 0;
+  timespec reviewed_at_{};
   bool promised_ = false;  // The engine may be asleep, and own_doorbell_ is silent.
   bool rung_ = false;
 };

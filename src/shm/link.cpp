@@ -3,6 +3,7 @@
 #include <sys/eventfd.h>
 
 #include <cstring>
+#include <new>
 #include <utility>
 
 namespace adverb::shm {
@@ -67,6 +68,8 @@ void Link::start(link::Sink& sink) {
     hub_->join(*this, parts_.own_doorbell, parts_.peer);
   } catch (const os::Error& error) {
     fail(error.code(), error.message());
+  } catch (const std::bad_alloc&) {
+    fail(ADV_ERR_NO_RESOURCES, "out of memory.");
   }
 }
 
@@ -233,7 +236,7 @@ std::size_t Link::advance_reads() {
     const std::size_t frames = deliver_frames();
     if (frames < kFramesPerPoll) {
       state_ = State::kFailed;
-      sink_->on_failure(*error_);  // NOLINT(bugprone-unchecked-optional-access): set by fail.
+      sink_->on_failure(*error_);
     }
     return frames + 1;
   }

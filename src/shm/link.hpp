@@ -19,7 +19,7 @@ struct Parts {
   os::Mapping peer_lane;
   os::Mapping peer_summons;
   os::Descriptor own_doorbell;   ///< The peer rings it.
-  os::Descriptor peer_doorbell;  ///< Made here, so that ringing it is known to be harmless.
+  os::Descriptor peer_doorbell;  ///< Made here, so that it is known to be an eventfd.
 };
 
 /// The same-host link: a ring each way, and reads by cross-memory attach where that is allowed.

@@ -18,9 +18,7 @@ namespace {
 // Page-aligned and under 64 TiB, below where programs, heaps and libraries go.
 constexpr std::uint64_t kLandmarkAddresses = 0x3fff'ffff'0000;
 
-void* as_pointer(std::uint64_t address) {
-  return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr): for the kernel.
-}
+void* as_pointer(std::uint64_t address) { return reinterpret_cast<void*>(address); }
 
 // Copies between `mark` and the landmark, and then the range. The kernel goes in order and stops
 // at the first fault, which it reports by a short count.

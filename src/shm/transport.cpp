@@ -57,10 +57,9 @@ class Transport final : public link::Transport, public std::enable_shared_from_t
       : poller_(std::move(poller)), cross_memory_(cross_memory) {}
 
   link::Awaitable<std::unique_ptr<link::Link>> connect(link::Conversation& conversation) override;
-  // NOLINTBEGIN(bugprone-unchecked-optional-access): both come only after a link has started.
+  // Both come only after a link has started.
   std::size_t poll() override { return hub_->poll(); }
   bool arm() override { return hub_->arm(); }
-  // NOLINTEND(bugprone-unchecked-optional-access)
 
  private:
   std::shared_ptr<os::Poller> poller_;

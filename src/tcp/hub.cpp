@@ -1,14 +1,12 @@
 #include "tcp/hub.hpp"
 
-#include <array>
+#include <algorithm>
 
 #include "tcp/link.hpp"
 
 namespace adverb::tcp {
 namespace {
 
-// epoll takes ready descriptors in turn, so the rest come in the next poll.
-constexpr std::size_t kLinksPerPoll = 64;
 // Enough for a collective's fan-out. Only the pages that were used take memory.
 constexpr std::size_t kSpareBuffers = 32;
 
@@ -25,6 +23,7 @@ void Hub::add(Link& link, int fd) {
   unwatched_.push_back(&link);
   sockets_.add(fd, EPOLLIN, &link);
   watched_.insert(&link);
+  ready_.resize(std::max(ready_.size(), watched_.size()));
   unwatched_.pop_back();
 }
 
@@ -46,9 +45,8 @@ std::size_t Hub::poll() {
     // Asking the socket itself saves a system call for each message.
     return watched_.empty() ? 0 : (*watched_.begin())->serve(EPOLLIN | EPOLLOUT);
   }
-  std::array<epoll_event, kLinksPerPoll> events;
   std::size_t work = 0;
-  for (const epoll_event& event : sockets_.ready(events)) {
+  for (const epoll_event& event : sockets_.ready(ready_)) {
     work += static_cast<Link*>(event.data.ptr)->serve(event.events);
   }
   return work;

@@ -30,6 +30,7 @@ class Hub {
   void remove(Link& link, int fd) noexcept;
   void want_room(Link& link, int fd, bool wanted) noexcept;
 
+  /// Gives a turn to every link that is ready.
   std::size_t poll();
   /// The sockets are level-triggered, so there is no wake-up to clear or to miss.
   [[nodiscard]] bool arm() const noexcept { return unwatched_.empty(); }
@@ -47,6 +48,7 @@ class Hub {
   os::Poller sockets_;
   std::unordered_set<Link*> watched_;
   std::vector<Link*> unwatched_;
+  std::vector<epoll_event> ready_;  ///< Room for every watched link.
   os::Mapping read_buffer_{kReadBufferBytes};
   std::vector<os::Mapping> spare_buffers_;
 };

@@ -15,6 +15,12 @@ constexpr std::uint32_t kPoolFrames = 1024;
 // Copying this much takes about as long as a round trip through the kernel.
 constexpr std::size_t kRendezvousFrom = std::size_t{256} << 10;
 
+// The only other exception here is a failed allocation.
+os::Error as_error(const std::exception& failure) {
+  const auto* const error = dynamic_cast<const os::Error*>(&failure);
+  return error != nullptr ? *error : os::Error(ADV_ERR_NO_RESOURCES, "out of memory.");
+}
+
 }  // namespace
 
 Link::Link(std::shared_ptr<Hub> hub, os::Descriptor socket)
@@ -37,8 +43,8 @@ void Link::start(link::Sink& sink) {
   sink_ = &sink;
   try {
     hub_->add(*this, socket_.get());
-  } catch (const os::Error& error) {
-    break_off(error);
+  } catch (const std::exception& failure) {
+    break_off(as_error(failure));
   }
 }
 
@@ -54,8 +60,8 @@ std::byte* Link::reserve(std::size_t bytes) {
     if (!owes_ready_ && flush()) {
       return writer_.reserve(bytes);
     }
-  } catch (const os::Error& error) {
-    break_off(error);
+  } catch (const std::exception& failure) {
+    break_off(as_error(failure));
   }
   return nullptr;
 }
@@ -101,8 +107,8 @@ std::size_t Link::serve(std::uint32_t events) {
       return work;
     }
     break_for(*reader_.end(), "receive buffer is not writable");
-  } catch (const os::Error& error) {
-    break_off(error);
+  } catch (const std::exception& failure) {
+    break_off(as_error(failure));
   }
   link::Sink& sink = *sink_;
   leave();

@@ -211,7 +211,7 @@ std::shared_ptr<const bootstrap::Profile> Harness::profile(int side) const {
 End& Harness::adopt(int side, Inbox& inbox) {
   bootstrap::Outcome outcome = inbox.take();
   if (const auto* error = std::get_if<os::Error>(&outcome)) {
-    throw *error;
+    throw os::Error(*error);
   }
   return *ends_.emplace_back(std::make_unique<End>(
       *sides_.at(side), std::get<bootstrap::Established>(std::move(outcome))));

@@ -85,6 +85,7 @@ TEST_P(LinkContract, ManyReadsEachEndOnce) {
   }
   expect_completions(harness_, a, reads);
   std::vector<void*> ended;
+  ended.reserve(a.transfers.size());
   for (const End::Completion& completion : a.transfers) {
     ended.push_back(completion.cookie);
   }

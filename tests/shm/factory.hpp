@@ -11,6 +11,12 @@
 
 namespace adverb::shm::test {
 
+using link::test::Bytes;
+using link::test::End;
+using link::test::Harness;
+using link::test::Pair;
+using link::test::pattern;
+
 /// Takes, for each side, whether it may use cross-memory attach.
 inline std::unique_ptr<link::test::Factory> factory(bool dialler = true, bool listener = true) {
   struct Shm final : link::test::Factory {

@@ -17,12 +17,6 @@
 namespace adverb::shm::test {
 namespace {
 
-using link::test::Bytes;
-using link::test::End;
-using link::test::Harness;
-using link::test::Pair;
-using link::test::pattern;
-
 // Several chunks for each side.
 constexpr std::size_t kLarge = std::size_t{4} << 20;
 
@@ -165,6 +159,24 @@ TEST(Shm, ParkedLinksAreServedByTheVeryNextPoll) {
       EXPECT_EQ(b.frames.size(), a.sent);
     }
   }
+}
+
+// An engine takes a poll that brings nothing from a dead peer to mean that nothing is left.
+TEST(Shm, OnePollServesEveryParkedLinkThatHasRung) {
+  Harness harness(factory());
+  std::vector<Pair> pairs;
+  while (pairs.size() < 72) {
+    pairs.push_back(harness.open());
+  }
+  for (int count = 0; count < 100'000; ++count) {
+    harness.side(1).poll();
+  }
+  for (const auto& [a, b] : pairs) {
+    ASSERT_TRUE(a.try_queue(pattern(8, 0)) && a.link->flush());
+  }
+  harness.side(1).poll();
+  EXPECT_EQ(std::ranges::count_if(pairs, [](const Pair& pair) { return pair.b.frames.empty(); }),
+            0);
 }
 
 TEST(Shm, NothingIsLeftBehind) {

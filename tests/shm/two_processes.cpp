@@ -10,9 +10,9 @@
 
 #include <algorithm>
 #include <csignal>
-#include <fstream>
 #include <optional>
 #include <string>
+#include <thread>
 
 #include "tests/shm/factory.hpp"
 
@@ -36,11 +36,6 @@ extern "C" ssize_t __wrap_process_vm_writev(pid_t pid, const iovec* local, unsig
 
 namespace adverb::shm::test {
 namespace {
-
-using link::test::Bytes;
-using link::test::End;
-using link::test::Harness;
-using link::test::pattern;
 
 // Makes one system call fail with EPERM in this thread and those that it starts.
 void deny(std::uint32_t call) {
@@ -95,6 +90,8 @@ class TwoProcesses : public testing::Test {
       }
       _exit(HasFailure() ? 1 : 0);
     }
+    // Yama lets a parent read its child, but the reverse only by leave. Without Yama this fails.
+    prctl(PR_SET_PTRACER, child_, 0, 0, 0);
     std::fill(source_.begin(), source_.end(), std::byte{});
     close(ends[1]);
     std::uint16_t port = 0;
@@ -140,25 +137,36 @@ class TwoProcesses : public testing::Test {
 
 class DirectCopy : public TwoProcesses {
  protected:
-  void SetUp() override {
-    int scope = 0;
-    std::ifstream("/proc/sys/kernel/yama/ptrace_scope") >> scope;
-    if (scope > (geteuid() == 0 ? 2 : 0)) {
-      GTEST_SKIP() << "kernel.yama.ptrace_scope forbids cross-memory attach here";
-    }
+  /// Starts the child. Where the host forbids cross-memory attach even so, it checks that the link
+  /// says why, and returns false.
+  [[nodiscard]] bool start_direct(const std::function<void()>& prepare = [] {}) {
+    start_child(prepare);
+    const iovec source{source_.data(), 1};
+    std::byte byte{};
+    const iovec target{&byte, 1};
+    const bool allowed = process_vm_readv(child_, &target, 1, &source, 1, 0) == 1;
+    const link::Route& route = end_->link->route();
+    EXPECT_EQ(route.description, allowed ? "shm (direct copy)" : "shm (through the ring)");
+    EXPECT_EQ(route.caveat.find("ptrace_scope") == std::string::npos, allowed) << route.caveat;
+    return allowed && !HasFailure();
   }
 
-  /// Leaves the child stopped with a claim, and all other chunks copied.
-  void stall_read() {
-    start_child([] { stop_before_writing = true; });
+  /// Leaves the child stopped with a claim, and all other chunks copied. False as start_direct.
+  [[nodiscard]] bool stall_read(const std::function<void()>& prepare = [] {}) {
+    if (!start_direct([&] {
+          prepare();
+          stop_before_writing = true;
+        })) {
+      return false;
+    }
     post_read();
     await_child_stop();
     end_->side.settle();
     EXPECT_TRUE(end_->transfers.empty());
     EXPECT_FALSE(end_->failure);
+    return true;
   }
   void expect_stop_to_wait_for(int signal) {
-    stall_read();
     end_->stop();
     end_->side.settle();
     EXPECT_FALSE(end_->stopped);
@@ -182,6 +190,18 @@ TEST_F(TwoProcesses, DeathWakesASleeper) {
   expect_loss();
 }
 
+TEST_F(TwoProcesses, DeathIsSeenByAProgramThatSeldomPollsAndNeverSleeps) {
+  start_child();
+  ask_child();
+  kill(child_, SIGKILL);
+  waitpid(std::exchange(child_, 0), nullptr, 0);
+  for (int polls = 0; polls < 500 && !end_->failure; ++polls) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));  // The program's own work.
+    end_->side.poll();
+  }
+  EXPECT_TRUE(end_->failure);
+}
+
 TEST_F(TwoProcesses, PeerWithoutPidfdNoticesAClosedLink) {
   start_child([] { deny(SYS_pidfd_open); });
   ask_child();
@@ -192,52 +212,57 @@ TEST_F(TwoProcesses, PeerWithoutPidfdNoticesAClosedLink) {
 }
 
 TEST_F(DirectCopy, ReadsThePeersMemory) {
-  start_child();
-  EXPECT_EQ(ask_child(), "shm (direct copy)");
-  post_read();
-  expect_read();
+  if (start_direct()) {
+    EXPECT_EQ(ask_child(), "shm (direct copy)");
+    post_read();
+    expect_read();
+  }
 }
 
 TEST_F(DirectCopy, HelperThatMayNotWriteGivesItsChunkBack) {
-  start_child([] {
-    deny(SYS_process_vm_writev);
-    stop_before_writing = true;
-  });
-  post_read();
-  await_child_stop();
-  end_->side.settle();
-  kill(child_, SIGCONT);
-  expect_read();
+  if (stall_read([] { deny(SYS_process_vm_writev); })) {
+    kill(child_, SIGCONT);
+    expect_read();
+  }
 }
 
 TEST_F(DirectCopy, StoppedPeerWithoutAClaimHoldsNothingUp) {
-  start_child();
-  kill(child_, SIGSTOP);
-  await_child_stop();
-  post_read();
-  expect_read();
+  if (start_direct()) {
+    kill(child_, SIGSTOP);
+    await_child_stop();
+    post_read();
+    expect_read();
+  }
 }
 
 TEST_F(DirectCopy, StoppedClaimantHoldsTheReadUntilItResumes) {
-  stall_read();
-  kill(child_, SIGCONT);
-  expect_read();
+  if (stall_read()) {
+    kill(child_, SIGCONT);
+    expect_read();
+  }
 }
 
 TEST_F(DirectCopy, KilledClaimantFailsTheRead) {
-  stall_read();
-  kill(child_, SIGKILL);
-  expect_loss();
-  end_->stop();
-  EXPECT_TRUE(end_->stopped);
+  if (stall_read()) {
+    kill(child_, SIGKILL);
+    expect_loss();
+    end_->stop();
+    EXPECT_TRUE(end_->stopped);
+  }
 }
 
 TEST_F(DirectCopy, StopWaitsForTheLateWrite) {
-  expect_stop_to_wait_for(SIGCONT);
-  EXPECT_TRUE(target_ == pattern(kSize, 1));
+  if (stall_read()) {
+    expect_stop_to_wait_for(SIGCONT);
+    EXPECT_TRUE(target_ == pattern(kSize, 1));
+  }
 }
 
-TEST_F(DirectCopy, StopWaitsForTheClaimantsDeath) { expect_stop_to_wait_for(SIGKILL); }
+TEST_F(DirectCopy, StopWaitsForTheClaimantsDeath) {
+  if (stall_read()) {
+    expect_stop_to_wait_for(SIGKILL);
+  }
+}
 
 }  // namespace
 }  // namespace adverb::shm::test

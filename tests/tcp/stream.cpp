@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include <array>
+#include <deque>
 
 #include "link/message.hpp"
 #include "tcp/link.hpp"
@@ -24,12 +25,13 @@ std::string record(std::string_view frame, std::string_view attachment = {}) {
 
 class TcpStream : public testing::Test, public link::Sink {
  protected:
-  void open(int type = SOCK_STREAM) {
+  void open(int type = SOCK_STREAM) { open_as(link_, type); }
+  void open_as(std::optional<Link>& link, int type = SOCK_STREAM) {
     std::array<int, 2> ends{};
     ASSERT_EQ(socketpair(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends.data()), 0);
     peer_ = os::Descriptor::try_open([&] { return ends[0]; });
-    link_.emplace(hub_, os::Descriptor::try_open([&] { return ends[1]; }));
-    link_->start(*this);
+    link.emplace(hub_, os::Descriptor::try_open([&] { return ends[1]; }));
+    link->start(*this);
     failure_.reset();
     delivered_.clear();
   }
@@ -93,6 +95,17 @@ TEST_F(TcpStream, RecordsSurviveEverySplit) {
     }
     EXPECT_EQ(delivered_, parts) << piece;
   }
+}
+
+// An engine takes a poll that brings nothing from a dead peer to mean that nothing is left.
+TEST_F(TcpStream, OnePollServesEveryLinkThatIsReady) {
+  std::deque<std::optional<Link>> links(100);
+  for (std::optional<Link>& link : links) {
+    open_as(link);
+    feed(record("last words"));
+  }
+  hub_->poll();
+  EXPECT_EQ(delivered_.size(), links.size());
 }
 
 TEST_F(TcpStream, FramesBetweenTwoFlushesLeaveInOneCall) {
