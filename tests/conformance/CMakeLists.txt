@@ -2,7 +2,7 @@ add_library(conformance_cases OBJECT
   main.cpp payload.cpp side.cpp supervisor.cpp system.cpp
   cancel_test.cpp ending_test.cpp insight_test.cpp matching_test.cpp memory_test.cpp
   messages_test.cpp one_sided_test.cpp pressure_test.cpp stream_test.cpp waiting_test.cpp)
-target_link_libraries(conformance_cases PUBLIC adverb GTest::gtest Threads::Threads)
+target_link_libraries(conformance_cases PUBLIC adverb GTest::gtest Threads::Threads ${CMAKE_DL_LIBS})
 target_include_directories(conformance_cases PUBLIC ${PROJECT_SOURCE_DIR})
 # The time goes into the library, so optimizing the cases would only slow the build.
 target_compile_options(conformance_cases PRIVATE -O0)
@@ -36,7 +36,8 @@ if(NOT ADVERB_SANITIZE MATCHES thread)
   adverb_lab_test(NAME conformance_rxe LABEL conformance TIMEOUT 1200 COMMAND conformance_test rxe)
 endif()
 if(NOT ADVERB_SANITIZE)
-  adverb_lab_test(NAME conformance_rxe_rdmacm LABEL conformance COMMAND conformance_test rxe_rdmacm)
-  adverb_lab_test(NAME conformance_two_guests LABEL conformance GUESTS 2
+  adverb_lab_test(NAME conformance_rxe_rdmacm LABEL conformance TIMEOUT 1200
+                  COMMAND conformance_test rxe_rdmacm)
+  adverb_lab_test(NAME conformance_two_guests LABEL conformance GUESTS 2 TIMEOUT 1200
                   COMMAND conformance_test two_guests)
 endif()

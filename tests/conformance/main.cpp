@@ -35,6 +35,10 @@ bool choose(std::string_view name) {
     return false;
   }
   chosen = *found;
+  // Under emulation, loading it would take about as long as the rest of a case.
+  if (chosen.lab()) {
+    preload_verbs();
+  }
   for (const Case& each : cases()) {
     if (each.applies()) {
       testing::RegisterTest(each.suite, each.name, nullptr, nullptr, each.file, each.line,

@@ -187,8 +187,8 @@ void read_everything(Side& side) {
 CASE_IF(OneSided, CardNeedsNoHelpFromTheTarget, target().verbs()) {
   run(
       [](Side& side) {
-        const Bytes memory = pattern(kOld, kMiB);
-        const Exposure exposure = side.engine.expose(memory);
+        Bytes memory = pattern(kOld, kMiB);
+        const Exposure exposure = side.engine.expose(memory, ADV_RIGHT_READ);
         side.tell(exposure.key());
         side.sync_idle();
       },

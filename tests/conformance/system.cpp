@@ -1,6 +1,7 @@
 #include "tests/conformance/system.hpp"
 
 #include <arpa/inet.h>
+#include <dlfcn.h>
 #include <grp.h>
 #include <poll.h>
 #include <sys/prctl.h>
@@ -94,6 +95,17 @@ void drop_privileges(std::uint64_t memlock) {
   checked(setuid(kNobody), "setuid");
   // Like a program that this user started; setuid alone would hide /proc/self from it.
   checked(prctl(PR_SET_DUMPABLE, 1), "prctl");
+}
+
+void preload_verbs() {
+  // If it is missing, the cases report that.
+  if (void* verbs = dlopen("libibverbs.so.1", RTLD_NOW)) {
+    const auto list = reinterpret_cast<void* (*)(int*)>(dlsym(verbs, "ibv_get_device_list"));
+    const auto free_list = reinterpret_cast<void (*)(void*)>(dlsym(verbs, "ibv_free_device_list"));
+    if (void* devices = list(nullptr)) {
+      free_list(devices);
+    }
+  }
 }
 
 std::string variable(const char* name) {

@@ -47,6 +47,8 @@ void cut_connections_to(std::uint16_t port);
 [[nodiscard]] std::size_t resident_bytes();
 /// Gives up root, and the right to lock more than `memlock` bytes.
 void drop_privileges(std::uint64_t memlock);
+/// Loads libibverbs and its providers for good, so that forked children need not.
+void preload_verbs();
 /// Throws if it is not set.
 [[nodiscard]] std::string variable(const char* name);
 
