@@ -15,6 +15,9 @@
  * `*result`, keep nothing and notify nobody. `options`, `result` and `request` may each be NULL;
  * without `request` the operation is detached. Buffers stay in use until the operation ends. Arrays
  * that describe buffers, and keys, are copied.
+ *
+ * Pending operations move on only while their engine makes progress. That includes short sends:
+ * after the first few on an endpoint, they wait for the next progress call, to share frames.
  */
 #ifndef ADVERB_ADVERB_H
 #define ADVERB_ADVERB_H
@@ -49,7 +52,7 @@ enum {
   ADV_ERR_BAD_SETTING = -2,
   ADV_ERR_NO_RESOURCES = -3,  /* Memory, locked memory or descriptors ran out. */
   ADV_ERR_TIMED_OUT = -4,     /* Only from waiting: the request is still pending. */
-  ADV_ERR_CANCELLED = -5,     /* The operation had no effect. */
+  ADV_ERR_CANCELLED = -5,     /* It moved no more than the result's `size`. */
   ADV_ERR_TRUNCATED = -6,     /* The message was longer than the buffer, and is consumed. */
   ADV_ERR_UNREACHABLE = -7,   /* Connecting failed. */
   ADV_ERR_CLOSED = -8,        /* One side closed the endpoint, or its owner is gone. */
@@ -156,15 +159,19 @@ typedef struct adv_result {
   uint64_t size; /* The message's true length, or the bytes moved. */
   uint64_t tag;
   uint64_t value;         /* A claiming probe's ticket, or the word before an atomic operation. */
-  adv_endpoint* endpoint; /* The peer. Only connect and accept pass ownership of it. */
+  adv_endpoint* endpoint; /* The peer, or NULL if there is none or it has been destroyed. */
   void* user_data;
-  const char* error; /* NULL on success. Valid until the next call on the engine or request. */
+  /* NULL on success. Valid until this thread's next error; from adv_engine_poll, until its next
+   * poll; in a callback, until that returns. */
+  const char* error;
   int32_t protocol;
-  uint32_t reserved;
+  uint32_t owns_endpoint; /* 1 if the caller now owns `endpoint`, and must destroy it. */
 } adv_result;
 
-/** Runs inside progress. It may post, cancel and destroy, but not wait, progress or destroy the
- * engine. */
+/** Runs inside progress. It may post, cancel and destroy, but not wait, progress or throw. A
+ * threaded engine's lock is held meanwhile, so it must not wait for another caller of that engine,
+ * nor call a second threaded one that calls back. After adv_release of an engine, its last
+ * callbacks run on a thread of the library's. */
 typedef void (*adv_callback)(const adv_result* result);
 
 enum {
@@ -179,7 +186,8 @@ enum {
 typedef struct adv_options {
   uint32_t struct_size;
   uint32_t flags;
-  uint32_t channel;    /* Messages match only within a channel. */
+  uint32_t channel; /* Messages match only within a channel. */
+  uint32_t reserved;
   uint64_t ignore;     /* Receive and probe: the bits of the tag that need not match. */
   uint64_t notify_tag; /* The tag of ADV_NOTIFY's message. */
   adv_region* region;  /* The region that holds the buffer. Saves looking for it. */
@@ -225,7 +233,8 @@ ADV_API void adv_engine_wake(adv_engine* engine);
 /** A descriptor for poll, select or epoll. Do not read or close it. Or an error. */
 ADV_API int32_t adv_engine_descriptor(adv_engine* engine);
 /** Returns ADV_OK if the caller may sleep: the descriptor becomes readable when there is work.
- * Returns ADV_PENDING if there is work now. Arm again after any other call on the engine. */
+ * Returns ADV_PENDING if there is work now. Arm again after adv_engine_progress or adv_engine_poll.
+ */
 ADV_API adv_status adv_engine_arm(adv_engine* engine);
 /** Makes progress once, then takes up to `capacity` results of ADV_QUEUE operations. Only
  * `results[0].struct_size` need be set. Returns their number, or an error. */
@@ -253,21 +262,25 @@ ADV_API uint16_t adv_listener_port(const adv_listener* listener);
 /** Printable text without spaces that adv_connect takes on any host. Lives with the listener. */
 ADV_API const char* adv_listener_address(const adv_listener* listener);
 
-/** The caller owns the `endpoint` of the first result that it is given for these two. An accept
- * fails with ADV_ERR_NO_TRANSPORT for a peer that no permitted transport reaches; listening goes
- * on. */
+/** The first result that is given for these two has `owns_endpoint` set. An accept may end at once,
+ * so it needs `result`. It fails for a peer that no permitted transport reaches, or of another
+ * version; listening goes on. Of the peers that have ended without being accepted, at least the
+ * latest 1,024 are kept. */
 ADV_API adv_status adv_accept(adv_listener* listener, const adv_options* options,
                               adv_result* result, adv_request** request);
 ADV_API adv_status adv_connect(adv_engine* engine, const char* address, const adv_options* options,
                                adv_result* result, adv_request** request);
 
-/** Ends when the operations posted before it have ended and their data is at the peer. */
+/** Ends when the operations posted before it have ended and the peer's engine, in its progress, has
+ * acknowledged their data. */
 ADV_API adv_status adv_flush(adv_endpoint* endpoint, const adv_options* options, adv_result* result,
                              adv_request** request);
-/** Flushes, then ends the connection. Receives without a message end with ADV_ERR_CLOSED. */
+/** Flushes, then ends the connection. Receives without a message end with ADV_ERR_CLOSED.
+ * Cancelling it only ends the request. */
 ADV_API adv_status adv_close(adv_endpoint* endpoint, const adv_options* options, adv_result* result,
                              adv_request** request);
-/** Ends pending operations and says goodbye. Unlike adv_close, it proves nothing. */
+/** Makes pending operations end; their buffers are in use until they have. Unlike adv_close, it
+ * proves nothing. The peer gets ADV_ERR_CLOSED, or ADV_ERR_PEER_LOST if a transfer was cut off. */
 ADV_API void adv_endpoint_destroy(adv_endpoint* endpoint);
 /** ADV_OK while the endpoint can send; after that, always the error that ended it. */
 ADV_API adv_status adv_endpoint_status(adv_endpoint* endpoint);
@@ -283,7 +296,7 @@ typedef struct adv_path {
   const char* why;          /* One line for each better path that was refused, or "". */
   const char* peer;         /* The peer's address, as "host:port". */
   uint64_t chunked_from;    /* The shortest message that takes more than one frame. */
-  uint64_t rendezvous_from; /* The shortest message that waits for its receive. */
+  uint64_t rendezvous_from; /* The shortest whose data only moves after a match. */
 } adv_path;
 
 ADV_API adv_status adv_endpoint_path(adv_endpoint* endpoint, adv_path* path);
@@ -294,7 +307,8 @@ ADV_API adv_status adv_endpoint_counter(adv_endpoint* endpoint, size_t index, ui
 
 /* ---- Messages ---- */
 
-/** Ends when `data` may be reused. A long message waits for its receive. */
+/** Ends when `data` may be reused. A message waits for its receive if it has `rendezvous_from`
+ * bytes or over 256 KiB, or while the peer holds ADVERB_UNMATCHED_PER_PEER bytes from this side. */
 ADV_API adv_status adv_send(adv_endpoint* endpoint, uint64_t tag, const void* data, size_t size,
                             const adv_options* options, adv_result* result, adv_request** request);
 /** Takes the oldest message from this peer that matches the tag and channel. */
@@ -368,7 +382,7 @@ ADV_API adv_status adv_compare_swap(adv_endpoint* endpoint, const adv_key* key, 
 /* ---- Byte streams ---- */
 
 /** Opens stream `number` of an endpoint, once; the peer opens the same number, before or after.
- * Streams are independent of each other and of tagged messages. */
+ * Receives never see a stream's data, but what is unread of it counts as unmatched. */
 ADV_API adv_status adv_stream_open(adv_endpoint* endpoint, uint32_t number, adv_stream** stream);
 /** Shuts it down, cancels pending reads, and discards what the peer still writes. */
 ADV_API void adv_stream_destroy(adv_stream* stream);

@@ -177,7 +177,10 @@ class [[nodiscard]] EndpointRequest {
  private:
   void collect() {
     if (!request_.pending() && !std::exchange(collected_, true)) {
-      endpoint_ = Endpoint(request_.try_wait().endpoint);
+      // A callback or the queue may have been given it first.
+      if (const Result result = request_.try_wait(); result.owns_endpoint) {
+        endpoint_ = Endpoint(result.endpoint);
+      }
     }
   }
 

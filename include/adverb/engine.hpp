@@ -112,12 +112,17 @@ class Engine {
   }
 
   /// `rights` is a sum of ADV_RIGHT_*. `memory` must outlive the result.
-  [[nodiscard]] Exposure expose(ConstBuffer memory, std::uint32_t rights) const {
+  [[nodiscard]] Exposure expose(MutableBuffer memory, std::uint32_t rights) const {
     Exposure exposure;
-    detail::check(adv_expose(handle(), const_cast<void*>(detail::contiguous(memory).data),
-                             memory.size, rights, &exposure.key_));
+    detail::check(
+        adv_expose(handle(), detail::contiguous(memory).data, memory.size, rights, &exposure.key_));
     exposure.engine_ = handle_;
     return exposure;
+  }
+  /// For reading alone.
+  [[nodiscard]] Exposure expose(ConstBuffer memory) const {
+    return expose({const_cast<void*>(detail::contiguous(memory).data), memory.size},
+                  ADV_RIGHT_READ);
   }
 
   /// Does what can be done without blocking. True if anything happened.
@@ -125,7 +130,7 @@ class Engine {
 
   /// Progresses until something happens or `wake` is called. False if the time ran out.
   bool wait(Timeout timeout = kForever) const {
-    const adv_status status = adv_engine_wait(handle(), timeout.count());
+    const adv_status status = adv_engine_wait(handle(), detail::nanoseconds(timeout));
     return status != ADV_ERR_TIMED_OUT && detail::check(status) == ADV_OK;
   }
 

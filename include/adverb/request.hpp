@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <optional>
@@ -14,7 +15,8 @@ namespace adverb {
 using Tag = std::uint64_t;
 using Timeout = std::chrono::nanoseconds;
 
-inline constexpr Timeout kForever{-1};
+/// Unlike in C, a negative time-out has expired, so that `deadline - now` is safe to pass.
+inline constexpr Timeout kForever = Timeout::max();
 /// For Options::ignore: any tag matches.
 inline constexpr Tag kAnyTag = ~Tag{0};
 
@@ -44,7 +46,8 @@ struct Result {
         value(from.value),
         endpoint(from.endpoint),
         user_data(from.user_data),
-        protocol(from.protocol) {
+        protocol(from.protocol),
+        owns_endpoint(from.owns_endpoint != 0) {
     if (from.error != nullptr) {
       error = from.error;
     }
@@ -61,10 +64,15 @@ struct Result {
   adv_endpoint* endpoint = nullptr;
   void* user_data = nullptr;
   std::int32_t protocol = ADV_PROTOCOL_NONE;
+  bool owns_endpoint = false;
   std::string error;
 };
 
 namespace detail {
+
+inline std::int64_t nanoseconds(Timeout timeout) noexcept {
+  return timeout == kForever ? -1 : std::max(timeout, Timeout::zero()).count();
+}
 
 /// Options as the C functions take them.
 class COptions {
@@ -137,7 +145,8 @@ class [[nodiscard]] Request {
   /// As wait, but the error is in the result.
   [[nodiscard]] Result try_wait(Timeout timeout = kForever) {
     if (pending()) {
-      const adv_status status = adv_request_wait(request_.get(), timeout.count(), &result_);
+      const adv_status status =
+          adv_request_wait(request_.get(), detail::nanoseconds(timeout), &result_);
       if (!settle(status)) {
         Result unfinished;
         unfinished.status = static_cast<Errc>(status);

@@ -1,19 +1,61 @@
 #include "api/call.hpp"
 
 #include <fmt/core.h>
+#include <pthread.h>
 
 #include <array>
+#include <optional>
+#include <vector>
 
 namespace adverb::api {
 namespace {
 
-thread_local protocol::SharedError last_error;
+struct ThreadErrors {
+  protocol::SharedError last;
+  std::vector<protocol::SharedError> polled;
+};
+
+// Not thread_local: those are destroyed before exit handlers run, and these may call the library.
+ThreadErrors* thread_errors() noexcept {
+  static const std::optional<pthread_key_t> key = []() -> std::optional<pthread_key_t> {
+    pthread_key_t made{};
+    if (pthread_key_create(&made, [](void* old) { delete static_cast<ThreadErrors*>(old); }) != 0) {
+      return std::nullopt;
+    }
+    return made;
+  }();
+  if (!key) {
+    return nullptr;
+  }
+  auto* errors = static_cast<ThreadErrors*>(pthread_getspecific(*key));
+  if (errors == nullptr) {
+    errors = new (std::nothrow) ThreadErrors;
+    pthread_setspecific(*key, errors);
+  }
+  return errors;
+}
 
 }  // namespace
 
 adv_status report(protocol::SharedError error) noexcept {
-  last_error = std::move(error);
-  return last_error->code();
+  const adv_status code = error->code();
+  if (ThreadErrors* const errors = thread_errors()) {
+    errors->last = std::move(error);
+  }
+  return code;
+}
+
+const char* keep_polled(const protocol::SharedError& error, bool first) noexcept {
+  try {
+    if (ThreadErrors* const errors = thread_errors()) {
+      if (first) {
+        errors->polled.clear();
+      }
+      return errors->polled.emplace_back(error)->what();
+    }
+  } catch (const std::bad_alloc&) {
+  }
+  return adv_status_name(error->code());
 }
 
 adv_status report_exception() noexcept {
@@ -47,8 +89,8 @@ std::shared_ptr<engine::Context> context_of(const adv_context* context) {
 const char* adv_version() { return ADVERB_VERSION; }
 
 const char* adv_last_error() {
-  const auto& error = adverb::api::last_error;
-  return error ? error->what() : "";
+  const auto* const errors = adverb::api::thread_errors();
+  return errors != nullptr && errors->last ? errors->last->what() : "";
 }
 
 const char* adv_status_name(adv_status status) {

@@ -25,6 +25,9 @@ namespace adverb::api {
 adv_status report(protocol::SharedError error) noexcept;
 adv_status report_exception() noexcept;
 
+/// Keeps an error's text until this thread passes the `first` of another poll.
+[[nodiscard]] const char* keep_polled(const protocol::SharedError& error, bool first) noexcept;
+
 /// Throws the error for a bad argument.
 [[noreturn]] void reject(const char* argument, const char* problem);
 
@@ -35,6 +38,10 @@ T& required(T* pointer, const char* argument) {
   }
   return *pointer;
 }
+
+// When one of these grows, `sized`, `fill` and its readers must go on taking this first size.
+static_assert(sizeof(adv_options) == 56 && sizeof(adv_result) == 64 && sizeof(adv_path) == 64 &&
+              sizeof(adv_event) == 16 && sizeof(adv_setting) == 40);
 
 /// A struct of the program's, which may be longer than this version's but never shorter.
 template <class T>

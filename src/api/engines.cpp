@@ -68,26 +68,23 @@ adv_status adv_engine_arm(adv_engine* engine) {
 
 int32_t adv_engine_poll(adv_engine* engine, adv_result* results, size_t capacity) {
   return call_on<Engine>(engine, "engine", [&](Engine& self) {
-    // Keeps the text of errors whose requests are freed here.
-    thread_local std::vector<protocol::SharedError> errors;
     const std::uint32_t stride = capacity != 0 ? sized(results, "results").struct_size : 0;
     self.progress_for_program();
-    errors.clear();
+    bool first_error = true;
     std::int32_t count = 0;
     for (; static_cast<std::size_t>(count) < std::min<std::size_t>(capacity, INT32_MAX); ++count) {
-      errors.reserve(std::bit_ceil(errors.size() + 1));
       Request* const request = self.take_completion();
       if (request == nullptr) {
         break;
       }
       adv_result result = self.result_of(*request);
       result.struct_size = stride;
+      if (request->error) {
+        result.error = keep_polled(request->error, std::exchange(first_error, false));
+      }
       std::byte* const to = reinterpret_cast<std::byte*>(results) + (std::size_t{stride} * count);
       std::memcpy(to, &result, sizeof result);
       std::memset(to + sizeof result, 0, stride - sizeof result);
-      if (request->error) {
-        errors.push_back(request->error);
-      }
       if (!request->held) {
         self.free(*request);
       }
@@ -113,10 +110,14 @@ adv_status adv_request_test(adv_request* request, adv_result* result) {
     if (result != nullptr) {
       sized(result, "result");
     }
-    if ((!self.ended() || self.callback != nullptr) && !self.engine->in_callback()) {
+    if (self.engine->in_callback()) {
+      return self.ended() ? collect(self, result) : ADV_PENDING;
+    }
+    const Engine::Watch watch(self);
+    if (!self.reported()) {
       self.engine->progress();
     }
-    return self.ended() ? collect(self, result) : ADV_PENDING;
+    return self.reported() ? collect(self, result) : ADV_PENDING;
   });
 }
 
@@ -125,6 +126,7 @@ adv_status adv_request_wait(adv_request* request, int64_t timeout_ns, adv_result
     if (result != nullptr) {
       sized(result, "result");
     }
+    const Engine::Watch watch(self);
     return self.engine->wait_for(self, std::chrono::nanoseconds(timeout_ns))
                ? collect(self, result)
                : timed_out(

@@ -8,7 +8,7 @@ void check_options(const adv_options& options, std::uint32_t flags, engine::Engi
   const std::span newer =
       std::span(reinterpret_cast<const char*>(&options), sized(&options, "options").struct_size)
           .subspan(sizeof options);
-  if (std::ranges::any_of(newer, [](char byte) { return byte != 0; })) {
+  if (options.reserved != 0 || std::ranges::any_of(newer, [](char byte) { return byte != 0; })) {
     reject("options", "uses fields that this version of the library lacks. Upgrade it");
   }
   if ((options.flags & ~(flags | ADV_QUEUE)) != 0) {

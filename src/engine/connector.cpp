@@ -7,6 +7,10 @@
 namespace adverb::engine {
 namespace {
 
+// A server that never accepts may still hold a pointer to a peer that has lately gone. They take
+// some 4 KiB each.
+constexpr std::ptrdiff_t kDeadPeersKept = 1024;
+
 void end_with_endpoint(Request& request, Endpoint& endpoint) noexcept {
   endpoint.session().bind(request);
   request.gift = true;
@@ -31,6 +35,23 @@ void Listener::accept(Request& request) noexcept {
 void Listener::on_peer(Endpoint& endpoint) {
   peers_.push_back(&endpoint);
   serve();
+  if (++arrivals_ % kDeadPeersKept == 0) {
+    forget_dead_peers();
+  }
+}
+
+void Listener::forget_dead_peers() noexcept {
+  const auto is_dead = [](Endpoint* peer) {
+    return peer->session().stopped() && peer->session().inbox().count == 0;
+  };
+  std::ptrdiff_t excess = std::ranges::count_if(peers_, is_dead) - kDeadPeersKept;
+  std::erase_if(peers_, [&](Endpoint* peer) {
+    const bool forgets = is_dead(peer) && excess-- > 0;
+    if (forgets) {
+      peer->abandon();
+    }
+    return forgets;
+  });
 }
 
 void Listener::on_refusal(const os::Error& error) {

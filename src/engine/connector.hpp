@@ -30,6 +30,7 @@ class Listener final : public adv_listener, private Agent {
  private:
   void cancel(Request& request) noexcept override;
   void serve() noexcept;
+  void forget_dead_peers() noexcept;
 
   std::uint64_t id_;
   std::unique_ptr<bootstrap::Listening> listening_;
@@ -37,6 +38,7 @@ class Listener final : public adv_listener, private Agent {
   std::string address_;
   protocol::Queue accepts_;
   std::deque<Endpoint*> peers_;
+  std::ptrdiff_t arrivals_ = 0;
   protocol::SharedError refusal_;  // The latest that no accept has reported.
 };
 

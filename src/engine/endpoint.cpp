@@ -78,9 +78,9 @@ os::Deadline Endpoint::due() const noexcept {
   return session_.stopped() ? os::kNever : std::min({grace_ends_, linger_ends_, drain_check_});
 }
 
-void Endpoint::tend(os::Deadline now) noexcept {
+void Endpoint::tend(os::Deadline now, bool polled) noexcept {
   if (now >= due()) {
-    if (now >= grace_ends_ && lost_) {
+    if (now >= grace_ends_ && polled) {
       const std::uint64_t frames = session_.counters().frames_received;
       grace_ends_ = now + kGrace;
       if (std::exchange(frames_at_grace_, frames) == frames) {

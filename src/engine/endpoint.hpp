@@ -36,7 +36,8 @@ class Endpoint final : public adv_endpoint, public protocol::Session::Owner {
   /// When `tend` should next run.
   [[nodiscard]] os::Deadline due() const noexcept;
   /// Acts on expired timers, and hands a stopped link to the control thread.
-  void tend(os::Deadline now) noexcept;
+  /// Silence only counts if the link has just been `polled`.
+  void tend(os::Deadline now, bool polled) noexcept;
   [[nodiscard]] bool finished() const noexcept;
 
   /// Throws an os::Error if that stream is open.

@@ -31,7 +31,7 @@ Engine::Engine(std::shared_ptr<Context> context, bool threaded)
       context_(std::move(context)),
       poller_(std::make_shared<os::Poller>()),
       mailbox_(std::make_shared<Mailbox>()),
-      hub_(limits_of(context_->settings()), context_->regions()),
+      hub_(limits_of(context_->settings()), context_->regions(), os::random_id()),
       connector_(*this, mailbox_,
                  std::make_shared<const bootstrap::Profile>(bootstrap::Profile{
                      id_, context_->settings().timeout, context_->settings().interface,
@@ -73,11 +73,16 @@ void Engine::destroy(Handle& handle, bool detach) noexcept {
   bool shuts_down = false;
   {
     const Access access(engine);
+    // An endpoint from a result or an event may be one that the program has not accepted.
+    if (!handle.held) {
+      return;
+    }
     // Its callers would be left without an engine, so from a callback it counts as a release.
     shuts_down = handle.type == Type::kEngine && !engine.in_callback_;
     engine.give_up(handle, detach);
   }
   if (shuts_down) {
+    engine.references_ &= ~kOpen;
     engine.shut_down();
   }
   engine.unreference();
@@ -91,7 +96,7 @@ void Engine::release(Handle& handle) noexcept {
   if (handle.type != Type::kEngine) {
     engine.mailbox_->post_released(handle);
   }
-  engine.unreference();
+  engine.unreference(false);
 }
 
 void Engine::give_up(Handle& handle, bool detach) noexcept {
@@ -125,20 +130,30 @@ void Engine::give_up(Handle& handle, bool detach) noexcept {
   tend_endpoints();
 }
 
-void Engine::unreference() noexcept {
-  if (references_.fetch_sub(1, std::memory_order_acq_rel) != 1) [[likely]] {
+void Engine::unreference(bool may_block) noexcept {
+  // The last reference to an open engine is kept, for shutting it down.
+  std::size_t before = references_.load(std::memory_order_relaxed);
+  while (!references_.compare_exchange_weak(
+      before, before - (before == kReference + kOpen ? kOpen : kReference),
+      std::memory_order_acq_rel)) {
+  }
+  if (before > kReference + kOpen) [[likely]] {
     return;
   }
-  if (closed_) {
-    delete this;
-    return;
-  }
-  // It was released, and shutting down may block.
-  try {
-    os::start_thread("adverb-release", [this] {
-      shut_down();
+  const auto finish = [this, before] {
+    if (before == kReference) {
       delete this;
-    }).detach();
+    } else {
+      shut_down();
+      unreference();
+    }
+  };
+  if (may_block && before == kReference) {
+    finish();
+    return;
+  }
+  try {
+    os::start_thread("adverb-release", finish).detach();
   } catch (const std::exception& error) {
     context_->log().write(ADV_LOG_ERROR, error.what());
   }

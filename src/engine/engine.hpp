@@ -27,22 +27,39 @@ class Engine final : public adv_engine {
   class Access {
    public:
     /// Throws an os::Error in a forked child.
-    explicit Access(Engine& engine) {
-      if (engine.unguarded_in_ != os::fork_generation) [[unlikely]] {
+    explicit Access(Engine& engine)
+        : engine_(engine), entered_(engine.unguarded_in_ != os::fork_generation) {
+      if (entered_) [[unlikely]] {
         engine.enter();
-        entered_ = &engine;
       }
     }
     Access(const Access&) = delete;
     Access& operator=(const Access&) = delete;
     ~Access() {
-      if (entered_ != nullptr) [[unlikely]] {
-        entered_->leave();
+      if (entered_ || engine_.pinned_) [[unlikely]] {
+        engine_.end_call(entered_);
       }
     }
 
    private:
-    Engine* entered_ = nullptr;
+    Engine& engine_;
+    bool entered_;
+  };
+
+  /// Keeps a request in existence while the caller runs callbacks, which may destroy it.
+  class Watch {
+   public:
+    explicit Watch(Request& request) noexcept : request_(request) { ++request.watchers; }
+    Watch(const Watch&) = delete;
+    Watch& operator=(const Watch&) = delete;
+    ~Watch() {
+      if (--request_.watchers == 0 && request_.freed) [[unlikely]] {
+        request_.engine->free(request_);
+      }
+    }
+
+   private:
+    Request& request_;
   };
 
   /// The program holds the result.
@@ -63,7 +80,7 @@ class Engine final : public adv_engine {
   /// Gives the program a handle.
   void hand_out(Handle& handle) noexcept {
     handle.held = true;
-    references_.fetch_add(1, std::memory_order_relaxed);
+    reference();
   }
   [[nodiscard]] Request& make_request(Request::Kind kind) {
     return *new (blocks_.allocate(sizeof(Request))) Request(*this, kind);
@@ -106,7 +123,7 @@ class Engine final : public adv_engine {
   /// Has Endpoint::tend called in this or the next progress, and then whenever it is due.
   void tend_soon(Endpoint& endpoint) noexcept;
   /// Does so now, for a call whose effect the peer should see even if no progress follows.
-  void tend_endpoints() noexcept;
+  void tend_endpoints(bool polled = false) noexcept;
 
   [[nodiscard]] Context& context() noexcept { return *context_; }
   [[nodiscard]] protocol::Hub& hub() noexcept { return hub_; }
@@ -114,23 +131,30 @@ class Engine final : public adv_engine {
   [[nodiscard]] bool in_callback() const noexcept { return in_callback_; }
 
  private:
+  // `references_` has one bit that says that nobody has begun to shut the engine down.
+  static constexpr std::size_t kOpen = 1;
+  static constexpr std::size_t kReference = 2;
+
   Engine(std::shared_ptr<Context> context, bool threaded);
   ~Engine();
 
   // engine.cpp
   void give_up(Handle& handle, bool detach) noexcept;
   void shut_down() noexcept;
-  void unreference() noexcept;
+  void reference() noexcept { references_.fetch_add(kReference, std::memory_order_relaxed); }
+  void unreference(bool may_block = true) noexcept;
 
   // engine_progress.cpp
   bool advance() noexcept;
   void read_mail() noexcept;
   void sort_ended() noexcept;
   bool run_callbacks() noexcept;
+  void note_news() noexcept { news_ = unannounced_ = true; }
   [[nodiscard]] bool has_work() const noexcept;
 
   // engine_waiting.cpp
   void enter();
+  void end_call(bool entered) noexcept;
   void leave() noexcept;
   void stay_armed() noexcept;
   void forbid_in_callback(const char* what) const;
@@ -150,10 +174,12 @@ class Engine final : public adv_engine {
   const bool threaded_;
   bool closed_ = false;
   bool in_callback_ = false;
+  bool pinned_ = false;         // The current call has run callbacks, and holds a reference.
+  bool unannounced_ = false;    // Waiting threads have not heard of the latest news.
   bool program_armed_ = false;  // The program may be asleep on the descriptor.
   bool wakeable_ = false;       // The current wait ends on `wake`.
   bool news_ = false;           // Something ended that the program has had no cause to look for.
-  std::atomic<std::size_t> references_{0};
+  std::atomic<std::size_t> references_{kOpen};
   std::atomic<bool> woken_{false};
   const std::uint64_t id_;
 

@@ -32,7 +32,7 @@ bool Engine::advance() noexcept {
     worked |= transport->poll() != 0;
   }
   if (!tending_.empty()) [[unlikely]] {
-    tend_endpoints();
+    tend_endpoints(true);
   }
   while (!hub_.dirty.empty() || !hub_.ended.empty()) {
     worked = true;
@@ -42,7 +42,7 @@ bool Engine::advance() noexcept {
       tend_endpoints();
     }
   }
-  if (threaded_ && news_) [[unlikely]] {
+  if (threaded_ && unannounced_) [[unlikely]] {
     announce();
   }
   return worked;
@@ -64,7 +64,7 @@ void Engine::read_mail() noexcept {
   for (Handle* next = mailbox_->take_released(); next != nullptr;) {
     give_up(*std::exchange(next, next->next_released), true);
   }
-  news_ = true;
+  note_news();
 }
 
 void Engine::tend_soon(Endpoint& endpoint) noexcept {
@@ -74,7 +74,7 @@ void Engine::tend_soon(Endpoint& endpoint) noexcept {
   tending_due_ = os::Deadline::min();
 }
 
-void Engine::tend_endpoints() noexcept {
+void Engine::tend_endpoints(bool polled) noexcept {
   const os::Deadline now = os::Clock::now();
   if (now < tending_due_) {
     return;
@@ -82,7 +82,7 @@ void Engine::tend_endpoints() noexcept {
   os::Deadline next_due = os::kNever;
   for (auto next = tending_.begin(); next != tending_.end();) {
     Endpoint& endpoint = *next;
-    endpoint.tend(now);
+    endpoint.tend(now, polled);
     ++next;
     next_due = std::min(next_due, endpoint.due());
     if (endpoint.finished()) {
@@ -101,7 +101,7 @@ void Engine::sort_ended() noexcept {
     if (request.agent != nullptr && request.kind != Request::Kind::kForeign) [[unlikely]] {
       request.agent->on_part_ended(request);
     }
-    news_ = true;
+    note_news();
     if (request.callback != nullptr) {
       callbacks_.push_back(request);
     } else if (request.queued) {
@@ -114,6 +114,10 @@ void Engine::sort_ended() noexcept {
 
 bool Engine::run_callbacks() noexcept {
   const bool any = !callbacks_.empty();
+  // A callback may give up the last handle. A threaded call has a reference anyway.
+  if (any && !threaded_ && !std::exchange(pinned_, true)) {
+    reference();
+  }
   in_callback_ = true;
   while (!callbacks_.empty()) {
     Request& request = request_of(protocol::pop(callbacks_));
@@ -128,7 +132,7 @@ bool Engine::run_callbacks() noexcept {
   }
   in_callback_ = false;
   if (threaded_ && any) {
-    news_ = true;
+    note_news();
     announce();
   }
   return any;
@@ -136,8 +140,8 @@ bool Engine::run_callbacks() noexcept {
 
 adv_result Engine::result_of(Request& request) noexcept {
   Endpoint* endpoint = request.session != nullptr ? &Endpoint::of(*request.session) : nullptr;
-  if (request.gift) [[unlikely]] {
-    request.gift = false;
+  const bool gives = std::exchange(request.gift, false);
+  if (gives) [[unlikely]] {
     hand_out(*endpoint);
   }
   return {.struct_size = sizeof(adv_result),
@@ -148,10 +152,16 @@ adv_result Engine::result_of(Request& request) noexcept {
           .endpoint = endpoint != nullptr && !endpoint->abandoned() ? endpoint : nullptr,
           .user_data = request.user_data,
           .error = request.error ? request.error->what() : nullptr,
-          .protocol = request.protocol};
+          .protocol = request.protocol,
+          .owns_endpoint = gives ? 1U : 0U};
 }
 
 void Engine::free(Request& request) noexcept {
+  if (request.watchers != 0) [[unlikely]] {
+    request.queue_hook.unlink();
+    request.freed = true;
+    return;
+  }
   if (request.session != nullptr) {
     Endpoint& endpoint = Endpoint::of(*request.session);
     request.session->unbind();
@@ -185,7 +195,7 @@ Request* Engine::take_completion() noexcept {
 
 void Engine::raise_event(Endpoint& endpoint) noexcept {
   events_.push_back(endpoint);
-  news_ = true;
+  note_news();
 }
 
 Endpoint* Engine::take_event() noexcept {

@@ -18,9 +18,20 @@ void Engine::enter() {
     throw_forked();
   }
   if (threaded_) {
+    reference();
     mutex_.lock();
   } else {
     unguarded_in_ = generation_;
+  }
+}
+
+void Engine::end_call(bool entered) noexcept {
+  const bool referenced = threaded_ || (!in_callback_ && std::exchange(pinned_, false));
+  if (entered) {
+    leave();
+  }
+  if (referenced) {
+    unreference();
   }
 }
 
@@ -107,11 +118,11 @@ void Engine::sleep(os::Deadline deadline) noexcept {
 }
 
 bool Engine::wait_for(const Request& request, os::Duration timeout) {
-  if (request.ended() && (request.callback == nullptr || in_callback_)) {
+  if (in_callback_ ? request.ended() : request.reported()) {
     return true;
   }
   forbid_in_callback("wait");
-  return wait_until([&](bool) { return request.ended(); }, timeout, true);
+  return wait_until([&](bool) { return request.reported(); }, timeout, true);
 }
 
 void Engine::await_end(const Request& request) noexcept {
@@ -185,6 +196,7 @@ void Engine::wake() noexcept {
 }
 
 void Engine::announce() noexcept {
+  unannounced_ = false;
   changed_.notify_all();
   if (threaded_ && std::exchange(program_armed_, false)) {
     program_doorbell_->ring();

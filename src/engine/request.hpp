@@ -27,10 +27,16 @@ struct Request : adv_request, protocol::Operation {
       : adv_request{{Type::kRequest, owner}}, Operation(what) {}
 
   [[nodiscard]] bool ended() const noexcept { return stage == Stage::kEnded; }
+  /// It has ended, and its callback has run.
+  [[nodiscard]] bool reported() const noexcept {
+    return ended() && (callback == nullptr || !queue_hook.is_linked());
+  }
 
   bool queued = false;  ///< Its end goes to the completion queue.
   bool gift = false;    ///< It has an endpoint to hand over.
   bool fill = false;
+  bool freed = false;  ///< Only its watchers keep it.
+  unsigned watchers = 0;
   adv_callback callback = nullptr;
   void* user_data = nullptr;
   std::shared_ptr<memory::Region> named_region;

@@ -100,6 +100,10 @@ void Stream::send_part(Request* parent, std::uint64_t tag, std::span<const std::
 
 void Stream::on_sent(Request& part) noexcept {
   part.part_hook.unlink();
+  credit(part);
+}
+
+void Stream::credit(const Request& part) noexcept {
   if (Request* const write = part.parent) {
     write->protocol = std::max(write->protocol, part.protocol);
     if (!part.error) {
@@ -244,10 +248,9 @@ void Stream::on_part_ended(Request& part) noexcept {
 }
 
 void Stream::cancel(Request& request) noexcept {
-  protocol::Hub& hub = engine->hub();
   if (receiving_ != nullptr && receiving_->parent == &request) {
     request.settled = true;
-    hub.cancel(*receiving_);
+    engine->hub().cancel(*receiving_);
     return;
   }
   if (request.queue_hook.is_linked()) {
@@ -255,18 +258,33 @@ void Stream::cancel(Request& request) noexcept {
     serve_reads();
     return;
   }
-  // Without its later parts a write would leave a gap, so only an untouched one can be withdrawn.
-  const bool begun = request.moved != 0 || std::ranges::any_of(sending_, [&](const Request& part) {
-                       return part.parent == &request && part.stage != Request::Stage::kWaiting;
-                     });
-  for (Request& part : sending_) {
-    if (part.parent == &request && !part.ended()) {
-      if (begun) {
-        endpoint_.session().abort();
-        return;
+  cancel_write(request);
+}
+
+void Stream::cancel_write(Request& write) noexcept {
+  using Stage = Request::Stage;
+  const auto all_parts = [&](auto holds) {
+    return std::ranges::all_of(
+        sending_, [&](const Request& part) { return part.parent != &write || holds(part); });
+  };
+  if (write.moved == 0 &&
+      all_parts([](const Request& part) { return part.stage == Stage::kWaiting; })) {
+    for (Request& part : sending_) {
+      if (part.parent == &write) {
+        engine->hub().cancel(part);
       }
-      hub.cancel(part);
     }
+  } else if (all_parts([](const Request& part) { return part.stage >= Stage::kCopied; })) {
+    // Its buffer is safe, and its data will go.
+    for (Request& part : sending_) {
+      if (part.parent == &write) {
+        credit(part);
+        part.parent = nullptr;
+      }
+    }
+  } else {
+    // Without its later parts it would leave a gap.
+    endpoint_.session().abort();
   }
 }
 
@@ -276,8 +294,9 @@ void Stream::abandon() noexcept {
   while (!reads_.empty() && (receiving_ == nullptr || receiving_->parent != &reads_.back())) {
     end_read(request_of(reads_.back()));
   }
+  // One that is in mid-message ends with that message, and spares the endpoint.
   if (!reads_.empty()) {
-    cancel(request_of(reads_.front()));
+    reads_.front().settled = true;
   }
   abandoned_ = true;
   serve_reads();

@@ -36,6 +36,8 @@ class Stream final : public adv_stream, private Agent {
   [[nodiscard]] Request& make_part(Request::Kind kind, Request* parent);
   void send_part(Request* parent, std::uint64_t tag, std::span<const std::byte> data, bool more);
   void on_sent(Request& part) noexcept;
+  void credit(const Request& part) noexcept;
+  void cancel_write(Request& write) noexcept;
   void release(Request& write) noexcept;
 
   void serve_reads() noexcept;

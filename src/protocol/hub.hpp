@@ -35,7 +35,9 @@ struct CreditPool {
 /// What the sessions of one engine share. It outlives them.
 class Hub {
  public:
-  Hub(const Limits& chosen, const memory::RegionTable& table) : limits(chosen), regions(table) {}
+  /// `seed` is random, and not for peers to know.
+  Hub(const Limits& chosen, const memory::RegionTable& table, std::uint64_t seed)
+      : limits(chosen), regions(table), matcher(seed) {}
 
   /// Posts a receive or a probe, from `op.session` or from any.
   void receive(Operation& op);

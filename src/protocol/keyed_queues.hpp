@@ -30,7 +30,8 @@ struct Keyed {
 /// A first-in, first-out queue for each key, all in constant time, however long any queue is.
 class KeyedQueues {
  public:
-  KeyedQueues() : buckets_(kFirstBuckets) {}
+  /// A secret `seed` keeps peers from choosing tags that collide.
+  explicit KeyedQueues(std::uint64_t seed) : buckets_(kFirstBuckets), seed_(seed) {}
 
   [[nodiscard]] Keyed* front(const Selector& key) noexcept { return *find(key); }
 
@@ -70,12 +71,14 @@ class KeyedQueues {
   // Enough for most programs never to grow.
   static constexpr std::size_t kFirstBuckets = 256;
 
-  // Multiplies by 2^64 over the golden ratio, which spreads counters and strides over the top bits.
+  // Folds a wide product, so that every bit of the key reaches the top ones.
   [[nodiscard]] std::size_t bucket(const Selector& key) const noexcept {
-    constexpr std::uint64_t kSpread = 0x9e3779b97f4a7c15;
+    constexpr std::uint64_t kSpread = 0x9e3779b97f4a7c15;  // 2^64 over the golden ratio.
     const std::uint64_t scope =
-        (reinterpret_cast<std::uintptr_t>(key.source) + key.channel) * kSpread;
-    return (key.tag + std::rotl(scope, 32) + key.ignore) * kSpread >> shift_;
+        reinterpret_cast<std::uintptr_t>(key.source) + key.channel + key.ignore;
+    const __uint128_t product =
+        __uint128_t{key.tag ^ seed_} * (scope ^ std::rotl(seed_, 32) ^ kSpread);
+    return static_cast<std::uint64_t>(product ^ (product >> 64)) * kSpread >> shift_;
   }
 
   // The pointer to the oldest node with `key`, or the null one that ends its bucket.
@@ -99,6 +102,7 @@ class KeyedQueues {
   }
 
   std::vector<Keyed*> buckets_;
+  std::uint64_t seed_;
   std::size_t keys_ = 0;
   int shift_ = 64 - std::countr_zero(kFirstBuckets);
 };

@@ -50,6 +50,8 @@ struct Inbox {
 /// mask finds its message among those with its tag; one with a mask walks the unmatched messages.
 class Matcher {
  public:
+  explicit Matcher(std::uint64_t seed) : receives_(seed), messages_(seed) {}
+
   /// Queues a receive or probe. `inbox` is null for any source, and `op.key.source` equals it.
   void post(Operation& op, Inbox* inbox);
   void withdraw(Operation& op) noexcept;

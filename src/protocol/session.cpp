@@ -85,15 +85,15 @@ void Session::release(Operation& op) {
 }
 
 void Session::end(Operation& op) noexcept {
-  op.order_hook.unlink();
-  op.queue_hook.unlink();
   if (!op.error) [[likely]] {
     const bool inward = op.kind == Kind::kReceive || op.kind == Kind::kRead;
     (inward ? counters_.received : counters_.sent)[op.protocol].add(op.size);
   } else if (op.kind != Kind::kReceive && op.kind != Kind::kClaim && op.kind != Kind::kRead &&
              op.status() != ADV_ERR_CANCELLED) {
-    undelivered_ = op.error;
+    note_undelivered(op);
   }
+  op.order_hook.unlink();
+  op.queue_hook.unlink();
   if (barriers_ != 0) {
     mark_dirty();
   }
@@ -102,6 +102,9 @@ void Session::end(Operation& op) noexcept {
 
 void Session::cancel(Operation& op) noexcept {
   if (op.kind == Kind::kFlush || op.kind == Kind::kClose) {
+    if (op.error) {
+      note_undelivered(op);
+    }
     op.error = cancelled_error();
     end_barrier(op);
   } else if (op.stage == Stage::kWaiting) {

@@ -213,6 +213,7 @@ class Session final : public Member, private link::Sink {
   void advance_closing();
   [[nodiscard]] bool closing_is_done();
   void begin_closing(std::string_view cause) noexcept;
+  void note_undelivered(Operation& op) noexcept;
   void end_barrier(Operation& op) noexcept;
   void on_goodbye();
 
@@ -229,6 +230,7 @@ class Session final : public Member, private link::Sink {
   unsigned barriers_ = 0;  // Flushes that wait, and closing.
   State state_ = State::kRunning;
   bool stalled_ = false;  // Something waits for a credit.
+  bool giving_back_ = false;
   bool peer_congested_ = false;
   bool peer_closed_ = false;
   bool closing_ = false;
@@ -265,7 +267,8 @@ class Session final : public Member, private link::Sink {
   std::string peer_;
   SharedError status_;       // Why it takes no new operations.
   SharedError failure_;      // Why those in flight end.
-  SharedError undelivered_;  // Why the next flush cannot succeed.
+  SharedError undelivered_;  // Why no flush can succeed any more.
+  SharedError refused_;      // Why the next flush that is posted cannot.
 };
 
 inline void Session::mark_dirty() noexcept {

@@ -138,7 +138,11 @@ void Session::on_transfer(void* cookie, bool refused) {
   Operation& op = *static_cast<Operation*>(cookie);
   if (!refused) {
     guarded([&] { release(op); });
-  } else if (op.kind != Kind::kReceive) {
+  } else if (op.kind == Kind::kReceive) {
+    // No key of the program's is at fault: a dying process loses its memory before its queue pair.
+    fail(ADV_ERR_PEER_LOST,
+         "the peer withdrew a message that was being read: it has died or aborted.");
+  } else {
     op.error = make_error(ADV_ERR_ACCESS, peer_, kRefused);
     op.settled = true;
   }
@@ -222,7 +226,8 @@ void Session::on_answer(const RecordHead& head, std::span<const std::byte> data)
 }
 
 void Session::tell_revoked(std::uint64_t id) noexcept {
-  if (traits_.domain && !status_) {
+  // A peer that is stopped must not make these pile up.
+  if (traits_.domain && !status_ && controls_.size() < kRevokedRemembered) {
     guarded([&] { control({.kind = RecordKind::kRevoked, .word = id}); });
   }
 }

@@ -10,6 +10,7 @@ using Stage = Operation::Stage;
 void Session::flush(Operation& op) noexcept {
   ++barriers_;
   outgoing_.push_back(op);
+  op.error = std::exchange(refused_, nullptr);
   if (status_ && status_->code() != ADV_ERR_CLOSED) {
     op.error = status_;
     end_barrier(op);
@@ -124,16 +125,24 @@ bool Session::closing_is_done() {
   return false;
 }
 
+// A refused key leaves the session usable, so it only fails the first flush that follows it.
+void Session::note_undelivered(Operation& op) noexcept {
+  if (op.status() != ADV_ERR_ACCESS || status_) {
+    undelivered_ = op.error;
+    return;
+  }
+  const auto flush =
+      std::find_if(std::next(outgoing_.iterator_to(op)), outgoing_.end(),
+                   [](const Operation& later) { return later.kind == Kind::kFlush; });
+  (flush != outgoing_.end() ? flush->error : refused_) = op.error;
+}
+
 // Ends a flush or a close, with what can be proved now.
 void Session::end_barrier(Operation& op) noexcept {
   const std::uint64_t awaited = op.stage == Stage::kWaiting ? last_data_ : op.serial;
-  if (!op.error && undelivered_) {
-    op.error =
-        make_error(undelivered_->code(), "an earlier operation failed", undelivered_->message());
-    // A refused key leaves the session usable.
-    if (undelivered_->code() == ADV_ERR_ACCESS && !status_) {
-      undelivered_.reset();
-    }
+  const SharedError& earlier = undelivered_ || op.kind == Kind::kFlush ? undelivered_ : refused_;
+  if (!op.error && earlier) {
+    op.error = make_error(earlier->code(), "an earlier operation failed", earlier->message());
   } else if (!op.error && flow_.acked() < awaited) {
     op.error = make_error(failure_->code(), "cannot confirm that the messages arrived",
                           failure_->message());

@@ -98,6 +98,7 @@ void Session::write_controls(Writer& out) {
       out.add(record.kind, 0, record.word, 0, record.extent);
     } else if (record.kind == RecordKind::kGiveBack) {
       out.add(record.kind, 0, flow_.give_back());
+      giving_back_ = false;
     } else {
       out.add(record.kind, record.argument, record.word);
     }
@@ -179,7 +180,9 @@ std::byte* Session::dispatch(const RecordHead& head, Reader body, std::size_t at
       on_goodbye();
       break;
     case RecordKind::kRecall:
-      control({.kind = RecordKind::kGiveBack});
+      if (!std::exchange(giving_back_, true)) {
+        control({.kind = RecordKind::kGiveBack});
+      }
       break;
     case RecordKind::kGiveBack:
       flow_.take_back(head.word());

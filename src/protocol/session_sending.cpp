@@ -39,12 +39,16 @@ void Session::await_departure(Operation& op) noexcept {
 
 bool Session::write_message(Operation& op, Writer& out) {
   if (op.stage == Stage::kWaiting) {
-    // An empty message costs the peer no more than its announcement would.
-    if (op.size >= rendezvous_from_ || op.size > kMaxHeldBytes ||
-        (peer_congested_ && op.size != 0)) {
+    // An empty message costs the peer no more than its announcement would, and the one that ends a
+    // stream must not wait to be read.
+    const bool announces =
+        op.size == 0
+            ? rendezvous_from_ == 0 && op.key.channel < channel_in(ChannelSpace::kStream, 0)
+            : op.size >= rendezvous_from_ || op.size > kMaxHeldBytes || peer_congested_;
+    if (announces) {
       return write_announcement(op, out);
     }
-    if (op.size < chunked_from_) {
+    if (op.size < chunked_from_ || op.size == 0) {
       if (!out.fits(op.size)) {
         return false;
       }

@@ -138,19 +138,26 @@ TEST(Sessions, RefusedWriteChangesNothingNotifiesNobodyAndFailsTheNextFlushAlone
                           .size = memory.size()};
   world.centre().node.hub.exposures.add(key, {});
   ASSERT_TRUE(world.centre().node.hub.revoke(key.id));
+  const auto flush = [&]() -> Job& {
+    Job& job = world.make(Kind::kFlush, &world.leaf());
+    world.leaf().session.flush(job);
+    return job;
+  };
+  world.send(world.leaf(), 1, 8);
+  const Job& before = flush();
   Job& write = world.make(Kind::kWrite, &world.leaf());
   write.allocate(dice, memory.size(), 1, 1);
   write.notify = true;
   world.leaf().session.access(write, key, false);
-  for (const adv_status expected : {ADV_ERR_ACCESS, ADV_OK}) {
-    Job& flush = world.make(Kind::kFlush, &world.leaf());
-    world.leaf().session.flush(flush);
-    world.settle();
-    EXPECT_EQ(flush.status(), expected);
-  }
+  const Job& after = flush();
+  const Job& later = flush();
+  world.settle();
+  EXPECT_EQ(before.status(), ADV_OK);
+  EXPECT_EQ(after.status(), ADV_ERR_ACCESS);
+  EXPECT_EQ(later.status(), ADV_OK);
   EXPECT_EQ(write.status(), ADV_ERR_ACCESS);
   EXPECT_EQ(memory, Bytes(5000));
-  EXPECT_EQ(world.centre().session.inbox().count, 0U);
+  EXPECT_EQ(world.centre().session.inbox().count, 1U);
 }
 
 TEST(Keys, EveryFlippedBitIsNoticed) {

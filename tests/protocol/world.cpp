@@ -42,7 +42,7 @@ Side::Side(Node& owner, Dice& dice, const link::Traits& traits, unsigned denial_
 Node::Node(Dice& dice, const Shape& shape, std::uint32_t id)
     : domain(shape.registers ? std::make_shared<MemoryDomain>(dice, id, shape.refusal_percent)
                              : nullptr),
-      hub(shape.limits, regions) {}
+      hub(shape.limits, regions, id * 0xd1342543de82ef95) {}
 
 Bytes pattern(std::uint64_t seed, std::size_t size) {
   Bytes bytes((size + 7) / 8 * 8);
