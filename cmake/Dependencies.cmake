@@ -13,6 +13,11 @@ if(NOT TARGET fmt::fmt)
   endif()
 endif()
 
+# In late releases of version 12, fmt/core.h offers fmt::format only on request.
+if(fmt_VERSION VERSION_GREATER_EQUAL 12)
+  add_compile_definitions(FMT_DEPRECATED_HEAVY_CORE)
+endif()
+
 find_package(Boost 1.81 CONFIG QUIET)
 if(NOT Boost_FOUND)
   set(found none)

@@ -9,6 +9,10 @@ target_link_libraries(adverb PRIVATE adverb_engine)
 # Fork handlers and thread-local destructors cannot be taken back, so it is never unloaded.
 target_link_options(adverb PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
                                    LINKER:-z,nodelete)
+# Clang leaves the symbols of its sanitizers to the program.
+if(NOT ADVERB_SANITIZE AND NOT CMAKE_CXX_FLAGS MATCHES -fsanitize AND PROJECT_IS_TOP_LEVEL)
+  target_link_options(adverb PRIVATE LINKER:--no-undefined)
+endif()
 set_target_properties(adverb PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
                                         LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 

@@ -196,6 +196,12 @@ class Deb(Tree, Scratch):
         self.assertEqual(run("dpkg-deb", "-I", self.deb, "triggers"), "activate-noawait ldconfig\n")
         self.assertIn("libadverb 0 adverb (>= ", run("dpkg-deb", "-I", self.deb, "shlibs"))
 
+    def test_find_package_works_through_the_link_from_lib_to_usr_lib(self):
+        root = self.prefix.parent
+        (root / "lib").symlink_to("usr/lib")
+        folders = ["-S", self.user / "installed", "-B", self.folder / "linked"]
+        run("cmake", "-GNinja", *folders, f"-DAdverb_ROOT={root}")
+
     def test_it_has_the_licence(self):
         licence = self.prefix / "share/doc/adverb/copyright"
         self.assertEqual(licence.read_text(), (ROOT / "LICENSE").read_text())
