@@ -29,7 +29,7 @@ BREAKS = {
     "field size": ("uint32_t channel;", "uint64_t channel;", "adv_options.channel"),
     "array length": ("opaque[16]", "opaque[17]", "adv_key"),
     "inserted field": ("uint64_t ignore;", "uint64_t added; uint64_t ignore;", "options.ignore"),
-    "field in padding": ("uint64_t ignore;", "uint32_t added; uint64_t ignore;", "options.added"),
+    "field in padding": ("const char* transport;", "int added; const char* transport;", "added"),
     "grown fixed struct": ("} adv_range;", "uint64_t added; } adv_range;", "adv_range"),
     "packing": ("} adv_segment;", "} __attribute__((packed)) adv_segment;", "adv_segment"),
 }

@@ -11,6 +11,10 @@ from runner.errors import BootError, LabError, note
 from runner.plan import Plan
 from runner.run import run
 
+# A booting kernel patches code that its other processor runs, and under emulation on a loaded host
+# that has been seen to panic.
+_BOOT_RETRIES = 2
+
 
 def main(arguments: list[str]) -> int:
     chosen = options.parse(arguments)
@@ -42,4 +46,10 @@ def _run(chosen: options.Options) -> int:
                 return run(qemu.Machine(plan, boot_image, kvm=True))
             except BootError:
                 note("no guest boots with KVM here, so emulating; --no-kvm skips the attempt")
-        return run(qemu.Machine(plan, boot_image, kvm=False))
+        emulated = qemu.Machine(plan, boot_image, kvm=False)
+        for _ in range(_BOOT_RETRIES):
+            try:
+                return run(emulated)
+            except BootError as error:
+                note(f"{error}\nThe command has not started, so booting again.")
+        return run(emulated)
