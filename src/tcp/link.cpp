@@ -132,7 +132,7 @@ void Link::owe_ready() {
 }
 
 // The shutdown tells the peer, wakes the engine, and ends the stream behind what has arrived.
-void Link::break_off(os::Error error) {
+void Link::break_off(const os::Error& error) {
   if (!error_) {
     error_.emplace(error.code(), route_.description + ": " + error.message());
     writer_.clear();

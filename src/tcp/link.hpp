@@ -34,7 +34,7 @@ class Link final : public link::Link {
  private:
   std::size_t send();
   void owe_ready();
-  void break_off(os::Error error);
+  void break_off(const os::Error& error);
   void break_for(int number, const char* buffer);
   void leave() noexcept;
 

@@ -68,7 +68,7 @@ void serve_parent(int pipe) {
 
 class TwoProcesses : public testing::Test {
  protected:
-  ~TwoProcesses() override {
+  void TearDown() override {
     if (child_ > 0) {
       kill(child_, SIGKILL);
       waitpid(child_, nullptr, 0);
