@@ -8,7 +8,15 @@ void Mailbox::post(Letter letter) {
     if (closed_) {
       return;
     }
-    letters_.push_back(std::move(letter));
+    // A listener reports only its latest refusal, and strangers can cause any number.
+    const auto same = std::holds_alternative<os::Error>(letter.news)
+                          ? errors_.try_emplace(letter.id, letters_.size()).first->second
+                          : letters_.size();
+    if (same < letters_.size()) {
+      letters_[same] = std::move(letter);
+    } else {
+      letters_.push_back(std::move(letter));
+    }
   }
   has_mail_ = true;
   doorbell_.ring();
@@ -25,6 +33,7 @@ void Mailbox::post_released(Handle& handle) noexcept {
 std::vector<Mailbox::Letter> Mailbox::take_letters() {
   has_mail_ = false;
   const std::scoped_lock lock(mutex_);
+  errors_.clear();
   return std::exchange(letters_, {});
 }
 

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <map>
 #include <mutex>
 #include <vector>
 
@@ -44,6 +45,7 @@ class Mailbox {
   os::Doorbell doorbell_;
   std::mutex mutex_;
   std::vector<Letter> letters_;
+  std::map<std::uint64_t, std::size_t> errors_;  // Where each id's error is among the letters.
   bool closed_ = false;
 };
 

@@ -14,22 +14,24 @@ struct Registry {
 };
 
 // Never destroyed: engines may outlive static destructors.
-Registry& registry() {
-  static auto* const kRegistry = new Registry;
-  return *kRegistry;
-}
+Registry* registry = nullptr;
 
 // A child that kept our sockets would hide the parent's death from its peers.
 void enter_child() {
   ++fork_generation;
-  std::vector<bool>& closed = registry().closed_in_child;
+  std::vector<bool>& closed = registry->closed_in_child;
   for (std::size_t fd = 0; fd < closed.size(); ++fd) {
     if (closed[fd]) {
       close(static_cast<int>(fd));
       closed[fd] = false;
     }
   }
-  registry().mutex.unlock();
+  registry->mutex.unlock();
+}
+
+void install() {
+  registry = new Registry;
+  pthread_atfork([] { registry->mutex.lock(); }, [] { registry->mutex.unlock(); }, enter_child);
 }
 
 }  // namespace
@@ -37,14 +39,14 @@ void enter_child() {
 unsigned fork_generation = 0;
 
 std::unique_lock<std::mutex> hold_fork() {
-  Registry& state = registry();
-  [[maybe_unused]] static const int kInstalled = pthread_atfork(
-      [] { registry().mutex.lock(); }, [] { registry().mutex.unlock(); }, enter_child);
-  return std::unique_lock{state.mutex};
+  // Unlike the guard of a static, this is not left locked in a child that is forked meanwhile.
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, install);
+  return std::unique_lock{registry->mutex};
 }
 
 void set_closed_in_child(int fd, bool closed) {
-  std::vector<bool>& list = registry().closed_in_child;
+  std::vector<bool>& list = registry->closed_in_child;
   if (static_cast<std::size_t>(fd) >= list.size()) {
     list.resize(fd + 1);
   }
