@@ -127,7 +127,7 @@ TEST_P(Lifetimes, StreamsDoNotHoldUpAClose) {
   EXPECT_TRUE(link.near.close().try_wait());
 }
 
-TEST(Arguments, ErrorsWorkInExitHandlers) {
+TEST(Exiting, ErrorsWorkInExitHandlers) {
   const auto fail = [] {
     if (adv_engine_progress(nullptr) != ADV_ERR_INVALID_ARGUMENT ||
         std::strstr(adv_last_error(), "engine") == nullptr) {
