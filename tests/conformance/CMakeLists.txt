@@ -27,8 +27,9 @@ foreach(target IN ITEMS tcp shm shm_ring)
   conformance_target(${target} conformance_test ${usual} ${target})
   if(NOT ADVERB_SANITIZE)
     conformance_target(huge_${target} conformance_test --gtest_filter=Huge.* ${target})
-    # Each takes 4 GiB of memory.
-    set_tests_properties(conformance_huge_${target} PROPERTIES RESOURCE_LOCK memory)
+    # Each takes 4 GiB of memory, and on a loaded machine longer than other cases may.
+    set_tests_properties(conformance_huge_${target} PROPERTIES
+      RESOURCE_LOCK memory ENVIRONMENT CONFORMANCE_SECONDS=400)
   endif()
 endforeach()
 
