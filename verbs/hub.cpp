@@ -35,7 +35,7 @@ Hub::Hub(std::shared_ptr<Device> device, std::shared_ptr<os::Poller> poller, con
       poller_(std::move(poller)),
       sizes_(sizes),
       pattern_(*device_, 1, IBV_ACCESS_REMOTE_READ),
-      send_buffers_(*device_, sizes.send_buffers, device_->read_target_flags()),
+      send_buffers_(*device_, sizes.send_buffers + 1, device_->read_target_flags()),
       channel_(open_channel(*device_)) {
   cq_ = os::own(api().create_cq(device_->context(), static_cast<int>(sizes.completions), nullptr,
                                 channel_.get(), 0),
@@ -50,7 +50,7 @@ Hub::Hub(std::shared_ptr<Device> device, std::shared_ptr<os::Poller> poller, con
     pattern_.data()[index] = static_cast<std::byte>(index % kPatternPeriod + 1);
   }
   pool_.slots = sizes.send_slots;
-  for (Buffer& buffer : send_buffers_.buffers()) {
+  for (Buffer& buffer : send_buffers_.buffers().first(sizes.send_buffers)) {
     pool_.buffers.push_back(&buffer);
   }
   // Mute until a link starts: before that, the engine would not clear a wake-up.
@@ -280,24 +280,41 @@ void Hub::attach(Link& link) {
 }
 
 void Hub::detach(Link& link) {
-  // Some devices erase the completions of a destroyed queue pair, and others still add some.
-  link.queue_pair_.halt();
-  discard_completions(link);
-  link.queue_pair_.destroy();
-  discard_completions(link);
-
-  const std::lock_guard turn(turnstile_);
-  links_.erase(link.number());
+  std::unique_lock turn(turnstile_, std::defer_lock);
+  const bool evicted = link.queue_pair_.get() == nullptr;
+  if (!evicted) {
+    // Some devices erase the completions of a destroyed queue pair, and others still add some.
+    std::ignore = link.queue_pair_.halt();
+    turn.lock();
+    discard_completions(link);
+    turn.unlock();
+    link.queue_pair_.destroy();
+  }
+  turn.lock();
+  if (!evicted) {
+    forget(link);
+  }
   std::erase(enlisted_, &link);
-  recent_ = nullptr;
   link.sends_.abandon(inherited_);
   if (inherited_.slots > 0) {
     alert();
   }
 }
 
+// The last resort for a queue pair that may still touch memory. It holds up the engine.
+void Hub::evict(Link& link) {
+  link.queue_pair_.destroy();
+  forget(link);
+}
+
+// The link's queue pair is gone, and another may get its number.
+void Hub::forget(Link& link) {
+  discard_completions(link);
+  links_.erase(link.number());
+  recent_ = nullptr;
+}
+
 void Hub::discard_completions(Link& link) {
-  const std::lock_guard turn(turnstile_);
   link.phase_ = Link::Phase::kStopped;
   for (const ibv_wc& completion : take_completions(link)) {
     if (Buffer::is_receive(completion)) {

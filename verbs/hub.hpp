@@ -50,18 +50,22 @@ class Hub final : public FaultObserver {
   friend class Link;
 
   void on_fault(const Fault& fault) override;
+  // Where receipts land. Nothing reads it.
+  [[nodiscard]] Buffer& scrap() noexcept { return send_buffers_.buffers().back(); }
 
   // For the control thread, under `membership_`. They pass the turnstile.
   [[nodiscard]] ibv_srq* provide_floor();
   void attach(Link& link);
   void detach(Link& link);
-  void discard_completions(Link& link);
 
   // Makes the next poll look beyond the completion queue, and wakes the engine.
   void alert();
 
   // The caller of all these has passed the turnstile.
   void enlist(Link& link);
+  void evict(Link& link);
+  void discard_completions(Link& link);
+  void forget(Link& link);
   void begin_polling(std::vector<Hub*>& polled);
   [[nodiscard]] std::vector<ibv_wc> take_completions(const Link& link);
   std::size_t read_batch();
@@ -85,7 +89,8 @@ class Hub final : public FaultObserver {
   SendPool pool_;
   boost::intrusive::list<Waiter, boost::intrusive::constant_time_size<false>> waiters_;
 
-  // Held while a queue pair is made or destroyed, so that a number names one link at a time.
+  // Held while the control thread makes or destroys a queue pair, so that a number names one link
+  // at a time. `evict` does without: it frees the number and forgets it in one turn.
   std::mutex membership_;
   std::atomic<bool> alerted_ = false;
   std::atomic<bool> rung_ = false;

@@ -9,7 +9,8 @@ namespace adverb::verbs {
 namespace {
 
 // A halted queue pair flushes within milliseconds. Some devices never complete a request that was
-// posted after an error, nor does a removed one; neither touches its memory.
+// posted after an error, nor does a removed one. Only destroying the queue pair ends such a
+// request.
 constexpr std::chrono::seconds kFlushPatience{2};
 
 }  // namespace
@@ -75,6 +76,9 @@ bool Link::flush() {
 }
 
 void Link::post_staged() {
+  if (sends_.owes_receipt()) {
+    sends_.add(receipt_, false);
+  }
   const int number = sends_.post(queue_pair_.get());
   // On iWARP a completion says only that the local TCP has the bytes.
   unconfirmed_ = iwarp_ || sends_.ends_unsignalled();
@@ -86,8 +90,8 @@ void Link::post_staged() {
 
 bool Link::drained() {
   if (unconfirmed_ && !halted_) {
-    if (!sends_.has_room(true)) {
-      wait_for_room(true);
+    if (!sends_.has_room(false)) {
+      wait_for_room(false);
       return false;
     }
     sends_.add(receipt_, false);
@@ -129,7 +133,10 @@ std::size_t Link::offer_room() {
 bool Link::stop() {
   halt();
   sends_.cancel();
-  const bool stopped = !sends_.has_transfers();
+  // Its credits go to other links once it has stopped. On iWARP a frame that finds no buffer is
+  // fatal, so a poll must first take back the shared ones that its unread frames hold.
+  const bool holds_credits = iwarp_ && traits_.pool != nullptr;
+  const bool stopped = !sends_.has_transfers() && !runaway_ && !holds_credits;
   const std::lock_guard turn(hub_.turnstile_);
   phase_ = stopped ? Phase::kStopped : Phase::kStopping;
   stop_by_ = os::deadline_after(kFlushPatience);
@@ -139,7 +146,7 @@ bool Link::stop() {
 
 void Link::halt() {
   if (!std::exchange(halted_, true)) {
-    queue_pair_.halt();
+    runaway_ = !queue_pair_.halt();
     unconfirmed_ |= sends_.has_staged();
     sends_.discard();
     unlink();
@@ -232,11 +239,14 @@ std::size_t Link::report() {
   if (phase_ != Phase::kStopping) {
     return 0;
   }
-  if (sends_.has_transfers() && os::Clock::now() < stop_by_) {
+  if (sends_.has_transfers() && !runaway_ && !hub_.failed_ && os::Clock::now() < stop_by_) {
     hub_.enlist(*this);
     return 0;
   }
   phase_ = Phase::kStopped;
+  if (sends_.has_transfers() || runaway_) {
+    hub_.evict(*this);
+  }
   sink_->on_stopped();
   return 1;
 }

@@ -96,14 +96,16 @@ class Link final : public link::Link, public Waiter {
   std::optional<Slab> trial_;  // Where the pattern lands.
   QueuePair queue_pair_;
   LinkDetails details_;
-  link::Transfer
-      receipt_;  // A read of the peer's pattern: it ends after all before it has arrived.
+  memory::Registration receipt_key_;
+  // A read of the peer's pattern: it ends after all before it has arrived.
+  link::Transfer receipt_;
 
   // The engine's alone.
   SendQueue sends_;
   std::optional<std::uint32_t> offered_at_;  // How much was staged when it was last offered room.
   os::Deadline stop_by_;
   bool halted_ = false;
+  bool runaway_ = false;  // The device refused to halt the queue pair.
   bool needs_buffer_ = false;
   bool unconfirmed_ = false;  // No completion that is to come will prove that everything arrived.
   bool awaits_arrival_ = false;

@@ -40,7 +40,7 @@ Link::Link(Hub& hub, std::shared_ptr<std::vector<Hub*>> polled, const Path& path
       port_(path.port.number),
       iwarp_(hub.device_->is_iwarp()),
       queue_pair_(*hub.device_, path, hub.sizes_, hub.cq_.get(), hub.provide_floor()),
-      sends_(hub.pool_, hub.sizes_, queue_pair_.max_inline()) {
+      sends_(hub.pool_, hub.sizes_, queue_pair_.max_inline(), iwarp_) {
   const Device& device = *hub.device_;
   const std::uint32_t max_transfer = std::min(device.max_message(port_), kMaxTransfer);
   details_ = {.queue_pair = queue_pair_.details(),
@@ -86,7 +86,12 @@ void Link::agree(const LinkDetails& peer) {
              .peer_domain = peer.domain,
              .bounce_bytes = frame_bytes,
              .atomics = details_.atomics != 0 && peer.atomics != 0};
-  receipt_ = {.size = 1, .remote_address = peer.pattern_address, .remote_key = peer.pattern_key};
+  receipt_key_.local_key = hub_.scrap().piece.lkey;
+  receipt_ = {.local = hub_.scrap().data(),
+              .size = 1,
+              .registration = &receipt_key_,
+              .remote_address = peer.pattern_address,
+              .remote_key = peer.pattern_key};
 }
 
 // A whole frame is more than one packet, so it also finds a path that drops full packets.

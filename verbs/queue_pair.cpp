@@ -167,9 +167,9 @@ void QueuePair::modify(const Path& path, ibv_qp_attr& attributes, int mask,
   }
 }
 
-void QueuePair::halt() noexcept {
+bool QueuePair::halt() noexcept {
   ibv_qp_attr attributes{.qp_state = IBV_QPS_ERR};
-  api().modify_qp(qp_.get(), &attributes, IBV_QP_STATE);  // It fails only if the device is gone.
+  return api().modify_qp(qp_.get(), &attributes, IBV_QP_STATE) == 0;
 }
 
 void QueuePair::destroy() noexcept {

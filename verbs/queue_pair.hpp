@@ -45,7 +45,9 @@ class QueuePair {
   [[nodiscard]] int descriptor() const noexcept { return cm_ ? cm_->descriptor() : -1; }
 
   /// Enters the error state, in which it sends and answers nothing, and flushes its requests.
-  void halt() noexcept;
+  /// Returns false if the device refuses.
+  [[nodiscard]] bool halt() noexcept;
+  /// After this, `get` returns null and the device touches none of the requests' memory.
   void destroy() noexcept;
 
   [[nodiscard]] ibv_qp* get() const noexcept { return qp_.get(); }

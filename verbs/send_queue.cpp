@@ -1,5 +1,6 @@
 #include "verbs/send_queue.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 
@@ -9,13 +10,14 @@ namespace adverb::verbs {
 
 using Kind = link::Transfer::Kind;
 
-SendQueue::SendQueue(SendPool& pool, const Sizes& sizes, std::uint32_t max_inline)
+SendQueue::SendQueue(SendPool& pool, const Sizes& sizes, std::uint32_t max_inline, bool iwarp)
     : pool_(pool),
       slots_(sizes.send_depth),
       mask_(sizes.send_depth - 1),
       max_inline_(max_inline),
       signal_every_(sizes.signal_every),
-      scarce_slots_(sizes.send_slots / 2) {
+      scarce_slots_(sizes.send_slots / 2),
+      iwarp_(iwarp) {
   for (std::uint32_t index = 0; index <= mask_; ++index) {
     slots_[index].request = {.wr_id = std::uint64_t{index} * 2 + 1,
                              .next = &at(index + 1).request,
@@ -34,6 +36,12 @@ void SendQueue::add(const link::Transfer& transfer, bool reported) {
   // Registered memory may be a GPU's, which the processor cannot copy inline.
   Slot& slot = stage(kOpcodes[static_cast<std::size_t>(transfer.kind)], !registered && !bounced);
   awaited_ = unsignalled_ != 0;
+  if (iwarp_) {
+    owe_receipt(transfer.kind == Kind::kWrite);
+    if (!owes_receipt_) {
+      signal(slot);
+    }
+  }
   slot.cookie = transfer.cookie;
   slot.reported = reported;
   transfers_ += reported ? 1 : 0;
@@ -87,6 +95,7 @@ int SendQueue::post(ibv_qp* qp) {
 }
 
 void SendQueue::discard() {
+  owe_receipt(false);
   while (staged_ != posted_) {
     free_slot(at(--staged_));
   }
@@ -98,16 +107,36 @@ void SendQueue::complete(const ibv_wc& completion, link::Sink* sink) {
   if (earlier >= posted_ - retired_) {
     return;  // It was retired with a later one: a flush may come out of order.
   }
-  for (const std::uint32_t last = retired_ + earlier; retired_ != last + 1; ++retired_) {
+  if (!iwarp_) {
+    retire(earlier + 1, completion.status, sink);
+    return;
+  }
+  sent_ = std::max(sent_, earlier + 1);
+  const ibv_wr_opcode opcode = at(retired_ + earlier).request.opcode;
+  if (completion.status != IBV_WC_SUCCESS ||
+      (opcode != IBV_WR_SEND && opcode != IBV_WR_RDMA_WRITE)) {
+    sent_ -= earlier + 1;
+    retire(earlier + 1, completion.status, sink);
+  }
+  for (; sent_ > 0 && at(retired_).request.opcode == IBV_WR_SEND; --sent_) {
+    free_slot(at(retired_++));
+  }
+}
+
+// `status` is that of the last of them.
+void SendQueue::retire(std::uint32_t count, ibv_wc_status status, link::Sink* sink) {
+  const bool succeeded = status == IBV_WC_SUCCESS;
+  // Where requests end in order, those before the one that failed have succeeded.
+  const bool earlier_succeeded = succeeded || (!iwarp_ && status != IBV_WC_WR_FLUSH_ERR);
+  for (; count > 0; --count, ++retired_) {
     Slot& slot = at(retired_);
-    // Requests end in order, so those before the one that failed have succeeded.
-    const bool failed = retired_ == last ? completion.status != IBV_WC_SUCCESS
-                                         : completion.status == IBV_WC_WR_FLUSH_ERR;
-    if (slot.reported && sink != nullptr && (!failed || is_refusal(completion.status))) {
-      if (slot.copy_to != nullptr && !failed) {
+    const bool arrived = count == 1 ? succeeded : earlier_succeeded;
+    const bool refused = count == 1 && is_refusal(status);
+    if (slot.reported && sink != nullptr && (arrived || refused)) {
+      if (slot.copy_to != nullptr && arrived) {
         std::memcpy(slot.copy_to, slot.buffer->data(), slot.piece.length);
       }
-      sink->on_transfer(slot.cookie, failed);
+      sink->on_transfer(slot.cookie, refused);
     }
     free_slot(slot);
   }

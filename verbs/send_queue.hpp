@@ -24,13 +24,17 @@ struct SendPool {
 
 /// The requests of one queue pair, from staging to completion. A device frees a slot only when that
 /// request or a later one has completed, so every one is counted until then.
+///
+/// On iWARP the completion of a send or write says only that the local TCP has the bytes, and siw
+/// gives it even before that of an earlier read. There, only a read's completion ends transfers.
 class SendQueue {
  public:
-  SendQueue(SendPool& pool, const Sizes& sizes, std::uint32_t max_inline);
+  SendQueue(SendPool& pool, const Sizes& sizes, std::uint32_t max_inline, bool iwarp);
 
-  /// A link takes less than is left, so stalled peers leave something for the others.
+  /// A link takes less than is left, so stalled peers leave something for the others. On iWARP
+  /// it also leaves a slot for a receipt.
   [[nodiscard]] bool has_room(bool with_buffer) const {
-    const std::uint32_t used = staged_ - retired_ + (room_ != nullptr ? 1 : 0);
+    const std::uint32_t used = staged_ - retired_ + (room_ != nullptr ? 1 : 0) + (iwarp_ ? 1 : 0);
     return used <= mask_ && used < pool_.slots &&
            (!with_buffer || 2 * std::size_t{buffers_held_} < pool_.buffers.size());
   }
@@ -69,6 +73,9 @@ class SendQueue {
 
   /// There must be room. The sink hears of its end only if it is `reported`.
   void add(const link::Transfer& transfer, bool reported);
+
+  /// Whether a read must be added before the next `post`, to end the writes. It has its room.
+  [[nodiscard]] bool owes_receipt() const { return owes_receipt_; }
 
   /// Posts what is staged, with one doorbell. Returns 0, or an errno value.
   [[nodiscard]] int post(ibv_qp* qp);
@@ -118,6 +125,11 @@ class SendQueue {
     pool_.buffers.push_back(std::exchange(buffer, nullptr));
     --buffers_held_;
   }
+  void owe_receipt(bool owes) {
+    pool_.slots += std::exchange(owes_receipt_, owes) ? 1 : 0;
+    pool_.slots -= owes ? 1 : 0;
+  }
+  void retire(std::uint32_t count, ibv_wc_status status, link::Sink* sink);
   void free_slot(Slot& slot);
 
   SendPool& pool_;
@@ -126,6 +138,7 @@ class SendQueue {
   const std::uint32_t max_inline_;
   const std::uint32_t signal_every_;
   const std::uint32_t scarce_slots_;
+  const bool iwarp_;
 
   Buffer* room_ = nullptr;
   // retired_ <= posted_ <= staged_, but for wrapping.
@@ -135,6 +148,8 @@ class SendQueue {
   std::uint32_t unsignalled_ = 0;
   std::uint32_t buffers_held_ = 0;
   std::uint32_t transfers_ = 0;
+  std::uint32_t sent_ = 0;  // On iWARP, how many of the oldest requests the local TCP has taken.
+  bool owes_receipt_ = false;
   bool awaited_ = false;  // A request since the last signal holds a buffer or is a transfer.
 };
 

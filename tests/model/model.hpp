@@ -39,6 +39,8 @@ struct Profile {
   bool srq = true;
   bool atomics = true;
   bool reuses_qp_numbers = false;  ///< A new QP gets the lowest number that is free.
+  /// As on siw, inline SENDs complete while an earlier READ still waits for the peer.
+  bool sends_complete_first = false;
   int max_qp_rd_atom = 16;
   int max_qp_init_rd_atom = 16;
   int max_qp = 131072;

@@ -15,6 +15,7 @@
 #include <optional>
 #include <span>
 #include <thread>
+#include <vector>
 
 #include "tests/model/event_queue.hpp"
 #include "tests/model/model.hpp"
@@ -178,6 +179,12 @@ struct SendRequest : ibv_send_wr {
   bool met_rnr;
 };
 
+/// An iWARP WRITE that has completed, and whose bytes are still in the sender's TCP.
+struct UnplacedWrite {
+  SendRequest request;
+  std::vector<std::byte> bytes;
+};
+
 using ReceiveRing = WorkRing<ibv_recv_wr>;
 
 struct Srq : ibv_srq, Object {
@@ -199,6 +206,7 @@ struct Qp : ibv_qp, Object {
 
   uint64_t issued = 0;  ///< Ahead of sends.completed while a READ's data is under way.
   int reads_in_flight = 0;
+  std::vector<UnplacedWrite> unplaced;
   std::optional<std::chrono::steady_clock::time_point> deadline;
   bool scheduled = false;
   bool last_wqe_due = false;

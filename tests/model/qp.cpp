@@ -121,6 +121,7 @@ void reset(Qp& qp) {
   qp.own_receives.retired = qp.own_receives.completed = qp.own_receives.posted;
   qp.attr = {.cap = qp.attr.cap, .port_num = 1};
   qp.reads_in_flight = 0;
+  qp.unplaced.clear();
   qp.deadline.reset();
   qp.last_wqe_due = qp.heard_peer = qp.passive = qp.mtu_reported = false;
 }

@@ -7,6 +7,8 @@ namespace {
 // The device thread lets work lie this long. A caller that spins on its CQ runs the work itself
 // meanwhile, and so pays for one wake-up a tick and not one a post.
 constexpr std::chrono::microseconds kTick{50};
+// An iWARP WRITE up to this size fits into TCP's buffer, and so completes before it is placed.
+constexpr uint64_t kTcpBuffer = uint64_t{64} << 10;
 
 ibv_wc_opcode completion_opcode(const SendRequest& request) {
   if (request.is_atomic()) {
@@ -35,7 +37,11 @@ void complete_send(Qp& qp, ibv_wc_status status) {
 }
 
 void fail(Qp& qp, const Outcome& outcome) {
-  complete_send(qp, outcome.status);
+  if (qp.sends.completed < qp.sends.posted) {
+    complete_send(qp, outcome.status);
+  } else {
+    raise_event(qp, IBV_EVENT_QP_FATAL);  // The WRITE at fault has completed already.
+  }
   if (Qp* peer = outcome.broken_peer) {
     raise_event(*peer, outcome.status == IBV_WC_REM_ACCESS_ERR ? IBV_EVENT_QP_ACCESS_ERR
                                                                : IBV_EVENT_QP_REQ_ERR);
@@ -45,6 +51,7 @@ void fail(Qp& qp, const Outcome& outcome) {
 }
 
 void flush(Qp& qp) {
+  qp.unplaced.clear();
   qp.reads_in_flight = 0;
   qp.deadline.reset();
   while (qp.sends.completed < qp.sends.posted) {
@@ -82,6 +89,30 @@ bool must_await_reads(const Qp& qp, const SendRequest& request) {
          (request.is_read() && qp.reads_in_flight >= qp.attr.max_rd_atomic);
 }
 
+// Their slots stay taken until a later completion.
+void complete_waiting_sends(Qp& qp) {
+  for (uint64_t position = qp.issued + 1; position < qp.sends.posted; ++position) {
+    SendRequest& request = qp.sends.at(position);
+    if (request.is_send() && request.has(IBV_SEND_INLINE) && request.has(IBV_SEND_SIGNALED)) {
+      request.send_flags &= ~IBV_SEND_SIGNALED;
+      const ibv_wc wc{.wr_id = request.wr_id, .opcode = IBV_WC_SEND, .qp_num = qp.qp_num};
+      push_completion(self(qp.send_cq), {wc, &qp, false, qp.sends.completed}, false);
+    }
+  }
+}
+
+// Takes the request as far as it goes in this pass.
+Outcome start(Qp& qp, SendRequest& request) {
+  if (qp.owner->is(Kind::iwarp) && request.is_write() && request.length <= kTcpBuffer) {
+    return buffer_write(qp, request);
+  }
+  const Outcome outcome = qp.unplaced.empty() ? issue(qp, request) : Outcome{.waits = true};
+  if (outcome.waits && request.is_read() && qp.owner->profile.sends_complete_first) {
+    complete_waiting_sends(qp);
+  }
+  return outcome;
+}
+
 // Issues what is posted. A SEND or WRITE without a fence overtakes the data of earlier READs, which
 // then waits for a later pass, so that the peer has time to act on what it received.
 void issue_posted(Qp& qp) {
@@ -91,7 +122,7 @@ void issue_posted(Qp& qp) {
     if (qp.reads_in_flight > 0 && must_await_reads(qp, request)) {
       break;
     }
-    const Outcome outcome = issue(qp, request);
+    const Outcome outcome = start(qp, request);
     if (outcome.waits) {
       break;
     }
@@ -127,6 +158,8 @@ void advance(Qp& qp, const Device* caller) {
   if (qp.phase == IBV_QPS_RTS && !qp.owner->dead) {
     if (qp.reads_in_flight > 0 && caller != nullptr && caller != qp.owner) {
       kick();
+    } else if (const Outcome placed = place_writes(qp); !placed.done() && !placed.waits) {
+      fail(qp, placed);
     } else if (complete_issued(qp)) {
       issue_posted(qp);
     }
@@ -138,7 +171,8 @@ void advance(Qp& qp, const Device* caller) {
 
 bool has_work(const Qp& qp) {
   const bool unflushed = qp.last_wqe_due || qp.own_receives.completed < qp.own_receives.posted;
-  return qp.sends.completed < qp.sends.posted || (qp.phase == IBV_QPS_ERR && unflushed);
+  return qp.sends.completed < qp.sends.posted || !qp.unplaced.empty() ||
+         (qp.phase == IBV_QPS_ERR && unflushed);
 }
 
 }  // namespace

@@ -200,6 +200,40 @@ Outcome issue(Qp& qp, SendRequest& request) {
   return {};
 }
 
+Outcome buffer_write(Qp& qp, SendRequest& request) {
+  Buffers source;
+  const Outcome outcome = local_buffers(qp, request, source);
+  if (outcome.done()) {
+    check_unchanged(qp, request);
+    UnplacedWrite& write = qp.unplaced.emplace_back();
+    write.request = request;
+    write.bytes.resize(request.length);
+    Buffers copy;
+    copy.add(write.bytes.data(), request.length);
+    source.copy_to(copy);
+    write.request.watched = false;
+    kick();
+  }
+  return outcome;
+}
+
+Outcome place_writes(Qp& qp) {
+  for (; !qp.unplaced.empty(); qp.unplaced.erase(qp.unplaced.begin())) {
+    UnplacedWrite& write = qp.unplaced.front();
+    Buffers source;
+    source.add(write.bytes.data(), write.bytes.size());
+    Qp* peer = nullptr;
+    Outcome outcome = find_peer(qp, source.length, peer);
+    if (outcome.done()) {
+      outcome = deliver(qp, *peer, write.request, source);
+    }
+    if (!outcome.done()) {
+      return outcome;
+    }
+  }
+  return {};
+}
+
 Outcome land_read(Qp& qp, SendRequest& request) {
   const Ends ends(qp, request);
   if (!ends.outcome.done()) {

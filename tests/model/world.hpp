@@ -196,6 +196,9 @@ Outcome find_peer(Qp& qp, uint64_t length, Qp*& peer);
 /// Executes a request. For a READ it only checks the request; `land_read` moves the data.
 Outcome issue(Qp& qp, SendRequest& request);
 Outcome land_read(Qp& qp, SendRequest& request);
+/// Copies an iWARP WRITE into `qp.unplaced`, which `place_writes` empties into the peer's memory.
+Outcome buffer_write(Qp& qp, SendRequest& request);
+Outcome place_writes(Qp& qp);
 /// Completes the oldest receive of `qp`; `wc` gives the fields that the request does not.
 void complete_receive(Qp& qp, ibv_wc wc, bool solicited);
 

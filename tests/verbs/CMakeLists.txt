@@ -2,7 +2,7 @@ add_library(adverb_verbs_suite OBJECT churn.cpp)
 target_link_libraries(adverb_verbs_suite PUBLIC adverb_verbs adverb_link_harness)
 
 adverb_test(verbs LABEL verbs
-  SOURCES connecting.cpp failures.cpp model_contract.cpp resources.cpp
+  SOURCES connecting.cpp failures.cpp iwarp.cpp model_contract.cpp resources.cpp
   USES adverb_verbs_suite adverb_link_suite adverb_with_model)
 
 if(ADVERB_SANITIZE MATCHES thread)

@@ -138,6 +138,46 @@ TEST(Failures, StopWaitsForATransferButNotForItsPeer) {
   EXPECT_TRUE(a.transfers.empty());
 }
 
+TEST(Failures, QueuePairThatCannotBeHaltedTouchesNothingOnceStopped) {
+  const Bytes source = pattern(64, 1);
+  Bytes target(64);
+  model::Profile profile = model::infiniband();
+  profile.reuses_qp_numbers = true;
+  Rig rig(profile);
+  const auto [a, b] = rig.open();
+  const auto offered = b.traits().domain->add(source.data(), source.size(), memory::kRemoteRead);
+  const auto landing = a.traits().domain->add(target.data(), target.size(), memory::kLocalWrite);
+  Transfer read = read_of(target, source, offered->remote_key);
+  read.registration = landing.get();
+  rig.fabric.pause(1);
+  ASSERT_TRUE(a.link->post(read) && a.link->flush());
+  rig.fabric.fail_next("ibv_modify_qp", EIO, 0, 0);
+  a.stop();
+  a.side.sleep_until("on_stopped", [&end = a] { return end.stopped; });
+  rig.fabric.resume(1);
+  rig.fabric.settle();
+  EXPECT_EQ(target, Bytes(64));
+
+  // Its number is free before the link is destroyed.
+  const Pair heir = rig.open();
+  rig.destroy(a);
+  expect_round_trip(rig, heir);
+}
+
+TEST(Failures, QueuePairThatCannotBeHaltedAnswersNoReadOnceStopped) {
+  const Bytes source = pattern(64, 1);
+  Bytes target(64);
+  Rig rig;
+  const auto [a, b] = rig.open();
+  const auto offered = b.traits().domain->add(source.data(), source.size(), memory::kRemoteRead);
+  rig.fabric.fail_next("ibv_modify_qp", EIO, 0, 1);
+  b.stop();
+  b.side.sleep_until("on_stopped", [&end = b] { return end.stopped; });
+  ASSERT_TRUE(a.link->post(read_of(target, source, offered->remote_key)) && a.link->flush());
+  rig.until("the read to end", [&end = a] { return end.failure || !end.transfers.empty(); });
+  EXPECT_TRUE(a.transfers.empty());
+}
+
 TEST(Failures, UnregisteredTransferOverTheBounceLimitIsNeverPosted) {
   Rig rig;
   const auto [a, b] = rig.open();
