@@ -160,7 +160,7 @@ std::vector<topology::Port> Device::ports() {
   return ports;
 }
 
-std::vector<topology::Pkey> Device::pkeys(std::uint8_t port, int table_size) {
+std::vector<topology::Pkey> Device::pkeys(std::uint8_t port, std::uint16_t table_size) {
   const std::lock_guard lock(mutex_);
   std::vector<topology::Pkey>& table = pkeys_[port];
   if (table.empty()) {

@@ -69,7 +69,7 @@ class Device final : public memory::Domain, public std::enable_shared_from_this<
 
  private:
   [[nodiscard]] ibv_port_attr query_port(std::uint8_t number) const;
-  [[nodiscard]] std::vector<topology::Pkey> pkeys(std::uint8_t port, int table_size);
+  [[nodiscard]] std::vector<topology::Pkey> pkeys(std::uint8_t port, std::uint16_t table_size);
   void add_gids(std::vector<topology::Port>& ports, std::size_t table_sizes) const;
   void announce(const Fault& fault);
 

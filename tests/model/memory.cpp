@@ -41,6 +41,7 @@ bool can_pin(uintptr_t start, size_t length, bool writes) {
   uintptr_t high = 0;
   std::array<char, 5> mode{};
   while (maps && next - start < length &&
+         // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): addresses always fit.
          fscanf(maps.get(), "%" SCNxPTR "-%" SCNxPTR " %4s%*[^\n]", &low, &high, mode.data()) ==
              3) {
     if (high <= next) {
