@@ -10,7 +10,7 @@ declare -A packages=(
   [build]="g++:c++ cmake:cmake ninja-build:ninja pkg-config:pkg-config ccache python3:python3
            boost libibverbs-dev librdmacm-dev libfmt-dev libcli11-dev nlohmann-json3-dev
            libgtest-dev"
-  [package]="git:git dpkg-dev file"
+  [test]="git:git dpkg-dev file libsodium-dev"
   [verbs]="ibverbs-providers"
   [lab]="python3:python3 qemu-system-x86 busybox-static kmod cpio zstd procps iproute2 perftest
          ibverbs-utils rdmacm-utils"

@@ -119,10 +119,16 @@ Awaitable<std::vector<Handshake::Offer>> Handshake::exchange_candidates() {
     mine.put_text(candidate.name);
     put_reason(mine, why_not(candidate));
   }
+  Record record;
   if (meeting_.active) {
+    if (profile_.secret) {
+      co_await prove_as_dialler();
+    }
     wire_.send(Kind::kCandidates, mine);
+    record = co_await next_record(task_, wire_, profile_, meeting_.deadline);
+  } else {
+    record = co_await prove_as_listener();
   }
-  Record record = co_await next_record(task_, wire_, profile_, meeting_.deadline);
   link::Message theirs = expect(Kind::kCandidates, std::move(record));
   const auto count = theirs.get<std::uint32_t>();
   if (count > kMaxCandidates) {

@@ -21,8 +21,8 @@ namespace adverb::bootstrap {
 [[nodiscard]] Awaitable<Record> next_record(Task& task, Wire& wire, const Profile& profile,
                                             os::Deadline deadline);
 
-/// What both sides do once they know who the other is: agree on a transport. The dialler and the
-/// listener each add their half of `open_stream`.
+/// What both sides do once they know who the other is: prove the secret, and agree on a transport.
+/// The dialler and the listener each add their half of `open_stream`.
 class Handshake : public link::Conversation {
  public:
   /// Throws an os::Error. The handshake must outlive the result.
@@ -56,6 +56,11 @@ class Handshake : public link::Conversation {
     std::string mine;
     std::string theirs;
   };
+
+  Awaitable<void> prove_as_dialler();
+  /// Returns the dialler's first record after that.
+  Awaitable<Record> prove_as_listener();
+  [[noreturn]] void deny(std::string why);
 
   Awaitable<std::vector<Offer>> exchange_candidates();
   Awaitable<Result> attempt(link::Transport& transport);

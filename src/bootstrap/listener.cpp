@@ -205,7 +205,8 @@ class Listener : public std::enable_shared_from_this<Listener> {
       if (wire.other_version() || error.code() == ADV_ERR_NO_TRANSPORT) {
         outcome = os::Error(error.code(), fmt::format("cannot accept {}: {}", peer, error.what()));
       } else {
-        log_.write(ADV_LOG_DEBUG,
+        // A stranger must not be able to fail an accept.
+        log_.write(error.code() == ADV_ERR_ACCESS ? ADV_LOG_WARNING : ADV_LOG_DEBUG,
                    fmt::format("dropped a connection from {}: {}", peer, error.what()));
       }
     }

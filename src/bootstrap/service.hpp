@@ -21,6 +21,8 @@ class Transport;
 
 namespace adverb::bootstrap {
 
+class Secret;
+
 /// A transport that an engine knows.
 struct Candidate {
   std::string name;                            ///< "shm", "verbs" or "tcp".
@@ -34,6 +36,7 @@ struct Profile {
   os::Duration timeout{};             ///< For a handshake, and for a peer that no longer answers.
   std::string interface;              ///< For listening and for TCP data, or empty for any.
   std::vector<Candidate> candidates;  ///< Best first.
+  std::shared_ptr<const Secret> secret;  ///< What a peer must prove, and expect; or null.
 };
 
 /// Something that goes on in the control thread until this handle is destroyed. Any thread may

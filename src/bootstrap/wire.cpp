@@ -6,6 +6,8 @@
 #include <array>
 #include <cstring>
 
+#include "os/text.hpp"
+
 namespace adverb::bootstrap {
 namespace {
 
@@ -17,6 +19,9 @@ struct Header {
 }  // namespace
 
 link::Message expect(Kind kind, Record record) {
+  if (record.kind == Kind::kDenied) {
+    throw os::Error(ADV_ERR_ACCESS, os::printable(record.body.get_text()));
+  }
   if (record.kind != kind) {
     throw os::Error(
         ADV_ERR_PROTOCOL,

@@ -31,6 +31,9 @@ enum class Kind : std::uint32_t {
   kStep = 6,
   kReady = 7,
   kRefusal = 8,
+  kChallenge = 9,
+  kProof = 10,
+  kDenied = 11,
 };
 
 /// Ties a data connection to its handshake. It is random, and too long to guess.
@@ -41,7 +44,7 @@ struct Record {
   link::Message body;
 };
 
-/// The body of a record of that kind. Throws an os::Error (ADV_ERR_PROTOCOL) for another.
+/// The body of a record of that kind. Throws an os::Error for another: ADV_ERR_ACCESS for a denial.
 [[nodiscard]] link::Message expect(Kind kind, Record record);
 
 /// Sends and receives a handshake's records without blocking. It never reads past a record, so the

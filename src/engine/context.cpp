@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "engine/secret_source.hpp"
 #include "shm/transport.hpp"
 #include "tcp/transport.hpp"
 
@@ -22,6 +23,7 @@ Config::Config() : settings(default_settings()), warnings(apply_environment(sett
 
 Context::Context(const Config& config)
     : settings_(config.settings),
+      secret_(load_secret(settings_)),
       log_(log_of(config)),
       service_(log_),
       verbs_(settings_.verbs, service_.io(), log_) {
@@ -66,8 +68,8 @@ void Context::add_region(const std::shared_ptr<memory::Region>& region) {
   regions_.add(region);
 }
 
-std::vector<bootstrap::Candidate> Context::make_candidates(
-    const std::shared_ptr<os::Poller>& poller) {
+std::shared_ptr<const bootstrap::Profile> Context::make_profile(
+    std::uint64_t engine_id, const std::shared_ptr<os::Poller>& poller) {
   std::vector<bootstrap::Candidate> candidates;
   const auto add = [&](const std::string& name, auto make) {
     if (permits(name)) {
@@ -79,7 +81,8 @@ std::vector<bootstrap::Candidate> Context::make_candidates(
   add("shm", [&] { return shm::make_transport(poller, settings_.cross_memory); });
   add("verbs", [&] { return verbs_.make_transport(poller); });
   add("tcp", [&] { return tcp::make_transport(poller); });
-  return candidates;
+  return std::make_shared<const bootstrap::Profile>(bootstrap::Profile{
+      engine_id, settings_.timeout, settings_.interface, std::move(candidates), secret_});
 }
 
 void throw_forked() {

@@ -37,9 +37,9 @@ class Context {
   /// The domain that verbs connections will most likely use, or null.
   [[nodiscard]] std::shared_ptr<memory::Domain> best_domain();
 
-  /// Every transport, best first, as one engine's own.
-  [[nodiscard]] std::vector<bootstrap::Candidate> make_candidates(
-      const std::shared_ptr<os::Poller>& poller);
+  /// What an engine brings to its handshakes: every transport, as its own.
+  [[nodiscard]] std::shared_ptr<const bootstrap::Profile> make_profile(
+      std::uint64_t engine_id, const std::shared_ptr<os::Poller>& poller);
 
   [[nodiscard]] const Settings& settings() const noexcept { return settings_; }
   [[nodiscard]] const os::Log& log() const noexcept { return log_; }
@@ -53,6 +53,7 @@ class Context {
   [[nodiscard]] bool permits(const std::string& transport) const;
 
   Settings settings_;
+  std::shared_ptr<const bootstrap::Secret> secret_;
   os::Log log_;
   std::string warnings_;
   bootstrap::Service service_;

@@ -32,10 +32,7 @@ Engine::Engine(std::shared_ptr<Context> context, bool threaded)
       poller_(std::make_shared<os::Poller>()),
       mailbox_(std::make_shared<Mailbox>()),
       hub_(limits_of(context_->settings()), context_->regions(), os::random_id()),
-      connector_(*this, mailbox_,
-                 std::make_shared<const bootstrap::Profile>(bootstrap::Profile{
-                     id_, context_->settings().timeout, context_->settings().interface,
-                     context_->make_candidates(poller_)})) {
+      connector_(*this, mailbox_, context_->make_profile(id_, poller_)) {
   poller_->add(mailbox_->doorbell().descriptor());
   poller_->add(alarm_.descriptor());
   if (threaded) {

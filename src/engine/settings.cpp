@@ -145,7 +145,13 @@ std::string show_number(std::optional<std::uint64_t> value) {
 constexpr const char* kTakesSize = "a size such as 4096, 64k or 1.5MiB";
 constexpr const char* kTakesChoice = "auto, on or off";
 
-constexpr std::array<Setting, 16> kTable{{
+// Takes anything, since a refusal would quote it.
+bool store_text(std::string& field, Text text) {
+  field = same_word(text, "none") ? "" : text;
+  return true;
+}
+
+constexpr std::array<Setting, 18> kTable{{
     {"TRANSPORT", "auto, shm, verbs or tcp", "auto",
      "The only transport to use. With auto, the first of shm, verbs and tcp that reaches the peer.",
      parse_transport, [](const Settings& s) { return s.transport; }},
@@ -195,6 +201,14 @@ constexpr std::array<Setting, 16> kTable{{
      "The network interface for listening and for TCP connections.",
      [](Text text, Settings& s) { return store(s.interface, parse_name(text, kLongestInterface)); },
      [](const Settings& s) { return s.interface.empty() ? "auto" : s.interface; }},
+    {"SECRET", "none, or 16 to 4096 bytes of text", "none",
+     "A secret that both sides of a connection must prove. It reads back as (hidden).",
+     [](Text text, Settings& s) { return store_text(s.secret, text); },
+     [](const Settings& s) { return std::string(s.secret.empty() ? "none" : "(hidden)"); }},
+    {"SECRET_FILE", "none, or a path", "none",
+     "A file that holds the secret, in place of ADVERB_SECRET.",
+     [](Text text, Settings& s) { return store_text(s.secret_file, text); },
+     [](const Settings& s) { return s.secret_file.empty() ? "none" : s.secret_file; }},
     {"TIMEOUT", "a time from 100ms to 24h, such as 500ms, 30s or 2min", "30s",
      "How long a handshake may take, and how long a peer's host may give no answer.", parse_timeout,
      [](const Settings& s) { return show_duration(s.timeout); }},

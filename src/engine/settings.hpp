@@ -23,6 +23,8 @@ struct Settings {
   verbs::Options verbs;
   bool cross_memory{};
   std::string interface;
+  std::string secret;
+  std::string secret_file;
   std::chrono::milliseconds timeout{};
   std::uint64_t unmatched_per_peer{};  ///< Bytes.
   std::uint64_t unmatched_total{};     ///< Bytes.

@@ -1,3 +1,3 @@
 adverb_test(bootstrap LABEL bootstrap
-  SOURCES addresses.cpp agreeing.cpp connecting.cpp endings.cpp strangers.cpp support.cpp
+  SOURCES addresses.cpp agreeing.cpp connecting.cpp endings.cpp secrets.cpp strangers.cpp support.cpp
   USES adverb_bootstrap)
