@@ -1,5 +1,8 @@
 find_package(GTest REQUIRED)
 
+# The time goes into the library, so optimizing tests further would only slow the build.
+add_compile_options($<$<NOT:$<CONFIG:Debug>>:-O1>)
+
 # adverb_test(NAME LABEL folder SOURCES files... [USES targets...]) builds the GoogleTest program
 # NAME_test and runs it as one CTest test.
 function(adverb_test name)
