@@ -262,10 +262,10 @@ ADV_API uint16_t adv_listener_port(const adv_listener* listener);
 /** Printable text without spaces that adv_connect takes on any host. Lives with the listener. */
 ADV_API const char* adv_listener_address(const adv_listener* listener);
 
-/** The first result that is given for these two has `owns_endpoint` set. An accept may end at once,
- * so it needs `result`. It fails for a peer that no permitted transport reaches, or of another
- * version; listening goes on. Of the peers that have ended without being accepted, at least the
- * latest 1,024 are kept. */
+/** One result of these two has `owns_endpoint` set: the first that comes through the request, or if
+ * it is detached, the callback's or the queue's. An accept needs `result`. It fails for a peer that
+ * no permitted transport reaches, or of another version, and listening goes on. Of the peers that
+ * have ended without being accepted, at least the latest 1,024 are kept. */
 ADV_API adv_status adv_accept(adv_listener* listener, const adv_options* options,
                               adv_result* result, adv_request** request);
 ADV_API adv_status adv_connect(adv_engine* engine, const char* address, const adv_options* options,

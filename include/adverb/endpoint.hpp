@@ -177,7 +177,7 @@ class [[nodiscard]] EndpointRequest {
  private:
   void collect() {
     if (!request_.pending() && !std::exchange(collected_, true)) {
-      // A callback or the queue may have been given it first.
+      // A detached request leaves it to its callback or the queue.
       if (const Result result = request_.try_wait(); result.owns_endpoint) {
         endpoint_ = Endpoint(result.endpoint);
       }

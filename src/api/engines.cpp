@@ -77,7 +77,7 @@ int32_t adv_engine_poll(adv_engine* engine, adv_result* results, size_t capacity
       if (request == nullptr) {
         break;
       }
-      adv_result result = self.result_of(*request);
+      adv_result result = self.result_of(*request, !request->held);
       result.struct_size = stride;
       if (request->error) {
         result.error = keep_polled(request->error, std::exchange(first_error, false));

@@ -35,7 +35,7 @@ adv_status refuse(const Posting& posting, adv_status status) noexcept {
 
 adv_status collect(engine::Request& request, adv_result* result) noexcept {
   if (result != nullptr) {
-    fill(*result, request.engine->result_of(request));
+    fill(*result, request.engine->result_of(request, true));
   }
   return request.error ? report(request.error) : ADV_OK;
 }

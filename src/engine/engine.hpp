@@ -87,8 +87,8 @@ class Engine final : public adv_engine {
   }
   /// Frees a request that has ended or was never posted.
   void free(Request& request) noexcept;
-  /// Describes an ended request. A connect or an accept hands over its endpoint, the first time.
-  [[nodiscard]] adv_result result_of(Request& request) noexcept;
+  /// Describes an ended request. The first call that `may_give` gets its endpoint, if it has one.
+  [[nodiscard]] adv_result result_of(Request& request, bool may_give) noexcept;
   void cancel(Request& request) noexcept;
 
   /// True if anything happened. These throw an os::Error inside a callback.

@@ -122,7 +122,7 @@ bool Engine::run_callbacks() noexcept {
   while (!callbacks_.empty()) {
     Request& request = request_of(protocol::pop(callbacks_));
     // The callback may destroy the request.
-    const adv_result result = result_of(request);
+    const adv_result result = result_of(request, !request.held);
     const protocol::SharedError error = request.error;
     const adv_callback callback = request.callback;
     if (!request.held) {
@@ -138,9 +138,9 @@ bool Engine::run_callbacks() noexcept {
   return any;
 }
 
-adv_result Engine::result_of(Request& request) noexcept {
+adv_result Engine::result_of(Request& request, bool may_give) noexcept {
   Endpoint* endpoint = request.session != nullptr ? &Endpoint::of(*request.session) : nullptr;
-  const bool gives = std::exchange(request.gift, false);
+  const bool gives = may_give && std::exchange(request.gift, false);
   if (gives) [[unlikely]] {
     hand_out(*endpoint);
   }

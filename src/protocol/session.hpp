@@ -209,6 +209,7 @@ class Session final : public Member, private link::Sink {
   void write_answers(Writer& out);
 
   // session_closing.cpp
+  void service_barrier(Operation& op) noexcept;
   void advance_flushes();
   void advance_closing();
   [[nodiscard]] bool closing_is_done();

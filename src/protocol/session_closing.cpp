@@ -11,25 +11,24 @@ void Session::flush(Operation& op) noexcept {
   ++barriers_;
   outgoing_.push_back(op);
   op.error = std::exchange(refused_, nullptr);
-  if (status_ && status_->code() != ADV_ERR_CLOSED) {
-    op.error = status_;
-    end_barrier(op);
-  } else if (stopped()) {
-    end_barrier(op);
-  } else {
-    service();
-  }
+  service_barrier(op);
 }
 
 void Session::close(Operation& op) noexcept {
   closers_.push_back(op);
-  if (status_ && status_->code() != ADV_ERR_CLOSED) {
+  begin_closing("the endpoint has been closed.");
+  service_barrier(op);
+}
+
+// After a goodbye there may still be something to prove, but not after a failure.
+void Session::service_barrier(Operation& op) noexcept {
+  const bool failed = status_ && status_->code() != ADV_ERR_CLOSED;
+  if (failed) {
     op.error = status_;
-    end_barrier(op);
-  } else if (stopped()) {
+  }
+  if (failed || stopped()) {
     end_barrier(op);
   } else {
-    begin_closing("the endpoint has been closed.");
     service();
   }
 }
@@ -60,7 +59,7 @@ void Session::drop() noexcept {
 }
 
 void Session::begin_closing(std::string_view cause) noexcept {
-  if (std::exchange(closing_, true)) {
+  if (stopped() || std::exchange(closing_, true)) {
     return;
   }
   ++barriers_;
@@ -114,7 +113,9 @@ bool Session::closing_is_done() {
     flow_.part();
     pump();
   }
-  if (!said_goodbye_ || unflushed_ != 0 || (!controls_.empty() && !peer_closed_) ||
+  // The peer's own close may be waiting for an acknowledgement that the link has had no room for.
+  const bool owes_frame = flow_.frame_due() && flow_.can_send();
+  if (!said_goodbye_ || unflushed_ != 0 || owes_frame || (!controls_.empty() && !peer_closed_) ||
       (flow_.acked() < last_data_ && (!dropped_ || !closers_.empty()))) {
     return false;
   }

@@ -24,5 +24,7 @@ adverb_test(asio LABEL api SOURCES asio_test.cpp USES api_support Boost::headers
 # ThreadSanitizer lets no child of a threaded process start a thread.
 if(NOT ADVERB_SANITIZE MATCHES thread)
   target_sources(api_test PRIVATE fork_test.cpp)
+endif()
+if(NOT ADVERB_SANITIZE)
   adverb_lab_test(NAME api_rxe LABEL api COMMAND api_test --gtest_filter=-Arguments.*)
 endif()

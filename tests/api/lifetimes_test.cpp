@@ -14,17 +14,23 @@ namespace {
 class Lifetimes : public OnEachTransport {};
 ON_EACH_TRANSPORT(Lifetimes);
 
-TEST_P(Lifetimes, EndpointThatWentToACallbackIsNotAlsoGivenToTheWaiter) {
+TEST_P(Lifetimes, NewEndpointHasExactlyOneOwner) {
   const Engine both = engine();
   const Listener listener = both.listen(kLoopback);
-  Endpoint owned;
+  Endpoint adopted;
   const auto adopt = [](const adv_result* result) {
-    ASSERT_EQ(result->owns_endpoint, 1U);
-    *static_cast<Endpoint*>(result->user_data) = Endpoint(result->endpoint);
+    if (result->owns_endpoint != 0) {
+      *static_cast<Endpoint*>(result->user_data) = Endpoint(result->endpoint);
+    }
   };
-  EXPECT_FALSE(both.connect(listener.address(), {.callback = adopt, .user_data = &owned}).wait());
-  ASSERT_TRUE(owned);
-  EXPECT_FALSE(owned.error());
+  const Options options{.callback = adopt, .user_data = &adopted};
+  EXPECT_TRUE(both.connect(listener.address(), options).wait());
+  EXPECT_FALSE(adopted);
+  ASSERT_TRUE(both.connect(listener.address(), options).detach());
+  while (!adopted) {
+    both.wait();
+  }
+  EXPECT_FALSE(adopted.error());
 }
 
 TEST_P(Lifetimes, CallbackMayDestroyTheRequestThatIsBeingWaitedFor) {

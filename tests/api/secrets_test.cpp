@@ -37,13 +37,14 @@ TEST_P(Secrets, FileAndSettingAgreeAndStrangersAreDenied) {
   const Listener listener = server.listen(kLoopback);
   EXPECT_EQ(engine().connect(listener.address()).try_wait().status, Errc::access);
   const Endpoint near = client.connect(listener.address()).wait();
-  EXPECT_EQ(listener.accept().wait().peer_id(), client.id());
+  const Endpoint far = listener.accept().wait();
+  EXPECT_EQ(far.peer_id(), client.id());
   near.send(kTag, std::string_view("open")).wait();
   std::array<char, 8> text{};
-  EXPECT_EQ(server.recv_any(kTag, text).wait().size, 4U);
+  EXPECT_EQ(far.recv(kTag, text).wait().size, 4U);
 }
 
-TEST(Arguments, BadSecretIsRefusedWithoutBeingShown) {
+TEST(Secret, BadSecretIsRefusedWithoutBeingShown) {
   const auto says = [](const std::string& message, const char* words) {
     EXPECT_NE(message.find(words), std::string::npos) << message;
     EXPECT_EQ(message.find("sesame"), std::string::npos) << message;

@@ -14,4 +14,6 @@ set(commands ${CMAKE_CURRENT_SOURCE_DIR}/test_commands.py
              $<TARGET_FILE:adverb_program> $<TARGET_FILE:adverb_with_faults>)
 add_test(NAME perf_commands COMMAND ${commands} Local TwoSides Faults Usage)
 set_tests_properties(perf_commands PROPERTIES LABELS perf TIMEOUT 900 PROCESSORS 2)
-adverb_lab_test(NAME perf_rxe LABEL perf TIMEOUT 900 COMMAND ${commands} Lab)
+if(NOT ADVERB_SANITIZE)
+  adverb_lab_test(NAME perf_rxe LABEL perf TIMEOUT 900 COMMAND ${commands} Lab)
+endif()

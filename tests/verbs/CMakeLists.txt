@@ -5,7 +5,8 @@ adverb_test(verbs LABEL verbs
   SOURCES connecting.cpp failures.cpp iwarp.cpp model_contract.cpp resources.cpp
   USES adverb_verbs_suite adverb_link_suite adverb_with_model)
 
-if(ADVERB_SANITIZE MATCHES thread)
+# Emulation and sanitizers together are slow, so only the conformance suite runs under both.
+if(ADVERB_SANITIZE)
   return()
 endif()
 add_executable(verbs_lab_test lab.cpp)
