@@ -14,20 +14,23 @@ namespace adverb::os {
 class Spinner {
  public:
   /// Something happened, or a new wait begins.
-  void reset() noexcept { polls_ = 0; }
+  void reset() noexcept {
+    polls_ = 0;
+    idle_since_ = kNever;
+  }
 
   /// Returns false when it is time to sleep.
   [[nodiscard]] bool pause() noexcept {
-    if (++polls_ % spins_per_yield_ != 0) {
+    if (++polls_ % kPollsPerLook != 0 && !crowded_) {
       relax();
       return true;
     }
-    return yield();
+    return look_up();
   }
 
  private:
-  // Tens of microseconds: longer than a round trip on any fast network.
-  static constexpr std::uint32_t kSpinsAlone = 512;
+  // Reading the clock costs as much as a poll of shared memory.
+  static constexpr std::uint32_t kPollsPerLook = 16;
 
   static void relax() noexcept {
 #if defined(__x86_64__)
@@ -37,13 +40,14 @@ class Spinner {
 #endif
   }
 
-  bool yield() noexcept;
+  bool look_up() noexcept;
 
   std::uint32_t polls_ = 0;
-  std::uint32_t spins_per_yield_ = kSpinsAlone;
+  bool crowded_ = false;
   std::uint32_t yields_ = 0;
   long switches_ = 0;
-  Deadline idle_since_;
+  Deadline idle_since_ = kNever;
+  Deadline spin_until_;
   Deadline no_yield_until_;
 };
 
