@@ -10,17 +10,21 @@ namespace {
 
 using std::chrono::microseconds;
 
-// Longer than a round trip on any fast network. It is a time and not a count of polls, since those
-// of sockets are so slow that a waiter would look to the others like a program that computes.
-constexpr microseconds kSpin{20};
 // Waking costs some ten microseconds, which after this long is lost in the noise.
 constexpr microseconds kPatience{1000};
 // No waiter keeps a core this long, and no scheduler's slice is shorter.
 constexpr microseconds kSlice{700};
+constexpr microseconds kLongestSpin{500};
 // How many lost slices' worth of time to go without yielding: it bounds the loss to 2%.
 constexpr int kAbstinence = 50;
 // Asking the kernel who else ran costs as much as a yield, so it is done for a batch.
 constexpr std::uint32_t kYieldsPerSample = 8;
+
+long involuntary_switches() noexcept {
+  rusage usage{};
+  getrusage(RUSAGE_THREAD, &usage);
+  return usage.ru_nivcsw;
+}
 
 }  // namespace
 
@@ -28,29 +32,43 @@ bool Spinner::look_up() noexcept {
   const Deadline before = Clock::now();
   if (idle_since_ == kNever) {
     idle_since_ = before;
-    spin_until_ = before + kSpin;
+    spin_until_ = before + spin_;
   }
-  if (!crowded_ && before < spin_until_) {
+  if (before - idle_since_ > kPatience) {
+    return false;
+  }
+  if (before < spin_until_) {
     return true;
   }
-  if (before < no_yield_until_ || before - idle_since_ > kPatience) {
+  if (before < no_yield_until_) {
     return false;
+  }
+  if (yields_++ == 0) {
+    switches_ = involuntary_switches();
   }
   sched_yield();
   const Deadline after = Clock::now();
-  spin_until_ = after + kSpin;
   const bool slow = after - before > kSlice;
-  if (++yields_ == kYieldsPerSample || slow) {
-    rusage usage{};
-    getrusage(RUSAGE_THREAD, &usage);
-    crowded_ = 2 * (usage.ru_nivcsw - switches_) >= yields_;
-    if (crowded_ && slow) {
+  // Between rare yields the kernel's own threads come and go, and must not count as a crowd.
+  if (slow || spin_ != Duration::zero() || yields_ == kYieldsPerSample) {
+    const bool crowded = 2 * (involuntary_switches() - switches_) >= yields_;
+    yields_ = 0;
+    adapt(crowded);
+    if (crowded && slow) {
+      spin_ = Duration::zero();
       no_yield_until_ = after + kAbstinence * std::min<Duration>(after - before, 10 * kSlice);
     }
-    switches_ = usage.ru_nivcsw;
-    yields_ = 0;
   }
+  spin_until_ = after + spin_;
   return true;
+}
+
+void Spinner::adapt(bool crowded) noexcept {
+  if (!crowded) {
+    spin_ = std::clamp<Duration>(2 * spin_, kFirstSpin, kLongestSpin);
+  } else {
+    spin_ = spin_ > kFirstSpin ? spin_ / 4 : Duration::zero();
+  }
 }
 
 }  // namespace adverb::os
