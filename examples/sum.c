@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { NUMBERS_TAG = 1, SUM_TAG = 2, COUNT = 1000, FOREVER = -1 };
+enum { kNumbersTag = 1, kSumTag = 2, kCount = 1000, kForever = -1 };
 
 static adv_status check(adv_status status) {
   if (status < 0) {
@@ -22,7 +22,7 @@ static adv_status check(adv_status status) {
 /* Posting either ends an operation, or returns ADV_PENDING and a request to wait for. */
 static void finish(adv_status posted, adv_result* result, adv_request** request) {
   if (check(posted) == ADV_PENDING) {
-    check(adv_request_wait(*request, FOREVER, result));
+    check(adv_request_wait(*request, kForever, result));
     adv_request_destroy(*request);
   }
 }
@@ -31,7 +31,7 @@ static void serve(adv_engine* engine, const char* address) {
   adv_listener* listener = NULL;
   adv_request* request = NULL;
   adv_result result = ADV_INIT(adv_result);
-  double numbers[COUNT];
+  double numbers[kCount];
   double sum = 0;
 
   check(adv_listen(engine, address, &listener));
@@ -40,12 +40,12 @@ static void serve(adv_engine* engine, const char* address) {
   finish(adv_accept(listener, NULL, &result, &request), &result, &request);
   adv_endpoint* client = result.endpoint;
 
-  finish(adv_recv(client, NUMBERS_TAG, numbers, sizeof numbers, NULL, &result, &request), &result,
+  finish(adv_recv(client, kNumbersTag, numbers, sizeof numbers, NULL, &result, &request), &result,
          &request);
   for (size_t i = 0; i < result.size / sizeof *numbers; ++i) {
     sum += numbers[i];
   }
-  finish(adv_send(client, SUM_TAG, &sum, sizeof sum, NULL, NULL, &request), NULL, &request);
+  finish(adv_send(client, kSumTag, &sum, sizeof sum, NULL, NULL, &request), NULL, &request);
   finish(adv_close(client, NULL, NULL, &request), NULL, &request);
 
   adv_endpoint_destroy(client);
@@ -56,20 +56,20 @@ static void ask(adv_engine* engine, const char* address) {
   adv_request* request = NULL;
   adv_result result = ADV_INIT(adv_result);
   adv_path path = ADV_INIT(adv_path);
-  double numbers[COUNT];
+  double numbers[kCount];
   double sum = 0;
 
   finish(adv_connect(engine, address, NULL, &result, &request), &result, &request);
   adv_endpoint* server = result.endpoint;
 
-  for (int i = 0; i < COUNT; ++i) {
+  for (int i = 0; i < kCount; ++i) {
     numbers[i] = i + 1;
   }
-  finish(adv_send(server, NUMBERS_TAG, numbers, sizeof numbers, NULL, NULL, &request), NULL,
+  finish(adv_send(server, kNumbersTag, numbers, sizeof numbers, NULL, NULL, &request), NULL,
          &request);
-  finish(adv_recv(server, SUM_TAG, &sum, sizeof sum, NULL, NULL, &request), NULL, &request);
+  finish(adv_recv(server, kSumTag, &sum, sizeof sum, NULL, NULL, &request), NULL, &request);
   check(adv_endpoint_path(server, &path));
-  printf("the sum of 1 to %d is %.0f, over %s\n", COUNT, sum, path.description);
+  printf("the sum of 1 to %d is %.0f, over %s\n", kCount, sum, path.description);
 
   adv_endpoint_destroy(server);
 }

@@ -12,7 +12,7 @@
 
 namespace adverb::engine {
 
-class Stream;
+class Stream;  // NOLINT(cppcoreguidelines-virtual-class-destructor): it is final.
 
 /// One peer: its session, its link and its control connection, and the timers that a session lacks.
 /// The engine deletes it once it is `finished`.

@@ -4,6 +4,7 @@
 #include <array>
 #include <charconv>
 #include <limits>
+#include <memory>
 #include <span>
 
 namespace adverb::engine {
@@ -51,8 +52,8 @@ std::string_view take_digits(std::string_view& text) {
 
 std::optional<std::uint64_t> whole_number(std::string_view text, int base) {
   std::uint64_t value = 0;
-  const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, value, base);
+  const char* const end = std::to_address(text.end());
+  const auto [stop, error] = std::from_chars(std::to_address(text.begin()), end, value, base);
   return error == std::errc{} && stop == end ? std::optional(value) : std::nullopt;
 }
 

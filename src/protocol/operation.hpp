@@ -13,7 +13,7 @@
 
 namespace adverb::protocol {
 
-class Session;
+class Session;  // NOLINT(cppcoreguidelines-virtual-class-destructor): it is final.
 
 /// One failure often ends many operations.
 using SharedError = std::shared_ptr<const os::Error>;

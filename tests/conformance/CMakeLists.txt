@@ -19,11 +19,19 @@ function(conformance_target name program)
   set_tests_properties(conformance_${name} PROPERTIES LABELS conformance TIMEOUT 900)
 endfunction()
 
-foreach(target IN ITEMS infiniband infiniband_no_srq roce roce_rdmacm iwarp)
+set(models infiniband infiniband_no_srq roce roce_rdmacm iwarp)
+set(plain tcp shm shm_ring)
+# ThreadSanitizer is slow, and the other targets start the same threads.
+if(ADVERB_SANITIZE MATCHES thread)
+  set(models roce_rdmacm)
+  set(plain tcp shm)
+endif()
+
+foreach(target IN LISTS models)
   conformance_target(${target} conformance_model_test ${target})
 endforeach()
 
-foreach(target IN ITEMS tcp shm shm_ring)
+foreach(target IN LISTS plain)
   conformance_target(${target} conformance_test ${usual} ${target})
   if(NOT ADVERB_SANITIZE)
     conformance_target(huge_${target} conformance_test --gtest_filter=Huge.* ${target})
@@ -33,10 +41,8 @@ foreach(target IN ITEMS tcp shm shm_ring)
   endif()
 endforeach()
 
-if(NOT ADVERB_SANITIZE MATCHES thread)
-  adverb_lab_test(NAME conformance_rxe LABEL conformance TIMEOUT 1200 COMMAND conformance_test rxe)
-endif()
 if(NOT ADVERB_SANITIZE)
+  adverb_lab_test(NAME conformance_rxe LABEL conformance COMMAND conformance_test rxe)
   adverb_lab_test(NAME conformance_rxe_rdmacm LABEL conformance TIMEOUT 1200
                   COMMAND conformance_test rxe_rdmacm)
   adverb_lab_test(NAME conformance_two_guests LABEL conformance GUESTS 2 TIMEOUT 1200

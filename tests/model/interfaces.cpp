@@ -4,7 +4,7 @@
 #include <netinet/in.h>
 
 #include <cstring>
-#include <map>
+#include <vector>
 
 #include "tests/model/world.hpp"
 
@@ -18,10 +18,9 @@ struct Entry {
 
 // The C library frees its own list as one block, so these entries are kept for ever instead.
 ifaddrs* entries_for(const std::vector<Address>& addresses) {
-  static auto* const kLists = new std::map<std::vector<Address>, std::vector<Entry>>;
-  const auto [list, added] = kLists->try_emplace(addresses, addresses.size());
-  std::vector<Entry>& entries = list->second;
-  for (size_t index = 0; added && index < entries.size(); ++index) {
+  static auto* const kLists = new std::vector<std::vector<Entry>>;
+  std::vector<Entry>& entries = kLists->emplace_back(addresses.size());
+  for (size_t index = 0; index < entries.size(); ++index) {
     Entry& entry = entries[index];
     entry.socket.sin6_family = AF_INET6;
     std::memcpy(&entry.socket.sin6_addr, addresses[index].data(), sizeof(Address));

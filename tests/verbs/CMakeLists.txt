@@ -5,7 +5,7 @@ adverb_test(verbs LABEL verbs
   SOURCES connecting.cpp failures.cpp iwarp.cpp model_contract.cpp resources.cpp
   USES adverb_verbs_suite adverb_link_suite adverb_with_model)
 
-# Emulation and sanitizers together are slow, so only the conformance suite runs under both.
+# Emulation and sanitizers together take too long.
 if(ADVERB_SANITIZE)
   return()
 endif()
