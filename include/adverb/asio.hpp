@@ -332,7 +332,7 @@ class AsioEngine : public Engine {
   using Engine::progress;
 
   template <auto Method, class... Arguments>
-  static auto call(Arguments... arguments) {
+  static auto call(const Arguments&... arguments) {
     return [=](const Options& options) { return std::invoke(Method, arguments..., options); };
   }
 

@@ -206,7 +206,8 @@ TEST_P(Asio, OtherHandlersGetTurnsAmongManyCompletions) {
 }
 
 TEST_P(Asio, GoesOnAfterAHandlerThrows) {
-  engine_->async_recv(near_, kTag, {}, {}, [](auto...) { throw std::logic_error("on purpose"); });
+  engine_->async_recv(near_, kTag, {}, {},
+                      [](const auto&...) { throw std::logic_error("on purpose"); });
   engine_->async_recv(near_, kTag, {}, {}, record());
   far_.send(kTag, {}).wait();
   EXPECT_THROW(run(), std::logic_error);
@@ -289,7 +290,7 @@ TEST_P(Asio, TheEngineMayGoFirst) {
 
 TEST_P(Asio, AHandlerMayDestroyTheEngine) {
   engine_->async_recv(near_, kTag + 1, in_, {}, record());
-  engine_->async_recv(near_, kTag, {}, {}, [&](auto...) { engine_.reset(); });
+  engine_->async_recv(near_, kTag, {}, {}, [&](const auto&...) { engine_.reset(); });
   far_.send(kTag, {}).wait();
   run();
   EXPECT_EQ(ends_, std::vector{Errc::closed});
@@ -298,7 +299,7 @@ TEST_P(Asio, AHandlerMayDestroyTheEngine) {
 TEST_P(Asio, TheContextMayGoFirst) {
   auto buffer = std::make_shared<Bytes>(kLarge);
   const std::weak_ptr watch = buffer;
-  engine_->async_recv(near_, kTag, *buffer, {}, [buffer](auto...) { ADD_FAILURE(); });
+  engine_->async_recv(near_, kTag, *buffer, {}, [buffer](const auto&...) { ADD_FAILURE(); });
   buffer.reset();
   settle();
   io_.reset();

@@ -10,14 +10,14 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define CALL(name) ((__typeof__(&name))dlsym(library, #name))
+#define CALL(name) ((__typeof__(&(name)))dlsym(library, #name))
 #define REQUIRE(condition) require(condition, #condition)
 
-enum { LARGE = 1 << 20 }; /* A rendezvous on every link. */
+enum { kLarge = 1 << 20 }; /* A rendezvous on every link. */
 
 static void* library;
-static unsigned char out[LARGE];
-static unsigned char in[LARGE];
+static unsigned char out[kLarge];
+static unsigned char in[kLarge];
 
 static void require(int holds, const char* condition) {
   if (!holds) {
@@ -59,7 +59,7 @@ static void* load_and_use(void* path) {
   REQUIRE(CALL(adv_accept)(listener, NULL, &far, &request) >= 0);
   finish(request, &far);
   transfer(near.endpoint, far.endpoint, 100);
-  transfer(far.endpoint, near.endpoint, LARGE);
+  transfer(far.endpoint, near.endpoint, kLarge);
   /* The thread now has a last error to destroy when it ends. */
   REQUIRE(CALL(adv_engine_progress)(NULL) == ADV_ERR_INVALID_ARGUMENT);
 
@@ -76,7 +76,7 @@ static void* load_and_use(void* path) {
 int main(int argc, char** argv) {
   REQUIRE(argc == 3 && dlopen(argv[1], RTLD_NOW | RTLD_NOLOAD) == NULL);
   setenv("ADVERB_TRANSPORT", argv[2], 1);
-  for (size_t i = 0; i < LARGE; ++i) {
+  for (size_t i = 0; i < kLarge; ++i) {
     out[i] = (unsigned char)(i % 251);
   }
   for (int round = 0; round < 2; ++round) {

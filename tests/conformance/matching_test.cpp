@@ -15,6 +15,7 @@ CASE(Matching, TagsMayBeReceivedInAnyOrder) {
     const std::vector<std::size_t> sizes = side.sizes();
     // The last two differ only in their upper halves.
     const std::vector<Tag> tags = {0, 1, kAnyTag, 5, Tag{1} << 32 | 5, Tag{1} << 63 | 5};
+    outgoing.reserve(tags.size());
     for (std::size_t i = 0; i < tags.size(); ++i) {
       outgoing.emplace_back(side.peer, tags[i], sizes[i % sizes.size()]);
     }

@@ -186,6 +186,8 @@ CASE(Messages, OrderHoldsAcrossProtocols) {
     for (std::size_t& size : sizes) {
       size = choices[random() % choices.size()];
     }
+    incoming.reserve(count);
+    outgoing.reserve(count);
     // The first half finds its receives posted, and the second half has to wait for them.
     for (Tag tag = 0; tag < count / 2; ++tag) {
       incoming.emplace_back(side.peer, 0, sizes[tag], Options{.ignore = kAnyTag});

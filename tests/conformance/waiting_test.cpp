@@ -248,6 +248,7 @@ CASE(Threaded, SeveralThreadsShareAnEndpoint) {
   run_both(kThreaded, [](Side& side) {
     const std::vector<std::size_t> sizes = side.sizes();
     std::vector<std::jthread> callers;
+    callers.reserve(4);
     for (Tag caller = 0; caller < 4; ++caller) {
       callers.emplace_back([&, caller] {
         for (std::size_t round = 0; round < scaled(45, 6); ++round) {

@@ -1,5 +1,6 @@
 #include "engine/settings.hpp"
 
+#include <fmt/core.h>
 #include <gtest/gtest.h>
 
 #include <array>
@@ -160,7 +161,7 @@ TEST(Settings, BadValueNamesTheSettingAndChangesNothing) {
     for (const std::string& value : values) {
       Settings settings = default_settings();
       const std::string message = refusal([&] { set_setting(settings, name, value); });
-      EXPECT_TRUE(message.starts_with("ADVERB_" + name + ": \"" + value + "\""))
+      EXPECT_TRUE(message.starts_with(fmt::format("ADVERB_{}: \"{}\"", name, value)))
           << value << ": " << message;
       EXPECT_EQ(shown(settings), shown(default_settings())) << value;
     }
@@ -191,8 +192,9 @@ TEST(Settings, UnknownNameGivesTheNearestOne) {
       {"DEV", "DEVICE"},          {"RDMA_CM", "RDMACM"},   {"rendezvous", "RENDEZVOUS_FROM"},
       {"IFACE", "INTERFACE"},     {"TIME_OUT", "TIMEOUT"}, {"NET_DEVICES", "DEVICE"}};
   for (const auto& [typed, meant] : cases) {
-    EXPECT_EQ(refusal([&] { (void)get_setting(default_settings(), typed); }),
-              "ADVERB_" + typed + " is not a setting. The nearest one is ADVERB_" + meant + ".");
+    EXPECT_EQ(
+        refusal([&] { (void)get_setting(default_settings(), typed); }),
+        fmt::format("ADVERB_{} is not a setting. The nearest one is ADVERB_{}.", typed, meant));
   }
 }
 
