@@ -42,7 +42,7 @@ foreach(target IN LISTS plain)
 endforeach()
 
 if(NOT ADVERB_SANITIZE)
-  adverb_lab_test(NAME conformance_rxe LABEL conformance COMMAND conformance_test rxe)
+  adverb_lab_test(NAME conformance_rxe LABEL conformance TIMEOUT 1200 COMMAND conformance_test rxe)
   adverb_lab_test(NAME conformance_rxe_rdmacm LABEL conformance TIMEOUT 1200
                   COMMAND conformance_test rxe_rdmacm)
   adverb_lab_test(NAME conformance_two_guests LABEL conformance GUESTS 2 TIMEOUT 1200

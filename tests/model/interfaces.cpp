@@ -3,6 +3,7 @@
 #include <ifaddrs.h>
 #include <netinet/in.h>
 
+#include <array>
 #include <cstring>
 #include <vector>
 
@@ -14,6 +15,7 @@ namespace {
 struct Entry {
   ifaddrs link{};
   sockaddr_in6 socket{};
+  std::array<char, 6> name{"model"};  // The caller's own, like the rest.
 };
 
 // The C library frees its own list as one block, so these entries are kept for ever instead.
@@ -26,7 +28,7 @@ ifaddrs* entries_for(const std::vector<Address>& addresses) {
     std::memcpy(&entry.socket.sin6_addr, addresses[index].data(), sizeof(Address));
     // Not up, so that TCP does not try them.
     entry.link = {.ifa_next = index + 1 < entries.size() ? &entries[index + 1].link : nullptr,
-                  .ifa_name = const_cast<char*>("model"),
+                  .ifa_name = entry.name.data(),
                   .ifa_addr = reinterpret_cast<sockaddr*>(&entry.socket)};
   }
   return entries.empty() ? nullptr : &entries[0].link;
