@@ -64,7 +64,8 @@ enum {
   ADV_ERR_ABORTED = -14,            /* The endpoint was ended to stop an operation in flight. */
   ADV_ERR_FORKED = -15,             /* The handle belongs to the parent process. */
   ADV_ERR_SYSTEM = -16,             /* An unexpected failure of the system or a device. */
-  ADV_ERR_ACCESS = -17              /* A key is damaged, revoked or does not permit this. */
+  ADV_ERR_ACCESS = -17,             /* A key is damaged, revoked or does not permit this. */
+  ADV_ERR_OUTCOME_UNKNOWN = -18     /* A change of path cut an atomic operation off. */
 };
 
 /** The library's version, such as "0.1.0". */
@@ -240,7 +241,10 @@ ADV_API adv_status adv_engine_arm(adv_engine* engine);
  * `results[0].struct_size` need be set. Returns their number, or an error. */
 ADV_API int32_t adv_engine_poll(adv_engine* engine, adv_result* results, size_t capacity);
 
-enum { ADV_EVENT_ENDED = 1 /* The endpoint failed, or its peer closed it. */ };
+enum {
+  ADV_EVENT_ENDED = 1,       /* The endpoint failed, or its peer closed it. */
+  ADV_EVENT_PATH_CHANGED = 2 /* It has moved to other links, once or more. See its path. */
+};
 
 typedef struct adv_event {
   uint32_t struct_size;
@@ -291,7 +295,7 @@ ADV_API uint64_t adv_endpoint_peer_id(const adv_endpoint* endpoint);
 typedef struct adv_path {
   uint32_t struct_size;
   const char* transport;    /* "verbs", "shm" or "tcp". */
-  const char* device;       /* "mlx5_0:1", "eth0", or "shm". */
+  const char* device;       /* "mlx5_0:1", "mlx5_0:1,mlx5_1:1", "eth0", or "shm". */
   const char* description;  /* "verbs mlx5_0:1 (InfiniBand, 200 Gb/s)". */
   const char* why;          /* One line for each better path that was refused, or "". */
   const char* peer;         /* The peer's address, as "host:port". */

@@ -29,6 +29,7 @@ enum class Errc : adv_status {
   forked = ADV_ERR_FORKED,
   system = ADV_ERR_SYSTEM,
   access = ADV_ERR_ACCESS,
+  outcome_unknown = ADV_ERR_OUTCOME_UNKNOWN,
 };
 // NOLINTEND(readability-identifier-naming)
 

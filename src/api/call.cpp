@@ -112,10 +112,11 @@ const char* adv_status_name(adv_status status) {
                               "aborted",
                               "forked",
                               "system error",
-                              "access refused"};
-  static_assert(kNames.size() == ADV_PENDING - ADV_ERR_ACCESS + 1);
-  return status <= ADV_PENDING && status >= ADV_ERR_ACCESS ? kNames[ADV_PENDING - status]
-                                                           : "unknown status";
+                              "access refused",
+                              "outcome unknown"};
+  static_assert(kNames.size() == ADV_PENDING - ADV_ERR_OUTCOME_UNKNOWN + 1);
+  return status <= ADV_PENDING && status >= ADV_ERR_OUTCOME_UNKNOWN ? kNames[ADV_PENDING - status]
+                                                                    : "unknown status";
 }
 
 const char* adv_protocol_name(int32_t protocol) {

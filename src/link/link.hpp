@@ -5,6 +5,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "memory/domain.hpp"
 #include "os/error.hpp"
@@ -17,6 +18,8 @@ inline constexpr std::size_t kMinFrameBytes = 1024;
 inline constexpr std::size_t kMaxFrameBytes = std::size_t{256} << 10;
 /// With fewer, returning credits in pairs would stall.
 inline constexpr std::uint32_t kMinFloor = 4;
+/// The most ports that one endpoint uses: those of the largest GPU servers.
+inline constexpr std::size_t kMaxRails = 8;
 
 /// What a link can do. Both ends agree on `frame_bytes`, `floor` and `attachments`.
 struct Traits {
@@ -36,6 +39,9 @@ struct Traits {
   std::uint32_t peer_domain = 0;  ///< The id of the peer's `domain`.
   std::size_t bounce_bytes = 0;   ///< Up to here, a transfer's local memory may be unregistered.
   bool atomics = false;           ///< Both devices offer atomic transfers.
+
+  std::uint32_t megabits = 0;  ///< The nominal rate, or 0 if it is unknown.
+  bool fallible = false;       ///< It can fail while both processes live.
 };
 
 /// For people: which way a link goes.
@@ -97,6 +103,10 @@ class Link {
 
   [[nodiscard]] const Traits& traits() const noexcept { return traits_; }
   [[nodiscard]] const Route& route() const noexcept { return route_; }
+  /// Links to the same peer through other ports, in one order on both sides; fewer than kMaxRails.
+  /// They have a `domain`, and carry only transfers. Each is started and stopped by itself, and
+  /// destroyed with this one, whose route tells of them all.
+  [[nodiscard]] std::span<const std::unique_ptr<Link>> rails() const noexcept { return rails_; }
 
   /// Frames that arrived earlier are delivered from the next poll on.
   virtual void start(Sink& sink) = 0;
@@ -124,6 +134,7 @@ class Link {
  protected:
   Traits traits_;
   Route route_;
+  std::vector<std::unique_ptr<Link>> rails_;
 };
 
 }  // namespace adverb::link
