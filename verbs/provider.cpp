@@ -20,14 +20,19 @@ Provider::~Provider() {
   }
 }
 
-std::shared_ptr<memory::Domain> Provider::best_domain() {
+std::vector<std::shared_ptr<memory::Domain>> Provider::domains() {
+  std::vector<std::shared_ptr<memory::Domain>> result;
   try {
-    const Survey survey = state_->survey();
-    return survey.devices.at(survey.ports.front().device);
+    Survey survey = state_->survey();
+    for (const topology::Port& port : survey.ports) {
+      if (const auto entry = survey.devices.extract(port.device)) {
+        result.push_back(entry.mapped());
+      }
+    }
   } catch (const os::Error& error) {
     state_->log().write(ADV_LOG_DEBUG, "verbs: " + error.message());
-    return nullptr;
   }
+  return result;
 }
 
 std::shared_ptr<link::Transport> Provider::make_transport(std::shared_ptr<os::Poller> poller) {

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "memory/domain.hpp"
 #include "os/log.hpp"
@@ -36,8 +37,8 @@ class Provider {
   Provider(Options options, boost::asio::io_context& control, const os::Log& log);
   ~Provider();
 
-  /// The domain of the port that a connection would try first, or null if no port is usable.
-  [[nodiscard]] std::shared_ptr<memory::Domain> best_domain();
+  /// The domains of the usable ports, best first and each once. Empty if no port is usable.
+  [[nodiscard]] std::vector<std::shared_ptr<memory::Domain>> domains();
 
   [[nodiscard]] std::shared_ptr<link::Transport> make_transport(std::shared_ptr<os::Poller> poller);
 

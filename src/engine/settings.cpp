@@ -151,7 +151,7 @@ bool store_text(std::string& field, Text text) {
   return true;
 }
 
-constexpr std::array<Setting, 18> kTable{{
+constexpr std::array<Setting, 19> kTable{{
     {"TRANSPORT", "auto, shm, verbs or tcp", "auto",
      "The only transport to use. With auto, the first of shm, verbs and tcp that reaches the peer.",
      parse_transport, [](const Settings& s) { return s.transport; }},
@@ -197,6 +197,11 @@ constexpr std::array<Setting, 18> kTable{{
      "Whether processes on one host copy large messages straight between their address spaces.",
      [](Text text, Settings& s) { return store(s.cross_memory, parse_switch(text)); },
      [](const Settings& s) { return show_switch(s.cross_memory); }},
+    {"FAILOVER", "on or off", "on",
+     "Whether an endpoint moves to another path when its link fails. Off saves a copy of each "
+     "short message and a listening port.",
+     [](Text text, Settings& s) { return store(s.failover, parse_switch(text)); },
+     [](const Settings& s) { return show_switch(s.failover); }},
     {"INTERFACE", "auto, or the name of one network interface such as eth0", "auto",
      "The network interface for listening and for TCP connections.",
      [](Text text, Settings& s) { return store(s.interface, parse_name(text, kLongestInterface)); },

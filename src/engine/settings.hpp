@@ -22,6 +22,7 @@ struct Settings {
   std::optional<std::uint64_t> rendezvous_from;
   verbs::Options verbs;
   bool cross_memory{};
+  bool failover{};
   std::string interface;
   std::string secret;
   std::string secret_file;

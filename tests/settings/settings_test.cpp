@@ -43,6 +43,7 @@ TEST(Settings, DefaultsAreThoseOfTheTable) {
   EXPECT_EQ(settings.unmatched_total, 64U << 20);
   EXPECT_EQ(settings.unmatched_limit, 2097152U);
   EXPECT_TRUE(settings.cross_memory);
+  EXPECT_TRUE(settings.failover);
   EXPECT_TRUE(settings.interface.empty() && settings.verbs.device.empty());
   for (const Setting& setting : setting_table()) {
     EXPECT_EQ(setting.show(settings), setting.default_value) << setting.name;
@@ -51,7 +52,7 @@ TEST(Settings, DefaultsAreThoseOfTheTable) {
 
 TEST(Settings, EachNameSetsItsOwnField) {
   Settings settings = default_settings();
-  const std::array<const char*, 17> environment{"ADVERB_TRANSPORT=TCP",
+  const std::array<const char*, 18> environment{"ADVERB_TRANSPORT=TCP",
                                                 "ADVERB_PROTOCOL=rendezvous",
                                                 "ADVERB_RENDEZVOUS_FROM=1.5M",
                                                 "ADVERB_DEVICE=mlx5_0:2",
@@ -61,6 +62,7 @@ TEST(Settings, EachNameSetsItsOwnField) {
                                                 "ADVERB_RDMACM=yes",
                                                 "ADVERB_SRQ=0",
                                                 "ADVERB_CROSS_MEMORY=off",
+                                                "ADVERB_FAILOVER=no",
                                                 "ADVERB_INTERFACE=ib0",
                                                 "ADVERB_TIMEOUT=2min",
                                                 "ADVERB_UNMATCHED_PER_PEER=1k",
@@ -79,6 +81,7 @@ TEST(Settings, EachNameSetsItsOwnField) {
   EXPECT_EQ(settings.verbs.rdmacm, true);
   EXPECT_EQ(settings.verbs.srq, false);
   EXPECT_FALSE(settings.cross_memory);
+  EXPECT_FALSE(settings.failover);
   EXPECT_EQ(settings.interface, "ib0");
   EXPECT_EQ(settings.timeout, 120s);
   EXPECT_EQ(settings.unmatched_per_peer, 1024U);

@@ -39,7 +39,7 @@ TEST(Connecting, FastestUsablePortWinsAndIsTheBestDomain) {
           {{{.device = kAny}, {.device = kAny}}});
   const Pair pair = rig.connect();
   EXPECT_EQ(pair.a.link->route().device, "model_2:1");
-  EXPECT_EQ(pair.a.traits().domain, rig.providers.provider(0).best_domain());
+  EXPECT_EQ(pair.a.traits().domain, rig.providers.provider(0).domains().at(0));
 }
 
 TEST(Connecting, DeviceThatCannotBeOpenedHidesNoOther) {
@@ -181,8 +181,8 @@ TEST(Connecting, DeviceWithoutPermissionSaysHowToGetIt) {
   EXPECT_TRUE(contains(rig.refusal(), "access to /dev/infiniband"));
 }
 
-TEST(Connecting, WithoutADeviceThereIsNoBestDomain) {
-  EXPECT_EQ(Rig(std::vector<Profile>{}).providers.provider(0).best_domain(), nullptr);
+TEST(Connecting, WithoutADeviceThereIsNoDomain) {
+  EXPECT_TRUE(Rig(std::vector<Profile>{}).providers.provider(0).domains().empty());
 }
 
 TEST(Offers, LargestFitsAMessageAndSurvivesTheTrip) {

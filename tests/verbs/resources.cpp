@@ -227,7 +227,7 @@ TEST(Memory, LimitTooLowForAnyPoolIsARefusal) {
 
 TEST(Memory, FailedRegistrationTellsALimitFromBadMemory) {
   Rig rig;
-  const std::shared_ptr<memory::Domain> domain = rig.providers.provider(0).best_domain();
+  const std::shared_ptr<memory::Domain> domain = rig.providers.provider(0).domains().at(0);
   const auto outcome = [&](const void* data, std::size_t size, unsigned access) -> os::Error {
     try {
       std::ignore = domain->add(data, size, access);
