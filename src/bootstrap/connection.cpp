@@ -16,7 +16,7 @@ class Liveness : public std::enable_shared_from_this<Liveness> {
   Liveness(boost::asio::io_context& io, os::Descriptor socket, std::string peer)
       : io_(io), socket_(std::move(socket)), peer_(std::move(peer)) {}
 
-  void watch(std::function<void(os::Error)> lost) {
+  void watch(std::function<void(Outcome)> lost) {
     lost_ = std::move(lost);
     check();
   }
@@ -66,7 +66,7 @@ class Liveness : public std::enable_shared_from_this<Liveness> {
   boost::asio::io_context& io_;
   os::Descriptor socket_;
   std::string peer_;
-  std::function<void(os::Error)> lost_;
+  std::function<void(Outcome)> lost_;
   std::optional<Watch> watch_;
 };
 
@@ -82,9 +82,11 @@ class Handle final : public Connection {
     mailbox_.post([last = std::move(liveness_)] {});
   }
 
-  void watch(std::function<void(os::Error)> lost) override {
+  void watch(std::function<void(Outcome)> lost) override {
     mailbox_.post([liveness = liveness_, call = std::move(lost)] { liveness->watch(call); });
   }
+  [[nodiscard]] bool resumable() const noexcept override { return false; }
+  void link_failed(std::uint64_t /*generation*/, os::Error /*why*/) override {}
 
  private:
   Mailbox mailbox_;

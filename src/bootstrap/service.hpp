@@ -37,6 +37,7 @@ struct Profile {
   std::string interface;              ///< For listening and for TCP data, or empty for any.
   std::vector<Candidate> candidates;  ///< Best first.
   std::shared_ptr<const Secret> secret;  ///< What a peer must prove, and expect; or null.
+  bool failover = false;                 ///< A link that fails may be replaced.
 };
 
 /// Something that goes on in the control thread until this handle is destroyed. Any thread may
@@ -46,12 +47,29 @@ class Activity {
   virtual ~Activity() = default;
 };
 
-/// A control connection after its handshake.
+struct Established;
+
+/// A link that replaces an endpoint's present one.
+struct Relinked {
+  /// Equal on both sides. It grows, perhaps by more than one; the first link's is 0.
+  std::uint64_t generation = 0;
+  std::unique_ptr<link::Link> link;  ///< Not started.
+  std::size_t candidate = 0;
+  std::vector<std::string> refusals;
+};
+
+using Outcome = std::variant<Established, Relinked, os::Error>;
+
+/// A control connection after its handshake. Destroying it closes for good.
 class Connection : public Activity {
  public:
-  /// Calls `lost` once, when the peer has closed it, died or been unreachable for the time-out,
-  /// even if that has happened already.
-  virtual void watch(std::function<void(os::Error)> lost) = 0;
+  /// `news` gets any number of Relinked, and then at most one os::Error: the peer has closed, died
+  /// or had no path for the time-out. It also gets what has happened already.
+  virtual void watch(std::function<void(Outcome)> news) = 0;
+  /// Fixed, and equal on both sides: both have `failover`, and a first link that is `fallible`.
+  [[nodiscard]] virtual bool resumable() const noexcept = 0;
+  /// Any thread, if resumable. A Relinked or an error follows, unless `generation` is stale.
+  virtual void link_failed(std::uint64_t generation, os::Error why) = 0;
 };
 
 /// A destroyed listener refuses connections, and its port is free, as soon as the destructor ends.
@@ -71,8 +89,6 @@ struct Established {
   std::vector<std::string> refusals;  ///< "verbs: why not", for each better candidate.
 };
 
-using Outcome = std::variant<Established, os::Error>;
-
 /// A context's control thread. Any thread may call it. Callbacks run on the control thread.
 class Service {
  public:
@@ -91,7 +107,8 @@ class Service {
                                                   std::shared_ptr<const Profile> profile,
                                                   std::function<void(Outcome)> done);
 
-  /// Closes `connection` and then destroys the stopped `link`, off the caller's thread.
+  /// Closes `connection` and then destroys the stopped `link`, off the caller's thread. Either may
+  /// be null.
   void retire(std::unique_ptr<link::Link> link, std::unique_ptr<Connection> connection);
 
   /// For watching devices. Handlers that remain are destroyed, not run, with the service.

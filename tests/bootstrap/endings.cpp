@@ -65,7 +65,7 @@ TEST_F(BootstrapWithChild, CutOffPeerIsLostAndStoppedPeerOnlyOnceItIsKilled) {
   Profile quick = profile(kDiallerId);
   quick.timeout = kShortTimeout;
   const Established stopped = success(dial(on_loopback(port), quick));
-  const Inbox<os::Error> stopped_lost;
+  const Inbox<Outcome> stopped_lost;
   stopped.connection->watch(stopped_lost);
   signal(SIGSTOP);
 
@@ -79,13 +79,13 @@ TEST_F(BootstrapWithChild, CutOffPeerIsLostAndStoppedPeerOnlyOnceItIsKilled) {
     const sock_fprog filter{.len = 1, .filter = &drop_all};
     ASSERT_EQ(setsockopt(wire.descriptor(), SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter),
               0);
-    const Inbox<os::Error> lost;
+    const Inbox<Outcome> lost;
     cut_off.connection->watch(lost);
-    EXPECT_TRUE(is_error(lost.take(), ADV_ERR_PEER_LOST, "no longer answers"));
+    EXPECT_TRUE(is_error(failure(lost.take()), ADV_ERR_PEER_LOST, "no longer answers"));
   }
   EXPECT_TRUE(stopped_lost.empty());
   signal(SIGKILL);
-  EXPECT_TRUE(is_error(stopped_lost.take(), ADV_ERR_PEER_LOST, on_loopback(port)));
+  EXPECT_TRUE(is_error(failure(stopped_lost.take()), ADV_ERR_PEER_LOST, on_loopback(port)));
 }
 
 TEST_F(Bootstrap, LossIsReportedEvenIfItCameBeforeTheWatch) {
@@ -93,16 +93,16 @@ TEST_F(Bootstrap, LossIsReportedEvenIfItCameBeforeTheWatch) {
   static_cast<void>(success(dial()));
   const Established listener = success(accepted_.take());
   expect_undisturbed();
-  const Inbox<os::Error> lost;
+  const Inbox<Outcome> lost;
   listener.connection->watch(lost);
-  EXPECT_TRUE(is_error(lost.take(), ADV_ERR_PEER_LOST, "closed the connection"));
+  EXPECT_TRUE(is_error(failure(lost.take()), ADV_ERR_PEER_LOST, "closed the connection"));
 }
 
 TEST_F(Bootstrap, ForkedChildDestroysItsHandlesWithoutHarm) {
   listen();
   Established dialler = success(dial());
   const Established listener = success(accepted_.take());
-  const Inbox<os::Error> lost;
+  const Inbox<Outcome> lost;
   listener.connection->watch(lost);
   const pid_t child = fork();
   if (child == 0) {
