@@ -57,13 +57,16 @@ bool Context::permits(const std::string& transport) const {
   return settings_.transport == "auto" || settings_.transport == transport;
 }
 
-std::shared_ptr<memory::Domain> Context::best_domain() {
-  return permits("verbs") ? verbs_.best_domain() : nullptr;
+std::vector<std::shared_ptr<memory::Domain>> Context::domains() {
+  if (!permits("verbs")) {
+    return {};
+  }
+  return verbs_.domains();
 }
 
 void Context::add_region(const std::shared_ptr<memory::Region>& region) {
-  if (const auto domain = region->size() != 0 ? best_domain() : nullptr) {
-    std::ignore = region->pin(*domain, memory::kRemoteRead);
+  if (const auto usable = domains(); region->size() != 0 && !usable.empty()) {
+    std::ignore = region->pin(*usable.front(), memory::kRemoteRead);
   }
   regions_.add(region);
 }

@@ -34,8 +34,8 @@ class Context {
   /// Registers `region` where transfers will most likely need it, so that a limit shows now.
   void add_region(const std::shared_ptr<memory::Region>& region);
 
-  /// The domain that verbs connections will most likely use, or null.
-  [[nodiscard]] std::shared_ptr<memory::Domain> best_domain();
+  /// The domains that verbs connections may use, the likeliest first.
+  [[nodiscard]] std::vector<std::shared_ptr<memory::Domain>> domains();
 
   /// What an engine brings to its handshakes: every transport, as its own.
   [[nodiscard]] std::shared_ptr<const bootstrap::Profile> make_profile(
