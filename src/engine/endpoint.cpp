@@ -71,6 +71,10 @@ void Endpoint::on_control_lost(const os::Error& error) {
   lost_ = error;
   frames_at_grace_ = session_.counters().frames_received;
   grace_ends_ = os::Clock::now() + kGrace;
+  if (linger_ends_ != os::kNever && !session_.has_bound()) {
+    // Nobody is left to want what may still be on its way.
+    session_.fail(ADV_ERR_PEER_LOST, error.message());
+  }
   engine->tend_soon(*this);
 }
 

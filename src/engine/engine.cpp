@@ -167,11 +167,11 @@ void Engine::shut_down() noexcept {
   }
   const Access access(*this);
   closed_ = true;
-  mailbox_->close();
   connector_.close();
   hub_.fail_receives(hub_.matcher.any_source_receives(), closed_error());
   hub_.exposures.clear();
   await_links_stopped();
+  mailbox_->close();
   transports_.clear();
   while (advance() || run_callbacks()) {
   }
@@ -211,9 +211,10 @@ adv_key Engine::expose(void* data, std::size_t size, std::uint32_t rights) {
                           .size = size};
   // The domains in use come first: the first does the atomics.
   auto domains = domains_;
-  if (auto best = context_->best_domain();
-      best && std::ranges::find(domains, best) == domains.end()) {
-    domains.push_back(std::move(best));
+  for (auto& usable : context_->domains()) {
+    if (std::ranges::find(domains, usable) == domains.end()) {
+      domains.push_back(std::move(usable));
+    }
   }
   for (const os::Error& refusal : hub_.exposures.add(key, domains)) {
     context_->log().write(ADV_LOG_WARNING,
