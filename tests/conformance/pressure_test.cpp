@@ -138,21 +138,31 @@ CASE(Credits, HugeSendsThatCrossBothFinish) {
   }
 }
 
-CASE(Accumulation, FirstSendsLeaveWithoutProgress) {
-  constexpr std::size_t kAtOnce = 4;
+void leave_at_once(std::size_t count, std::size_t heard_first) {
   run(
-      [](Side& side) {
+      [=](Side& side) {
+        Flood::receive(side.peer, 8, heard_first);
         Flood flood(side.peer, 8);
-        side.engine.progress();
-        flood.post(kAtOnce);
+        if (heard_first != 0) {
+          side.engine.progress();
+        }
+        flood.post(count);
         EXPECT_EQ(flood.pending(), 0U);
         side.sync_idle();
       },
-      [](Side& side) {
-        Flood::receive(side.peer, 8, kAtOnce);
+      [=](Side& side) {
+        Flood greeting(side.peer, 8);
+        greeting.post(heard_first);
+        greeting.wait();
+        Flood::receive(side.peer, 8, count);
         side.sync();
       });
 }
+
+CASE(Accumulation, FirstSendsLeaveWithoutProgress) { leave_at_once(4, 1); }
+
+// The smallest floor is four credits. One is kept back, and one may have gone on a grant.
+CASE(Accumulation, SendsLeaveBeforeThePeerHasGrantedCredits) { leave_at_once(2, 0); }
 
 void burst(std::size_t count, const Options& options, std::size_t most_frames) {
   run(
