@@ -30,6 +30,8 @@ std::string statement(std::string_view role, const Party& dialler, const Party& 
   return text.bytes();
 }
 
+std::string remedy() { return " Give both the same ADVERB_SECRET or ADVERB_SECRET_FILE."; }
+
 template <link::Plain T>
 link::Message message_of(const T& value) {
   link::Message message;
@@ -40,13 +42,16 @@ link::Message message_of(const T& value) {
 }  // namespace
 
 Awaitable<void> Handshake::prove_as_dialler() {
+  if (!profile_.secret) {
+    co_return;
+  }
   const Secret& secret = *profile_.secret;
   const Party dialler = fresh_party(profile_.engine_id);
   wire_.send(Kind::kChallenge, message_of(dialler.nonce));
-  Record challenge = co_await next_record(task_, wire_, profile_, meeting_.deadline);
-  const Party listener{peer_id_, expect(Kind::kChallenge, std::move(challenge)).get<Nonce>()};
+  Record challenge = co_await next();
+  const Party listener{peer_.engine_id, expect(Kind::kChallenge, std::move(challenge)).get<Nonce>()};
   wire_.send(Kind::kProof, message_of(secret.prove(statement("dialler", dialler, listener))));
-  Record answer = co_await next_record(task_, wire_, profile_, meeting_.deadline);
+  Record answer = co_await next();
   const auto proof = expect(Kind::kProof, std::move(answer)).get<Secret::Proof>();
   if (!secret.verifies(proof, statement("listener", dialler, listener))) {
     throw os::Error(ADV_ERR_ACCESS, "the listener does not know the secret. Check the address.");
@@ -54,31 +59,30 @@ Awaitable<void> Handshake::prove_as_dialler() {
 }
 
 Awaitable<Record> Handshake::prove_as_listener() {
-  Record first = co_await next_record(task_, wire_, profile_, meeting_.deadline);
+  Record first = co_await next();
   if (first.kind != Kind::kChallenge) {
     if (profile_.secret) {
-      deny("the listener has a secret, and the dialler has none.");
+      deny("the listener has a secret, and the dialler has none." + remedy());
     }
     co_return first;
   }
   if (!profile_.secret) {
-    deny("the dialler has a secret, and the listener has none.");
+    deny("the dialler has a secret, and the listener has none." + remedy());
   }
   const Secret& secret = *profile_.secret;
-  const Party dialler{peer_id_, first.body.get<Nonce>()};
+  const Party dialler{peer_.engine_id, first.body.get<Nonce>()};
   const Party listener = fresh_party(profile_.engine_id);
   wire_.send(Kind::kChallenge, message_of(listener.nonce));
-  Record answer = co_await next_record(task_, wire_, profile_, meeting_.deadline);
+  Record answer = co_await next();
   const auto proof = expect(Kind::kProof, std::move(answer)).get<Secret::Proof>();
   if (!secret.verifies(proof, statement("dialler", dialler, listener))) {
-    deny("the dialler's secret is not the listener's.");
+    deny("the dialler's secret is not the listener's." + remedy());
   }
   wire_.send(Kind::kProof, message_of(secret.prove(statement("listener", dialler, listener))));
-  co_return co_await next_record(task_, wire_, profile_, meeting_.deadline);
+  co_return co_await next();
 }
 
 void Handshake::deny(std::string why) {
-  why += " Give both the same ADVERB_SECRET or ADVERB_SECRET_FILE.";
   link::Message body;
   body.put_text(why);
   wire_.send(Kind::kDenied, body);

@@ -4,8 +4,10 @@
 
 #include <new>
 #include <optional>
+#include <type_traits>
 
 #include "bootstrap/task.hpp"
+#include "bootstrap/tether.hpp"
 
 namespace adverb::bootstrap {
 namespace {
@@ -20,6 +22,8 @@ class Liveness : public std::enable_shared_from_this<Liveness> {
     lost_ = std::move(lost);
     check();
   }
+  void link_failed(std::uint64_t /*generation*/, const std::string& /*why*/) {}
+  void close() { watch_.reset(); }
 
  private:
   void check() {
@@ -70,35 +74,45 @@ class Liveness : public std::enable_shared_from_this<Liveness> {
   std::optional<Watch> watch_;
 };
 
+template <class Keeper>
 class Handle final : public Connection {
  public:
-  Handle(Mailbox mailbox, std::shared_ptr<Liveness> liveness)
-      : mailbox_(mailbox), liveness_(std::move(liveness)) {}
+  Handle(Mailbox mailbox, std::shared_ptr<Keeper> keeper)
+      : mailbox_(mailbox), keeper_(std::move(keeper)) {}
   ~Handle() override {
     if (mailbox_.forked()) {
       // Ending the watch would change the epoll set that the parent shares.
-      static_cast<void>(new (std::nothrow) std::shared_ptr(std::move(liveness_)));
+      static_cast<void>(new (std::nothrow) std::shared_ptr(std::move(keeper_)));
     }
-    mailbox_.post([last = std::move(liveness_)] {});
+    mailbox_.post([last = std::move(keeper_)] { last->close(); });
   }
 
-  void watch(std::function<void(Outcome)> lost) override {
-    mailbox_.post([liveness = liveness_, call = std::move(lost)] { liveness->watch(call); });
+  void watch(std::function<void(Outcome)> news) override {
+    mailbox_.post([keeper = keeper_, call = std::move(news)] { keeper->watch(call); });
   }
-  [[nodiscard]] bool resumable() const noexcept override { return false; }
-  void link_failed(std::uint64_t /*generation*/, os::Error /*why*/) override {}
+  [[nodiscard]] bool resumable() const noexcept override { return std::is_same_v<Keeper, Tether>; }
+  void link_failed(std::uint64_t generation, os::Error why) override {
+    mailbox_.post([keeper = keeper_, generation, error = std::move(why)] {
+      keeper->link_failed(generation, error.message());
+    });
+  }
 
  private:
   Mailbox mailbox_;
-  std::shared_ptr<Liveness> liveness_;
+  std::shared_ptr<Keeper> keeper_;
 };
 
 }  // namespace
 
 std::unique_ptr<Connection> make_connection(boost::asio::io_context& io, os::Descriptor socket,
                                             std::string peer) {
-  return std::make_unique<Handle>(
+  return std::make_unique<Handle<Liveness>>(
       Mailbox(io), std::make_shared<Liveness>(io, std::move(socket), std::move(peer)));
+}
+
+std::unique_ptr<Connection> make_connection(boost::asio::io_context& io,
+                                            std::shared_ptr<Tether> tether) {
+  return std::make_unique<Handle<Tether>>(Mailbox(io), std::move(tether));
 }
 
 }  // namespace adverb::bootstrap

@@ -2,62 +2,21 @@
 
 #include <fmt/core.h>
 
-#include "bootstrap/handshake.hpp"
-#include "bootstrap/race.hpp"
+#include <algorithm>
+
 #include "os/text.hpp"
 
 namespace adverb::bootstrap {
 namespace {
 
-class DiallerHandshake final : public Handshake {
- public:
-  DiallerHandshake(Task& task, Race::Winner winner, const Profile& profile, os::Deadline deadline)
-      : Handshake(task, std::move(winner.wire), profile, winner.peer, true, deadline) {}
-
-  Awaitable<os::Descriptor> open_stream() override {
-    link::Message nothing;
-    link::Message offer = co_await exchange(std::move(nothing));
-    Record hello{.kind = Kind::kStreamHello};
-    hello.body.put(offer.get<StreamToken>());
-    Race race(paths_for(offer), std::move(hello), std::nullopt);
-    // It gives up early enough for the peer to learn why.
-    const os::Deadline deadline = meeting().deadline - (meeting().deadline - os::Clock::now()) / 8;
-    os::Error late(ADV_ERR_UNREACHABLE,
-                   "the data connection got no answer. Check ADVERB_INTERFACE and any firewall.");
-    Race::Winner winner = co_await race.run(task_, deadline, std::move(late));
-    co_return winner.wire.release();
-  }
-
- private:
-  std::vector<Path> paths_for(link::Message& offer) const {
-    const bool peer_chose = offer.get<std::uint8_t>() != 0;
-    const bool chose = !profile_.interface.empty();
-    if (!chose && !peer_chose) {
-      return {Path{.to = remote_}};
-    }
-    const std::string text = offer.get_text();
-    const std::optional<Addresses> offered = split_ips(text);
-    if (!offered) {
-      throw os::Error(ADV_ERR_PROTOCOL, "the peer's list of addresses is malformed");
-    }
-    std::vector<Path> paths =
-        stream_paths(*offered, remote_, meeting().same_host,
-                     select_interface(os::interface_addresses(), profile_.interface), chose);
-    if (paths.empty()) {
-      throw os::Error(ADV_ERR_UNREACHABLE,
-                      fmt::format("none of the listener's addresses ({}) can be reached from {}. "
-                                  "Check ADVERB_INTERFACE on both sides.",
-                                  os::printable(text),
-                                  chose ? os::printable(profile_.interface) : "the dialler"));
-    }
-    return paths;
-  }
-};
+// Enough for one lost SYN.
+constexpr os::Duration kResumeStreamPatience = std::chrono::seconds(2);
 
 struct Dial {
-  explicit Dial(boost::asio::io_context& io) : task(io) {}
+  Dial(boost::asio::io_context& io, Registry& tethers) : task(io), registry(tethers) {}
 
   Task task;
+  Registry& registry;
   std::shared_ptr<Resolver> resolver;
   Address address;
   std::shared_ptr<const Profile> profile;
@@ -118,7 +77,8 @@ Awaitable<Established> establish(Dial& dial, std::string& subject) {
     subject = os::SocketAddress::remote_end(winner.wire.descriptor()).text() + ": ";
   }
   DiallerHandshake handshake(dial.task, std::move(winner), profile, dial.deadline);
-  co_return co_await handshake.agree();
+  co_await handshake.prove_as_dialler();
+  co_return co_await handshake.agree(dial.registry, dial.profile, std::nullopt);
 }
 
 Awaitable<void> run(std::shared_ptr<Dial> dial) {
@@ -154,12 +114,55 @@ class Handle final : public Activity {
 
 }  // namespace
 
-std::unique_ptr<Activity> start_dialler(boost::asio::io_context& io,
+Awaitable<os::Descriptor> DiallerHandshake::open_stream() {
+  link::Message nothing;
+  link::Message offer = co_await exchange(std::move(nothing));
+  Record hello{.kind = Kind::kStreamHello};
+  hello.body.put(offer.get<Token>());
+  Race race(paths_for(offer), std::move(hello), std::nullopt);
+  // It gives up early enough for the peer to learn why.
+  os::Deadline deadline = meeting().deadline - (meeting().deadline - os::Clock::now()) / 8;
+  if (meeting().resuming) {
+    deadline = std::min(deadline, os::deadline_after(kResumeStreamPatience));
+  }
+  os::Error late(ADV_ERR_UNREACHABLE,
+                 "the data connection got no answer. Check ADVERB_INTERFACE and any firewall.");
+  Race::Winner winner = co_await race.run(task_, deadline, std::move(late));
+  co_return winner.wire.release();
+}
+
+std::vector<Path> DiallerHandshake::paths_for(link::Message& offer) const {
+  const bool peer_chose = offer.get<std::uint8_t>() != 0;
+  const bool chose = !profile_.interface.empty();
+  if (!chose && !peer_chose) {
+    // After a failure, only this pair of addresses is known to work.
+    const os::SocketAddress local(reinterpret_cast<const sockaddr*>(&meeting().local));
+    return {Path{.to = remote_, .from = meeting().resuming ? local.with_port(0) : os::SocketAddress()}};
+  }
+  const std::string text = offer.get_text();
+  const std::optional<Addresses> offered = split_ips(text);
+  if (!offered) {
+    throw os::Error(ADV_ERR_PROTOCOL, "the peer's list of addresses is malformed");
+  }
+  std::vector<Path> paths =
+      stream_paths(*offered, remote_, meeting().same_host,
+                   select_interface(os::interface_addresses(), profile_.interface), chose);
+  if (paths.empty()) {
+    throw os::Error(ADV_ERR_UNREACHABLE,
+                    fmt::format("none of the listener's addresses ({}) can be reached from {}. "
+                                "Check ADVERB_INTERFACE on both sides.",
+                                os::printable(text),
+                                chose ? os::printable(profile_.interface) : "the dialler"));
+  }
+  return paths;
+}
+
+std::unique_ptr<Activity> start_dialler(boost::asio::io_context& io, Registry& registry,
                                         std::shared_ptr<Resolver> resolver,
                                         const std::string& address,
                                         std::shared_ptr<const Profile> profile,
                                         std::function<void(Outcome)> done) {
-  auto dial = std::make_shared<Dial>(io);
+  auto dial = std::make_shared<Dial>(io, registry);
   dial->address = parse_connect_address(address);
   if (dial->address.name.empty() && dial->address.ips.empty()) {
     dial->address.ips = split_ips("127.0.0.1,::1").value();

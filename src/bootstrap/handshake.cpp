@@ -7,6 +7,7 @@
 
 #include "bootstrap/connection.hpp"
 #include "bootstrap/socket.hpp"
+#include "bootstrap/tether.hpp"
 #include "link/transport.hpp"
 #include "os/text.hpp"
 
@@ -36,6 +37,20 @@ std::string why_not(const Candidate& candidate) {
     return {};
   }
   return candidate.why_not.empty() ? "it is ruled out" : candidate.why_not;
+}
+
+// A release without failover ends its record before the flag.
+bool read_flag(link::Message& message) {
+  try {
+    return message.get<std::uint8_t>() != 0;
+  } catch (const os::Error&) {
+    return false;
+  }
+}
+
+bool has_ticket(link::Message& ready) {
+  static_cast<void>(ready.get_text());
+  return read_flag(ready);
 }
 
 }  // namespace
@@ -72,7 +87,7 @@ Handshake::Handshake(Task& task, Wire wire, const Profile& profile, Identity pee
       profile_(profile),
       remote_(os::SocketAddress::remote_end(wire.descriptor())),
       wire_(std::move(wire)),
-      peer_id_(peer.engine_id),
+      peer_(peer),
       meeting_{.active = active,
                .same_host = peer.host_id == host_id(),
                .local = os::SocketAddress::local_end(wire_.descriptor()).storage(),
@@ -81,10 +96,47 @@ Handshake::Handshake(Task& task, Wire wire, const Profile& profile, Identity pee
   keep_alive(wire_.descriptor(), profile.timeout);
 }
 
-Awaitable<Established> Handshake::agree() {
-  const std::vector<Offer> offers = co_await exchange_candidates();
+Awaitable<Record> Handshake::next() {
+  return next_record(task_, wire_, profile_, meeting_.deadline);
+}
+
+Awaitable<Established> Handshake::agree(Registry& registry, std::shared_ptr<const Profile> profile,
+                                        std::optional<Record> first) {
+  const std::vector<Offer> offers = co_await exchange_candidates(std::move(first));
+  if (both_fail_over_) {
+    tether_ = std::make_shared<Tether>(task_.io(), registry, std::move(profile), meeting_, peer_);
+  }
+  const Demand nothing;
+  Relinked made = co_await choose(offers, nothing);
+  std::unique_ptr<Connection> connection;
+  if (tether_ && made.link->traits().fallible && verdict_ && has_ticket(verdict_->body)) {
+    tether_->start(Ticket::read(verdict_->body), std::move(wire_), *made.link, made.candidate);
+    connection = make_connection(task_.io(), std::move(tether_));
+  } else {
+    tether_.reset();
+    connection = make_connection(task_.io(), wire_.release(), remote_.text());
+  }
+  co_return Established{.link = std::move(made.link),
+                        .candidate = made.candidate,
+                        .connection = std::move(connection),
+                        .peer_id = peer_.engine_id,
+                        .peer_address = remote_.text(),
+                        .refusals = std::move(made.refusals)};
+}
+
+void Handshake::begin_resuming() {
+  meeting_.resuming = true;
+  hasten(wire_.descriptor());
+}
+
+Awaitable<Relinked> Handshake::agree_again(const Demand& demand) {
+  const std::vector<Offer> offers = co_await exchange_candidates(std::nullopt);
+  co_return co_await choose(offers, demand);
+}
+
+Awaitable<Relinked> Handshake::choose(const std::vector<Offer>& offers, const Demand& demand) {
   const std::vector<Candidate>& own = profile_.candidates;
-  Established established;
+  Relinked made;
   for (std::size_t i = 0; i < (meeting_.active ? own.size() : offers.size()); ++i) {
     const std::string& name = meeting_.active ? own[i].name : offers[i].name;
     const auto mine = std::ranges::find(own, name, &Candidate::name);
@@ -94,42 +146,37 @@ Awaitable<Established> Handshake::agree() {
     result.mine = mine == own.end() ? kUnknown : why_not(*mine);
     result.theirs = theirs == offers.end() ? kUnknown : theirs->why_not;
     if (result.mine.empty() && result.theirs.empty()) {
+      meeting_.least_rails = name == demand.transport ? demand.least_rails : 1;
       result = co_await attempt(*mine->transport);
     }
     if (result.link) {
-      established.link = std::move(result.link);
-      established.candidate = mine - own.begin();
-      established.peer_id = peer_id_;
-      established.peer_address = remote_.text();
-      established.connection = make_connection(task_.io(), wire_.release(), remote_.text());
-      co_return established;
+      made.link = std::move(result.link);
+      made.candidate = mine - own.begin();
+      co_return made;
     }
-    established.refusals.push_back(describe_refusal(name, result.mine, result.theirs));
+    made.refusals.push_back(describe_refusal(name, result.mine, result.theirs));
   }
   throw os::Error(ADV_ERR_NO_TRANSPORT,
                   fmt::format("no permitted transport reaches the peer.\n  {}",
-                              fmt::join(established.refusals, "\n  ")));
+                              fmt::join(made.refusals, "\n  ")));
 }
 
 // The listener speaks second, so that a connection that loses the dialler's race starts nothing.
-Awaitable<std::vector<Handshake::Offer>> Handshake::exchange_candidates() {
+Awaitable<std::vector<Handshake::Offer>> Handshake::exchange_candidates(std::optional<Record> first) {
   link::Message mine;
   mine.put(static_cast<std::uint32_t>(profile_.candidates.size()));
   for (const Candidate& candidate : profile_.candidates) {
     mine.put_text(candidate.name);
     put_reason(mine, why_not(candidate));
   }
-  Record record;
+  mine.put(static_cast<std::uint8_t>(profile_.failover));
   if (meeting_.active) {
-    if (profile_.secret) {
-      co_await prove_as_dialler();
-    }
     wire_.send(Kind::kCandidates, mine);
-    record = co_await next_record(task_, wire_, profile_, meeting_.deadline);
-  } else {
-    record = co_await prove_as_listener();
   }
-  link::Message theirs = expect(Kind::kCandidates, std::move(record));
+  if (!first) {
+    first = co_await next();
+  }
+  link::Message theirs = expect(Kind::kCandidates, std::move(*first));
   const auto count = theirs.get<std::uint32_t>();
   if (count > kMaxCandidates) {
     throw os::Error(ADV_ERR_PROTOCOL, fmt::format("the peer lists {} transports.", count));
@@ -139,6 +186,7 @@ Awaitable<std::vector<Handshake::Offer>> Handshake::exchange_candidates() {
     offer.name = theirs.get_text();
     offer.why_not = theirs.get_text();
   }
+  both_fail_over_ = profile_.failover && read_flag(theirs);
   if (!meeting_.active) {
     wire_.send(Kind::kCandidates, mine);
   }
@@ -158,17 +206,25 @@ Awaitable<Handshake::Result> Handshake::attempt(link::Transport& transport) {
       result.mine = current_error().message();
     }
   }
+  if (result.link && 1 + result.link->rails().size() < meeting_.least_rails) {
+    result.link.reset();
+    result.mine = "it has no more ports than the present link";
+  }
   // The peer must not think itself connected to a side that has given up.
   task_.throw_if_cancelled();
   wire_.throw_if_failed();
   if (os::Clock::now() >= meeting_.deadline) {
     throw no_answer(profile_);
   }
-  link::Message reason;
-  put_reason(reason, result.mine);
-  wire_.send(result.link ? Kind::kReady : Kind::kRefusal, reason);
+  if (result.link) {
+    wire_.send(Kind::kReady, ready_body(*result.link));
+  } else {
+    link::Message reason;
+    put_reason(reason, result.mine);
+    wire_.send(Kind::kRefusal, reason);
+  }
   while (!verdict_) {
-    Record record = co_await next_record(task_, wire_, profile_, meeting_.deadline);
+    Record record = co_await next();
     file(std::move(record));
   }
   if (verdict_->kind == Kind::kRefusal) {
@@ -178,11 +234,22 @@ Awaitable<Handshake::Result> Handshake::attempt(link::Transport& transport) {
   co_return result;
 }
 
+link::Message Handshake::ready_body(const link::Link& link) {
+  link::Message body;
+  body.put_text("");
+  const bool resumes = tether_ && link.traits().fallible;
+  body.put(static_cast<std::uint8_t>(resumes));
+  if (resumes) {
+    tether_->enrol(os::SocketAddress::local_end(wire_.descriptor())).write(body);
+  }
+  return body;
+}
+
 Awaitable<link::Message> Handshake::exchange(link::Message mine) {
   throw_if_refused();
   wire_.send(Kind::kStep, mine);
   while (!step_ && !verdict_) {
-    Record record = co_await next_record(task_, wire_, profile_, meeting_.deadline);
+    Record record = co_await next();
     file(std::move(record));
   }
   if (!step_) {

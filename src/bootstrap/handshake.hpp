@@ -11,6 +11,9 @@
 
 namespace adverb::bootstrap {
 
+class Registry;
+class Tether;
+
 /// The body of a hello or a welcome, which `get<Identity>` reads.
 [[nodiscard]] link::Message introduce(const Profile& profile);
 
@@ -25,8 +28,31 @@ namespace adverb::bootstrap {
 /// The dialler and the listener each add their half of `open_stream`.
 class Handshake : public link::Conversation {
  public:
-  /// Throws an os::Error. The handshake must outlive the result.
-  [[nodiscard]] Awaitable<Established> agree();
+  /// What a resume asks of one transport's link.
+  struct Demand {
+    std::string transport;
+    std::size_t least_rails = 1;
+  };
+
+  // All that wait throw an os::Error, and the handshake must outlive them.
+
+  /// Each side begins with its own. They check that both have the same secret, or none.
+  [[nodiscard]] Awaitable<void> prove_as_dialler();
+  /// Returns the dialler's first record after that.
+  [[nodiscard]] Awaitable<Record> prove_as_listener();
+
+  /// Makes an endpoint's first link. `profile` is the handshake's own; the listener passes on the
+  /// dialler's `first` record.
+  [[nodiscard]] Awaitable<Established> agree(Registry& registry,
+                                             std::shared_ptr<const Profile> profile,
+                                             std::optional<Record> first);
+  void begin_resuming();
+  /// Makes a later link. The caller gives it its generation, and takes the wire.
+  [[nodiscard]] Awaitable<Relinked> agree_again(const Demand& demand);
+
+  [[nodiscard]] Wire& wire() noexcept { return wire_; }
+  [[nodiscard]] Awaitable<Record> next();
+  [[noreturn]] void deny(std::string why);
 
   [[nodiscard]] const link::Meeting& meeting() const noexcept final { return meeting_; }
   [[nodiscard]] Awaitable<link::Message> exchange(link::Message mine) final;
@@ -57,19 +83,18 @@ class Handshake : public link::Conversation {
     std::string theirs;
   };
 
-  Awaitable<void> prove_as_dialler();
-  /// Returns the dialler's first record after that.
-  Awaitable<Record> prove_as_listener();
-  [[noreturn]] void deny(std::string why);
-
-  Awaitable<std::vector<Offer>> exchange_candidates();
+  Awaitable<std::vector<Offer>> exchange_candidates(std::optional<Record> first);
+  Awaitable<Relinked> choose(const std::vector<Offer>& offers, const Demand& demand);
   Awaitable<Result> attempt(link::Transport& transport);
+  [[nodiscard]] link::Message ready_body(const link::Link& link);
   void file(Record record);
   void throw_if_refused();
 
   Wire wire_;
-  std::uint64_t peer_id_;
+  Identity peer_;
   link::Meeting meeting_;
+  bool both_fail_over_ = false;
+  std::shared_ptr<Tether> tether_;  ///< In a first handshake between such sides.
 
   // What the peer has sent in this attempt.
   std::optional<link::Message> step_;

@@ -8,7 +8,9 @@
 
 #include "bootstrap/doors.hpp"
 #include "bootstrap/handshake.hpp"
+#include "bootstrap/registry.hpp"
 #include "bootstrap/socket.hpp"
+#include "bootstrap/tether.hpp"
 #include "os/random.hpp"
 
 namespace adverb::bootstrap {
@@ -18,6 +20,8 @@ namespace {
 constexpr int kAcceptBatch = 64;
 // After accept has failed with the connection still waiting: rare enough to cost no CPU.
 constexpr os::Duration kAcceptPause = std::chrono::milliseconds(100);
+// When every place is taken, a handshake that has lasted this long counts as stalled.
+constexpr os::Duration kStalled = std::chrono::seconds(2);
 
 /// A handshake that waits for its data connection.
 struct StreamSlot {
@@ -42,9 +46,10 @@ class Entry {
   typename Map::key_type key_;
 };
 
-using StreamSlots = std::map<StreamToken, StreamSlot*>;
-/// By order of arrival.
-using Tasks = std::map<std::uint64_t, Task*>;
+using StreamSlots = std::map<Token, StreamSlot*>;
+/// When a connection was accepted, and a serial number.
+using Arrival = std::pair<os::Deadline, std::uint64_t>;
+using Tasks = std::map<Arrival, Task*>;
 
 class ListenerHandshake final : public Handshake {
  public:
@@ -55,7 +60,7 @@ class ListenerHandshake final : public Handshake {
         slots_(slots) {}
 
   Awaitable<os::Descriptor> open_stream() override {
-    const StreamToken token{os::random_id(), os::random_id()};
+    const Token token{os::random_id(), os::random_id()};
     StreamSlot slot{.task = &task_};
     const Entry<StreamSlots> entry(slots_, token, &slot);
     link::Message offer;
@@ -76,10 +81,11 @@ class ListenerHandshake final : public Handshake {
 
 class Listener : public std::enable_shared_from_this<Listener> {
  public:
-  Listener(boost::asio::io_context& io, const os::Log& log, Doors doors,
+  Listener(boost::asio::io_context& io, Registry& registry, Doors doors,
            std::shared_ptr<const Profile> profile, std::function<void(Outcome)> accepted)
       : io_(io),
-        log_(log),
+        registry_(registry),
+        log_(registry.log()),
         doors_(std::move(doors)),
         profile_(std::move(profile)),
         accepted_(std::move(accepted)),
@@ -98,7 +104,7 @@ class Listener : public std::enable_shared_from_this<Listener> {
 
   void cancel() {
     acceptor_.cancel();
-    for (const auto& [serial, task] : pending_) {
+    for (const auto& [arrival, task] : pending_) {
       task->cancel();
     }
   }
@@ -167,13 +173,20 @@ class Listener : public std::enable_shared_from_this<Listener> {
   void complain(const os::Error& error) {
     if (!shut_ && !std::exchange(complained_, true)) {
       log_.write(ADV_LOG_WARNING, error.message());
-      accepted_(error);
+      report(error);
+    }
+  }
+
+  void report(Outcome outcome) const {
+    if (accepted_) {
+      accepted_(std::move(outcome));
     }
   }
 
   void admit(os::Descriptor socket, bool streams_only) {
     if (pending_.size() >= kMaxPendingHandshakes) {
-      if (silent_.empty()) {
+      const auto [arrival, task] = *(unproven_.empty() ? pending_ : unproven_).begin();
+      if (unproven_.empty() && os::Clock::now() - arrival.first < kStalled) {
         Wire(std::move(socket))
             .turn_away(fmt::format("{} handshakes are under way, which is the limit. Connect "
                                    "fewer peers at once.",
@@ -181,7 +194,9 @@ class Listener : public std::enable_shared_from_this<Listener> {
         return;
       }
       // Strays must not lock real peers out.
-      silent_.extract(silent_.begin()).mapped()->cancel();
+      task->cancel();
+      unproven_.erase(arrival);
+      pending_.erase(arrival);
     }
     complained_ = false;
     Task::start(io_, serve(shared_from_this(), Wire(std::move(socket)), streams_only));
@@ -189,13 +204,13 @@ class Listener : public std::enable_shared_from_this<Listener> {
 
   Awaitable<void> serve(std::shared_ptr<Listener> /*keep_alive*/, Wire wire, bool streams_only) {
     Task task(io_);
-    const std::uint64_t serial = next_serial_++;
-    const Entry<Tasks> entry(pending_, serial, &task);
+    const Arrival arrival{os::Clock::now(), next_serial_++};
+    const Entry<Tasks> entry(pending_, arrival, &task);
     const std::string peer = os::SocketAddress::remote_end(wire.descriptor()).text();
     std::optional<Outcome> outcome;
     try {
       if (!shut_) {
-        outcome = co_await greet(task, serial, wire, streams_only);
+        outcome = co_await greet(task, arrival, wire, streams_only);
       }
     } catch (const std::exception&) {
       const os::Error error = current_error();
@@ -211,21 +226,18 @@ class Listener : public std::enable_shared_from_this<Listener> {
       }
     }
     if (outcome && !shut_) {
-      accepted_(std::move(*outcome));
+      report(std::move(*outcome));
     }
   }
 
-  // Gives nothing for a data connection.
-  Awaitable<std::optional<Outcome>> greet(Task& task, std::uint64_t serial, Wire& wire,
+  // Gives nothing unless the peer is new.
+  Awaitable<std::optional<Outcome>> greet(Task& task, Arrival arrival, Wire& wire,
                                           bool streams_only) {
     const os::Deadline deadline = os::deadline_after(profile_->timeout);
-    Record hello;
-    {
-      const Entry<Tasks> entry(silent_, serial, &task);
-      hello = co_await next_record(task, wire, *profile_, deadline);
-    }
+    const Entry<Tasks> entry(unproven_, arrival, &task);
+    Record hello = co_await next_record(task, wire, *profile_, deadline);
     if (hello.kind == Kind::kStreamHello) {
-      hand_over(wire, hello.body.get<StreamToken>());
+      hand_over(wire, hello.body.get<Token>());
       co_return std::nullopt;
     }
     const auto peer = expect(Kind::kHello, std::move(hello)).get<Identity>();
@@ -235,12 +247,35 @@ class Listener : public std::enable_shared_from_this<Listener> {
     }
     wire.send(Kind::kWelcome, introduce(*profile_));
     ListenerHandshake handshake(task, std::move(wire), *profile_, peer, deadline, doors_, slots_);
-    Established established = co_await handshake.agree();
+    Record first = co_await handshake.prove_as_listener();
+    unproven_.erase(arrival);
+    if (first.kind == Kind::kResume || first.kind == Kind::kKnock) {
+      co_await resume(task, handshake, std::move(first));
+      co_return std::nullopt;
+    }
+    if (!accepted_) {
+      handshake.deny("this port only resumes connections. Use the one that the peer listens on.");
+    }
+    Established established = co_await handshake.agree(registry_, profile_, std::move(first));
     co_return Outcome(std::move(established));
   }
 
+  Awaitable<void> resume(Task& task, Handshake& handshake, Record call) {
+    const std::shared_ptr<Tether> tether = registry_.find(*profile_, call.body.get<Token>());
+    if (!tether) {
+      handshake.wire().send(Kind::kUnknown, {});
+      throw os::Error(ADV_ERR_PROTOCOL, "no endpoint has its token.");
+    }
+    try {
+      co_await tether->receive(task, handshake, std::move(call));
+    } catch (const os::Error& error) {
+      // With its own code, it would fail an accept.
+      throw os::Error(ADV_ERR_UNREACHABLE, error.message());
+    }
+  }
+
   // A token works once, so that of a dialler's racing connections both sides keep the same.
-  void hand_over(Wire& wire, const StreamToken& token) {
+  void hand_over(Wire& wire, const Token& token) {
     const auto found = slots_.find(token);
     if (found == slots_.end()) {
       throw os::Error(ADV_ERR_PROTOCOL, "no handshake waits for its token.");
@@ -254,6 +289,7 @@ class Listener : public std::enable_shared_from_this<Listener> {
   }
 
   boost::asio::io_context& io_;
+  Registry& registry_;
   const os::Log& log_;
   const Doors doors_;
   const std::shared_ptr<const Profile> profile_;
@@ -265,7 +301,7 @@ class Listener : public std::enable_shared_from_this<Listener> {
   bool complained_ = false;
   std::uint64_t next_serial_ = 0;
   Tasks pending_;
-  Tasks silent_;  ///< Those that have not said hello.
+  Tasks unproven_;  ///< Those that have not yet proved the secret and said what they want.
   StreamSlots slots_;
 };
 
@@ -296,7 +332,7 @@ class Handle final : public Listening {
 
 }  // namespace
 
-std::unique_ptr<Listening> start_listener(boost::asio::io_context& io, const os::Log& log,
+std::unique_ptr<Listening> start_listener(boost::asio::io_context& io, Registry& registry,
                                           const std::string& address,
                                           std::shared_ptr<const Profile> profile,
                                           std::function<void(Outcome)> accepted) {
@@ -304,7 +340,7 @@ std::unique_ptr<Listening> start_listener(boost::asio::io_context& io, const os:
   const std::uint16_t port = doors.port;
   std::string opaque = opaque_address({.engine_id = profile->engine_id, .host_id = host_id()}, port,
                                       doors.control_ips);
-  const auto listener = std::make_shared<Listener>(io, log, std::move(doors), std::move(profile),
+  const auto listener = std::make_shared<Listener>(io, registry, std::move(doors), std::move(profile),
                                                    std::move(accepted));
   auto handle = std::make_unique<Handle>(Mailbox(io), listener, port, std::move(opaque));
   listener->start();

@@ -6,13 +6,15 @@
 
 namespace adverb::bootstrap {
 
+class Registry;
+
 /// Connections in their handshake, for each listener. A peer has two at most, so this is twice
 /// what 1,000 peers need that connect at the same moment.
 inline constexpr std::size_t kMaxPendingHandshakes = 4096;
 
-/// As Service::listen. `log` must outlive `io`.
+/// As Service::listen. Without `accepted` it is a resume door, which takes no new peers.
 [[nodiscard]] std::unique_ptr<Listening> start_listener(boost::asio::io_context& io,
-                                                        const os::Log& log,
+                                                        Registry& registry,
                                                         const std::string& address,
                                                         std::shared_ptr<const Profile> profile,
                                                         std::function<void(Outcome)> accepted);

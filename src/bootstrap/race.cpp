@@ -12,11 +12,13 @@ namespace {
 
 // The head start of each path, as in RFC 8305: far above any round trip inside a cluster.
 constexpr os::Duration kStagger = std::chrono::milliseconds(250);
+constexpr os::Duration kResumeStagger = std::chrono::milliseconds(50);
 
 }  // namespace
 
-Race::Race(const std::vector<Path>& paths, Record hello, std::optional<std::uint64_t> engine_id)
-    : hello_(std::move(hello)), engine_id_(engine_id) {
+Race::Race(const std::vector<Path>& paths, Record hello, std::optional<std::uint64_t> engine_id,
+           bool resuming)
+    : hello_(std::move(hello)), engine_id_(engine_id), resuming_(resuming) {
   for (const Path& path : paths) {
     runners_.push_back({.path = path});
   }
@@ -25,7 +27,8 @@ Race::Race(const std::vector<Path>& paths, Record hello, std::optional<std::uint
 Awaitable<Race::Winner> Race::run(Task& task, os::Deadline deadline, os::Error late) {
   // However many paths there are, the last one still gets half of the time.
   const auto shares = static_cast<os::Duration::rep>(2 * runners_.size() + 1);
-  const os::Duration stagger = std::min(kStagger, (deadline - os::Clock::now()) / shares);
+  const os::Duration stagger =
+      std::min(resuming_ ? kResumeStagger : kStagger, (deadline - os::Clock::now()) / shares);
   for (;;) {
     if (std::optional<Winner> winner = advance(stagger)) {
       runners_.clear();
@@ -61,6 +64,8 @@ std::optional<Race::Winner> Race::advance(os::Duration stagger) {
         return winner;
       }
     } catch (const os::Error& error) {
+      runner.vacant |= runner.wire ? runner.wire->ended_by() == ECONNREFUSED
+                                   : error.message().starts_with(os::errno_text(ECONNREFUSED));
       runner.wire.reset();
       runner.error = error;
     }
@@ -71,6 +76,9 @@ std::optional<Race::Winner> Race::advance(os::Duration stagger) {
 std::optional<Race::Winner> Race::advance(Runner& runner) {
   if (!runner.wire) {
     runner.wire.emplace(start_connecting(runner.path));
+    if (resuming_) {
+      hasten(runner.wire->descriptor());
+    }
     runner.wire->send(hello_.kind, hello_.body);
   }
   std::optional<Record> answer = runner.wire->receive();
@@ -82,10 +90,32 @@ std::optional<Race::Winner> Race::advance(Runner& runner) {
   }
   const auto peer = expect(Kind::kWelcome, std::move(*answer)).get<Identity>();
   if (engine_id_ && peer.engine_id != *engine_id_) {
+    runner.vacant = true;
     throw os::Error(ADV_ERR_UNREACHABLE,
                     "another engine listens there. Get the address from the peer again.");
   }
   return Winner{.wire = std::move(*runner.wire), .peer = peer};
+}
+
+bool Race::found_nobody(const os::SocketAddress& place) const {
+  const auto vacant_there = [&](const Runner& runner) {
+    return runner.vacant && runner.path.to.same_ip(place) && runner.path.to.port() == place.port();
+  };
+  return std::ranges::any_of(runners_, vacant_there) ||
+         (!runners_.empty() && std::ranges::all_of(runners_, &Runner::vacant));
+}
+
+bool Race::restart_unconnected() {
+  const auto connected = [](const Runner& runner) {
+    return runner.wire &&
+           os::SocketAddress::remote_end(runner.wire->descriptor()).family() != AF_UNSPEC;
+  };
+  const auto others = std::ranges::stable_partition(runners_, connected);
+  started_ = runners_.size() - others.size();
+  for (Runner& runner : others) {
+    runner = {.path = runner.path};
+  }
+  return started_ > 0;
 }
 
 os::Error Race::failure(const os::Error& late) const {
@@ -99,7 +129,7 @@ os::Error Race::failure(const os::Error& late) const {
     text +=
         fmt::format("{}{}: {}", text.empty() ? "" : " ", runner.path.to.text(), error.message());
   }
-  return {code, text};
+  return {code, runners_.empty() ? "the peer has no address to dial." : text};
 }
 
 }  // namespace adverb::bootstrap

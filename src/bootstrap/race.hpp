@@ -19,16 +19,24 @@ class Race {
   };
 
   /// Each path opens with `hello`. With an `engine_id`, a path that leads to another has failed.
-  Race(const std::vector<Path>& paths, Record hello, std::optional<std::uint64_t> engine_id);
+  /// If `resuming`, traffic may be waiting, so the paths start closer together and fail sooner.
+  Race(const std::vector<Path>& paths, Record hello, std::optional<std::uint64_t> engine_id,
+       bool resuming = false);
 
   /// Throws an os::Error that tells how each path failed: by `late`, if not before `deadline`.
   [[nodiscard]] Awaitable<Winner> run(Task& task, os::Deadline deadline, os::Error late);
+
+  /// After a run has failed: the engine is not at `place`, or at none of the paths.
+  [[nodiscard]] bool found_nobody(const os::SocketAddress& place) const;
+  /// If any path has connected and still waits, lets the next run dial the others anew.
+  [[nodiscard]] bool restart_unconnected();
 
  private:
   struct Runner {
     Path path;
     std::optional<Wire> wire;
     std::optional<os::Error> error;
+    bool vacant = false;  ///< It was refused, or leads to another engine.
   };
 
   std::optional<Winner> advance(os::Duration stagger);
@@ -38,6 +46,7 @@ class Race {
   std::vector<Runner> runners_;
   Record hello_;
   std::optional<std::uint64_t> engine_id_;
+  bool resuming_;
   std::size_t started_ = 0;
   os::Deadline next_start_{};
 };

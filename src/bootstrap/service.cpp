@@ -8,6 +8,7 @@
 #include "bootstrap/dialler.hpp"
 #include "bootstrap/listener.hpp"
 #include "bootstrap/reactor.hpp"
+#include "bootstrap/registry.hpp"
 #include "bootstrap/task.hpp"
 #include "os/thread.hpp"
 
@@ -29,6 +30,7 @@ struct Service::State {
   }
 
   os::Log log;
+  Registry registry{log};
   std::shared_ptr<Resolver> resolver = std::make_shared<Resolver>();
   boost::asio::io_context io{1};
   ReactorDescriptors reactor{io};
@@ -69,13 +71,13 @@ Service::~Service() {
 std::unique_ptr<Listening> Service::listen(const std::string& address,
                                            std::shared_ptr<const Profile> profile,
                                            std::function<void(Outcome)> accepted) {
-  return start_listener(state_->io, state_->log, address, std::move(profile), std::move(accepted));
+  return start_listener(state_->io, state_->registry, address, std::move(profile), std::move(accepted));
 }
 
 std::unique_ptr<Activity> Service::connect(const std::string& address,
                                            std::shared_ptr<const Profile> profile,
                                            std::function<void(Outcome)> done) {
-  return start_dialler(state_->io, state_->resolver, address, std::move(profile), std::move(done));
+  return start_dialler(state_->io, state_->registry, state_->resolver, address, std::move(profile), std::move(done));
 }
 
 void Service::retire(std::unique_ptr<link::Link> link, std::unique_ptr<Connection> connection) {

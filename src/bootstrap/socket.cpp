@@ -109,8 +109,7 @@ os::Descriptor start_connecting(const Path& path) {
   }
   if (reaches_itself(socket.get(), path.to)) {
     // A plain close would keep the port from its listener for a minute.
-    const linger reset{.l_onoff = 1, .l_linger = 0};
-    setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
+    reset_on_close(socket.get(), true);
     throw os::Error(ADV_ERR_UNREACHABLE, kRefused);
   }
   return socket;
@@ -158,6 +157,24 @@ void keep_alive(int fd, os::Duration timeout) {
   set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, share(2));
   set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, share(10));
   set_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, milliseconds);
+}
+
+void hasten(int fd) {
+  // The shortest in which the kernel sends a keepalive probe and gives up on it.
+  keep_alive(fd, std::chrono::seconds(2));
+  reset_on_close(fd, true);
+}
+
+void reset_on_close(int fd, bool reset) {
+  const linger value{.l_onoff = reset ? 1 : 0, .l_linger = 0};
+  setsockopt(fd, SOL_SOCKET, SO_LINGER, &value, sizeof value);
+}
+
+os::Duration silent_for(int fd) {
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size);
+  return std::chrono::milliseconds(info.tcpi_last_ack_recv);
 }
 
 }  // namespace adverb::bootstrap

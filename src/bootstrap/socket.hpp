@@ -27,4 +27,12 @@ namespace adverb::bootstrap {
 /// Makes the kernel fail the socket once the peer's kernel has been silent for `timeout`.
 void keep_alive(int fd, os::Duration timeout);
 
+/// For a socket that is to replace a link: a dead path is soon given up, and closing resets.
+void hasten(int fd);
+
+void reset_on_close(int fd, bool reset);
+
+/// How long ago the peer's kernel last acknowledged anything.
+[[nodiscard]] os::Duration silent_for(int fd);
+
 }  // namespace adverb::bootstrap

@@ -1,5 +1,6 @@
 #include "bootstrap/task.hpp"
 
+#include <algorithm>
 #include <boost/asio/co_spawn.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/posix/stream_descriptor.hpp>
@@ -74,7 +75,7 @@ Awaitable<void> Task::wait(std::vector<pollfd> interests, os::Deadline deadline)
       watches.emplace_back(io_, interest, ready);
     }
   }
-  timer_->expires_at(deadline);
+  timer_->expires_at(std::min(deadline, cancelled_at_));
   error_code woken;
   auto token = asio::redirect_error(asio::use_awaitable, woken);
   co_await timer_->async_wait(token);
@@ -87,13 +88,15 @@ Awaitable<void> Task::wait(pollfd interest, os::Deadline deadline) {
 
 void Task::wake() { timer_->cancel(); }
 
-void Task::cancel() {
-  cancelled_ = true;
+void Task::cancel() { cancel_at(os::Deadline::min()); }
+
+void Task::cancel_at(os::Deadline when) {
+  cancelled_at_ = std::min(cancelled_at_, when);
   wake();
 }
 
 void Task::throw_if_cancelled() const {
-  if (cancelled_) {
+  if (os::Clock::now() >= cancelled_at_) {
     throw os::Error(ADV_ERR_CANCELLED, "the handshake was cancelled.");
   }
 }

@@ -62,6 +62,7 @@ class Task {
   [[nodiscard]] Awaitable<void> wait(pollfd interest, os::Deadline deadline);
   void wake();
   void cancel();
+  void cancel_at(os::Deadline when);
   void throw_if_cancelled() const;
 
   [[nodiscard]] boost::asio::io_context& io() const noexcept { return io_; }
@@ -71,7 +72,7 @@ class Task {
 
   boost::asio::io_context& io_;
   std::shared_ptr<Timer> timer_;
-  bool cancelled_ = false;
+  os::Deadline cancelled_at_ = os::kNever;
 };
 
 /// The exception that is being handled, as an os::Error.

@@ -18,6 +18,12 @@ struct Header {
 
 }  // namespace
 
+bool same_token(const Token& one, const Token& other) noexcept {
+  // Volatile, so that the compiler cannot stop at the first word.
+  const volatile std::uint64_t difference = (one[0] ^ other[0]) | (one[1] ^ other[1]);
+  return difference == 0;
+}
+
 link::Message expect(Kind kind, Record record) {
   if (record.kind == Kind::kDenied) {
     throw os::Error(ADV_ERR_ACCESS, os::printable(record.body.get_text()));
@@ -78,8 +84,12 @@ void Wire::turn_away(std::string_view why) {
   link::Message body;
   body.put_text(why);
   send(Kind::kTurnedAway, body);
-  // Closing with unread bytes would reset the connection. A hello is far shorter than this.
-  std::array<char, 1024> unread{};
+  close();
+}
+
+void Wire::close() {
+  // Closing with unread bytes would reset the connection. A hello or a knock is shorter than this.
+  std::array<char, 4096> unread{};
   recv(socket_.get(), unread.data(), unread.size(), 0);
   socket_ = {};
 }
@@ -111,11 +121,7 @@ bool Wire::fill(std::size_t size) {
     if (cause == EAGAIN) {
       return false;
     }
-    if (cause == ECONNREFUSED) {
-      fail(ADV_ERR_UNREACHABLE, kRefused);
-    }
-    fail(ADV_ERR_UNREACHABLE, cause == 0 ? "the peer closed the connection during the handshake."
-                                         : os::errno_text(cause) + ".");
+    fail_by(cause);
   }
   return true;
 }
@@ -148,6 +154,15 @@ void Wire::throw_if_failed() const {
   if (error_) {
     throw os::Error(*error_);
   }
+}
+
+void Wire::fail_by(int number) {
+  ended_by_ = number;
+  if (number == ECONNREFUSED) {
+    fail(ADV_ERR_UNREACHABLE, kRefused);
+  }
+  fail(ADV_ERR_UNREACHABLE, number == 0 ? "the peer closed the connection during the handshake."
+                                        : os::errno_text(number) + ".");
 }
 
 void Wire::fail(adv_status code, std::string why) {

@@ -34,10 +34,18 @@ enum class Kind : std::uint32_t {
   kChallenge = 9,
   kProof = 10,
   kDenied = 11,
+  kResume = 12,
+  kKnock = 13,
+  kKnown = 14,
+  kUnknown = 15,
+  kMoved = 16,
 };
 
-/// Ties a data connection to its handshake. It is random, and too long to guess.
-using StreamToken = std::array<std::uint64_t, 2>;
+/// Ties a new connection to a handshake or an endpoint. It is random, and too long to guess.
+using Token = std::array<std::uint64_t, 2>;
+
+/// In constant time.
+[[nodiscard]] bool same_token(const Token& one, const Token& other) noexcept;
 
 struct Record {
   Kind kind{};
@@ -63,15 +71,21 @@ class Wire {
 
   /// Throws an os::Error that every later `receive` throws too.
   [[noreturn]] void fail(adv_status code, std::string why);
+  /// As if the socket had failed with errno `number`, or ended if that is 0.
+  [[noreturn]] void fail_by(int number);
   void throw_if_failed() const;
   /// Sends a last record, if it can at once, and closes.
   void turn_away(std::string_view why);
+  /// So that the peer sees an end-of-file.
+  void close();
   [[nodiscard]] os::Descriptor release() noexcept { return std::move(socket_); }
 
   [[nodiscard]] int descriptor() const noexcept { return socket_.get(); }
   [[nodiscard]] bool sent_all() const noexcept { return output_.empty() && send_error_ == 0; }
   /// The peer is an Adverb engine, but of another wire version.
   [[nodiscard]] bool other_version() const noexcept { return other_version_; }
+  /// The errno with which the socket has failed, or 0 if the peer has closed it.
+  [[nodiscard]] std::optional<int> ended_by() const noexcept { return ended_by_; }
 
  private:
   void flush();
@@ -85,6 +99,7 @@ class Wire {
   bool preamble_sent_ = false;
   bool preamble_read_ = false;
   bool other_version_ = false;
+  std::optional<int> ended_by_;
   std::optional<os::Error> error_;
 };
 

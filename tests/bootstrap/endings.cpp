@@ -1,5 +1,4 @@
 #include <linux/filter.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -7,6 +6,7 @@
 #include <thread>
 
 #include "bootstrap/socket.hpp"
+#include "child.hpp"
 #include "support.hpp"
 
 namespace adverb::bootstrap::test {
@@ -16,47 +16,6 @@ using namespace std::chrono_literals;
 
 // The shortest in which the kernel sends a keepalive probe and gives up on it.
 constexpr auto kShortTimeout = 2s;
-
-/// A listener in a process of its own, which keeps what it accepts until it is killed.
-class Child {
- public:
-  Child() {
-    std::array<int, 2> ends{};
-    EXPECT_EQ(pipe(ends.data()), 0);
-    pid_ = fork();
-    if (pid_ == 0) {
-      prctl(PR_SET_PDEATHSIG, SIGKILL);
-      Service service(os::Log{});
-      const auto listening = service.listen(
-          "127.0.0.1:0", std::make_shared<Profile>(profile(kListenerId)), Inbox<Outcome>());
-      port = listening->port();
-      if (write(ends[1], &port, sizeof port) == sizeof port) {
-        pause();
-      }
-      _exit(1);
-    }
-    close(ends[1]);
-    EXPECT_EQ(read(ends[0], &port, sizeof port), 2);
-    close(ends[0]);
-  }
-  Child(const Child&) = delete;
-  Child& operator=(const Child&) = delete;
-  ~Child() {
-    signal(SIGKILL);
-    waitpid(pid_, nullptr, 0);
-  }
-
-  void signal(int number) const {
-    if (pid_ > 0) {
-      kill(pid_, number);
-    }
-  }
-
-  std::uint16_t port = 0;
-
- private:
-  pid_t pid_;
-};
 
 /// The child is forked before the service has its thread.
 class BootstrapWithChild : protected Child, public Bootstrap {};

@@ -100,11 +100,11 @@ TEST_F(Bootstrap, PeerThatSpeaksOutOfTurnIsDropped) {
   expect_undisturbed();
 }
 
-TEST_F(Bootstrap, StreamTokenWorksOnce) {
+TEST_F(Bootstrap, TokenWorksOnce) {
   listen(profile(kListenerId, {fake("a", {.opens_stream = true})}));
   Wire control = begin_attempt(listening_->port());
   link::Message token;
-  token.put(next(control).body.get<StreamToken>());
+  token.put(next(control).body.get<Token>());
   Wire first(raw_connect(listening_->port()));
   first.send(Kind::kStreamHello, token);
   EXPECT_EQ(next(first).kind, Kind::kWelcome);
@@ -125,6 +125,20 @@ TEST_F(Bootstrap, CrowdOfSilentStraysMakesRoomForARealPeer) {
   }
   pollfd newest{.fd = strays.back().get(), .events = POLLIN};
   EXPECT_EQ(poll(&newest, 1, 0), 0);
+}
+
+TEST_F(Bootstrap, CrowdThatStallsAfterItsHelloMakesRoomForARealPeer) {
+  const FileLimit limit(2 * kMaxPendingHandshakes + 200);
+  listen();
+  std::vector<Wire> strays;
+  while (strays.size() < (limit.granted() ? kMaxPendingHandshakes : 100)) {
+    strays.push_back(say_hello(listening_->port()));
+  }
+  expect_undisturbed();
+  if (limit.granted()) {
+    EXPECT_EQ(read_to_end(strays.front().descriptor()), "");
+  }
+  EXPECT_FALSE(strays.back().receive());
 }
 
 TEST_F(Bootstrap, LackOfDescriptorsIsNamedOnBothSidesAndPasses) {

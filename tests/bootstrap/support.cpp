@@ -33,6 +33,10 @@ class FakeTransport final : public link::Transport {
     if (!script_.refuses.empty()) {
       throw os::Error(ADV_ERR_SYSTEM, script_.refuses);
     }
+    made->set_fallible(script_.fallible);
+    if (script_.finishes) {
+      script_.finishes(*made);
+    }
     co_return made;
   }
   std::size_t poll() override { return 0; }
@@ -51,6 +55,21 @@ Candidate fake(std::string name, Script script) {
 Profile profile(std::uint64_t id, std::vector<Candidate> candidates) {
   // Longer than the tests' patience, so that a time-out never stands in for a prompt answer.
   return {.engine_id = id, .timeout = 2 * kPatience, .candidates = std::move(candidates)};
+}
+
+Profile resuming(std::uint64_t id, std::vector<Candidate> candidates) {
+  Profile made = profile(id, std::move(candidates));
+  made.failover = true;
+  return made;
+}
+
+Profile resuming(std::uint64_t id) { return resuming(id, {fake("a", {.fallible = true})}); }
+
+Relinked relinked(Outcome outcome) {
+  if (const auto* const error = std::get_if<os::Error>(&outcome)) {
+    throw os::Error(*error);
+  }
+  return std::get<Relinked>(std::move(outcome));
 }
 
 Established success(Outcome outcome) {
@@ -139,16 +158,28 @@ os::Descriptor RawServer::accept() const {
   return accept_from(socket.get());
 }
 
-Wire begin_attempt(std::uint16_t port) {
+Wire say_hello(std::uint16_t port) {
   Wire wire(raw_connect(port));
   wire.send(Kind::kHello, introduce(profile(kDiallerId)));
   EXPECT_EQ(next(wire).kind, Kind::kWelcome);
+  return wire;
+}
+
+void offer_candidate(Wire& wire, bool failover) {
   link::Message candidates;
   candidates.put(std::uint32_t{1});
   candidates.put_text("a");
   candidates.put_text("");
+  if (failover) {
+    candidates.put(std::uint8_t{1});
+  }
   wire.send(Kind::kCandidates, candidates);
   EXPECT_EQ(next(wire).kind, Kind::kCandidates);
+}
+
+Wire begin_attempt(std::uint16_t port, bool failover) {
+  Wire wire = say_hello(port);
+  offer_candidate(wire, failover);
   return wire;
 }
 

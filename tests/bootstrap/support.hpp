@@ -65,6 +65,8 @@ struct FakeLink final : link::Link {
   bool flush() override { return true; }
   bool drained() override { return true; }
   bool stop() override { return true; }
+  void set_fallible(bool fallible) { traits_.fallible = fallible; }
+  void add_rail() { rails_.push_back(std::make_unique<FakeLink>()); }
 
   link::Meeting meeting;
   std::vector<std::string> heard;
@@ -81,13 +83,20 @@ struct Script {
   std::optional<os::Duration> waits;
   int waits_for = -1;
   std::string refuses;
+  bool fallible = false;
+  std::function<void(FakeLink&)> finishes;  ///< It may refuse by throwing.
 };
 
 [[nodiscard]] Candidate fake(std::string name, Script script = {});
 [[nodiscard]] Profile profile(std::uint64_t id, std::vector<Candidate> candidates = {fake("a")});
 
-/// Both throw if the outcome is of the other sort.
+/// With failover, and by default a link that can fail.
+[[nodiscard]] Profile resuming(std::uint64_t id);
+[[nodiscard]] Profile resuming(std::uint64_t id, std::vector<Candidate> candidates);
+
+/// All three throw if the outcome is of another sort.
 [[nodiscard]] Established success(Outcome outcome);
+[[nodiscard]] Relinked relinked(Outcome outcome);
 [[nodiscard]] os::Error failure(Outcome outcome);
 /// What `action` throws.
 [[nodiscard]] os::Error thrown_by(const std::function<void()>& action);
@@ -115,8 +124,11 @@ struct RawServer {
   std::uint16_t port;
 };
 
+/// Plays a dialler up to the welcome.
+[[nodiscard]] Wire say_hello(std::uint16_t port);
+void offer_candidate(Wire& wire, bool failover);
 /// Plays a dialler with the one candidate "a", up to the start of that attempt.
-[[nodiscard]] Wire begin_attempt(std::uint16_t port);
+[[nodiscard]] Wire begin_attempt(std::uint16_t port, bool failover = false);
 
 /// One service, in which a listener and its diallers meet.
 class Bootstrap : public testing::Test {

@@ -1,0 +1,47 @@
+#include "bootstrap/registry.hpp"
+
+#include "bootstrap/listener.hpp"
+#include "bootstrap/tether.hpp"
+
+namespace adverb::bootstrap {
+
+Address Registry::enter(boost::asio::io_context& io, Tether& tether,
+                        const std::shared_ptr<const Profile>& profile,
+                        const os::SocketAddress& local) {
+  Engine& engine = engines_[profile.get()];
+  engine.tethers.insert(&tether);
+  const char* const loopback = local.family() == AF_INET ? "127.0.0.1:0" : "[::1]:0";
+  const std::string where = local.is_loopback() ? loopback : ":0";
+  try {
+    std::unique_ptr<Listening>& door = engine.doors[where];
+    if (!door) {
+      door = start_listener(io, *this, where, profile, nullptr);
+    }
+    return parse_connect_address(door->address());
+  } catch (const os::Error& error) {
+    log_.write(ADV_LOG_WARNING, "failover has no port of its own: " + error.message());
+    return {};
+  }
+}
+
+void Registry::leave(Tether& tether, const Profile& profile) noexcept {
+  const auto engine = engines_.find(&profile);
+  if (engine != engines_.end() && engine->second.tethers.erase(&tether) != 0 &&
+      engine->second.tethers.empty()) {
+    engines_.erase(engine);
+  }
+}
+
+// A search tree's timing would tell how much of a guess is right.
+std::shared_ptr<Tether> Registry::find(const Profile& profile, const Token& token) const {
+  if (const auto engine = engines_.find(&profile); engine != engines_.end()) {
+    for (Tether* const tether : engine->second.tethers) {
+      if (same_token(tether->token(), token)) {
+        return tether->shared_from_this();
+      }
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace adverb::bootstrap

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+
+#include "bootstrap/address.hpp"
+#include "bootstrap/service.hpp"
+#include "bootstrap/wire.hpp"
+
+namespace adverb::bootstrap {
+
+class Tether;
+
+/// A service's tethers by engine, and the resume doors that an engine keeps open while it has any.
+/// For the control thread. It must outlive the handlers of `io`.
+class Registry {
+ public:
+  explicit Registry(const os::Log& log) : log_(log) {}
+
+  /// Returns the door for a control connection that ends at `local`; port 0 if it cannot open.
+  [[nodiscard]] Address enter(boost::asio::io_context& io, Tether& tether,
+                              const std::shared_ptr<const Profile>& profile,
+                              const os::SocketAddress& local);
+  void leave(Tether& tether, const Profile& profile) noexcept;
+  /// Null if that engine has none with this token.
+  [[nodiscard]] std::shared_ptr<Tether> find(const Profile& profile, const Token& token) const;
+
+  [[nodiscard]] const os::Log& log() const noexcept { return log_; }
+
+ private:
+  struct Engine {
+    std::set<Tether*> tethers;
+    std::map<std::string, std::unique_ptr<Listening>> doors;  ///< By where they listen.
+  };
+
+  const os::Log& log_;
+  std::map<const Profile*, Engine> engines_;
+};
+
+}  // namespace adverb::bootstrap

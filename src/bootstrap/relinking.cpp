@@ -1,0 +1,292 @@
+// The part of a tether that dials: repairs, probes and knocks, and the answers to them.
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "bootstrap/dialler.hpp"
+#include "bootstrap/registry.hpp"
+#include "bootstrap/tether.hpp"
+#include "os/text.hpp"
+
+namespace adverb::bootstrap {
+namespace {
+
+using namespace std::chrono_literals;
+
+// The kernel would send its second SYN only now, and ever more rarely after that.
+constexpr os::Duration kRound = 1s;
+// Where a refusal would mean death, silent paths must not hold the news back for long.
+constexpr os::Duration kShortRound = 500ms;
+constexpr os::Duration kLastRound = 250ms;
+constexpr os::Duration kKnockEvery = 500ms;
+// A timer that is later shows that this process was stopped.
+constexpr os::Duration kLate = 500ms;
+constexpr std::size_t kMaxFailureBytes = 2048;
+
+}  // namespace
+
+void Tether::stir() {
+  if (task_) {
+    task_->wake();
+  } else {
+    task_.emplace(io_);
+    Task::start(io_, mend(shared_from_this()));
+  }
+}
+
+Awaitable<void> Tether::mend(std::shared_ptr<Tether> /*keep_alive*/) {
+  while (!ended_ && (outage_ || (active_ && grade_.worse_than(best_)))) {
+    const os::Deadline began = os::Clock::now();
+    try {
+      co_await step(task_.emplace(io_));
+    } catch (const std::exception&) {
+      on_failed_attempt(current_error(), began);
+    }
+    probing_ = false;
+  }
+  task_.reset();
+}
+
+Awaitable<void> Tether::step(Task& task) {
+  if (active_ && outage_ && !std::exchange(outage_->paced, true)) {
+    due_ = outage_->began + pace_.on_failure(outage_->began);
+    if (pace_.exhausted()) {
+      end(ADV_ERR_PEER_LOST, fmt::format("is given up: {} links in a row failed within a second. "
+                                         "Check the network and the devices.",
+                                         Pace::kStormLimit));
+      co_return;
+    }
+  }
+  if (const os::Deadline due = due_; os::Clock::now() < due) {
+    const pollfd nothing{.fd = -1};
+    co_await task.wait(nothing, due);
+    spare_if_late(due);
+  } else if (active_) {
+    co_await relink(task);
+  } else {
+    co_await knock(task);
+  }
+}
+
+void Tether::on_failed_attempt(const os::Error& error, os::Deadline began) {
+  if (ended_ || error.code() == ADV_ERR_CANCELLED) {
+    return;
+  }
+  registry_.log().write(ADV_LOG_DEBUG,
+                        fmt::format("{}: no new link: {}", first_remote_.text(), error.message()));
+  if (probing_ || !outage_) {
+    if (!outage_) {
+      due_ = os::deadline_after(pace_.on_failed_probe());
+    }
+    return;
+  }
+  obstacle_ = error.message();
+  if (error.code() == ADV_ERR_NO_TRANSPORT) {
+    refusals_ = std::exchange(obstacle_, {});
+  }
+  const bool skipped = active_ && pace_.shunned();
+  due_ = std::min(began + (active_ ? pace_.on_failed_repair() : kKnockEvery), deadline());
+  if (os::Clock::now() >= deadline() && !skipped) {
+    end(ADV_ERR_PEER_LOST,
+        fmt::format("no longer answers on any permitted path, after {:g} s. Check its host and the "
+                    "network, or raise ADVERB_TIMEOUT.",
+                    std::chrono::duration<double>(profile_->timeout).count()));
+  }
+}
+
+os::Deadline Tether::deadline() const {
+  // While the dialler can be heard, it is the one to give up.
+  if (!outage_ || (!active_ && (control_ || !visitor_.expired()))) {
+    return os::kNever;
+  }
+  return std::max(outage_->deadline, spared_until_);
+}
+
+// A side that is stopped has not used its time.
+void Tether::spare() { spared_until_ = os::deadline_after(profile_->timeout / 2); }
+
+void Tether::spare_if_late(os::Deadline planned) {
+  if (os::Clock::now() - planned > kLate) {
+    spare();
+  }
+}
+
+std::vector<Path> Tether::paths() const {
+  std::vector<Path> paths;
+  if (theirs_) {
+    paths = control_paths(theirs_->door, peer_.host_id == host_id(), os::interface_addresses());
+  }
+  std::ranges::stable_partition(paths,
+                                [&](const Path& path) { return path.to.same_ip(first_remote_); });
+  if (active_) {
+    // A firewall may let nothing else through.
+    paths.push_back({.to = first_remote_});
+  }
+  return paths;
+}
+
+bool Tether::is_gone(const Race& race) const {
+  return outage_ && outage_->witness && theirs_ &&
+         race.found_nobody(outage_->witness->with_port(theirs_->door.port));
+}
+
+Awaitable<Race::Winner> Tether::reach(Task& task) {
+  Race race(paths(), {.kind = Kind::kHello, .body = introduce(*profile_)}, peer_.engine_id, true);
+  for (;;) {
+    const os::Deadline now = os::Clock::now();
+    const os::Duration round = outage_ && outage_->witness ? kShortRound : kRound;
+    const os::Deadline until = std::clamp(deadline(), now + kLastRound, now + round);
+    try {
+      os::Error late(ADV_ERR_UNREACHABLE, "no answer.");
+      Race::Winner winner = co_await race.run(task, until, std::move(late));
+      if (outage_) {
+        outage_->witness = os::SocketAddress::remote_end(winner.wire.descriptor());
+      }
+      co_return winner;
+    } catch (const os::Error&) {
+      task.throw_if_cancelled();
+      spare_if_late(until);
+      if (is_gone(race)) {
+        end_as_closed();
+      }
+      if (ended_ || !race.restart_unconnected()) {
+        throw;
+      }
+    }
+    // The peer's kernel answers. Its connections are kept, since new ones would fill its backlog.
+    spare();
+  }
+}
+
+link::Message Tether::call_body(std::uint64_t generation) const {
+  link::Message body;
+  body.put(theirs_ ? theirs_->token : Token{});
+  body.put(generation);
+  body.put_text(std::string_view(failure_).substr(0, kMaxFailureBytes));
+  return body;
+}
+
+Awaitable<void> Tether::call(Handshake& handshake, Kind kind, link::Message body) {
+  handshake.begin_resuming();
+  co_await handshake.prove_as_dialler();
+  handshake.wire().send(kind, body);
+  Record answer = co_await handshake.next();
+  if (answer.kind == Kind::kUnknown) {
+    end_as_closed();
+  }
+  if (!same_token(expect(Kind::kKnown, std::move(answer)).get<Token>(), token_)) {
+    throw os::Error(ADV_ERR_ACCESS, "whoever listens there is not the peer.");
+  }
+}
+
+Profile Tether::narrowed_profile() const {
+  Profile profile = *profile_;
+  const auto rule_out = [&](std::size_t index, const char* why) {
+    Candidate& candidate = profile.candidates[index];
+    if (std::exchange(candidate.transport, nullptr)) {
+      candidate.why_not = why;
+    }
+  };
+  if (probing_) {
+    const std::size_t better = grade_.candidate + (grade_.candidate == best_.candidate ? 1 : 0);
+    for (std::size_t i = better; i < profile.candidates.size(); ++i) {
+      rule_out(i, "it is no better than the present link");
+    }
+  } else if (const std::optional<std::size_t> shunned = pace_.shunned()) {
+    const auto permitted = [](const Candidate& one) { return one.transport != nullptr; };
+    if (std::ranges::count_if(profile.candidates, permitted) > 1) {
+      rule_out(*shunned, "its last links failed within a second");
+    }
+  }
+  return profile;
+}
+
+Awaitable<void> Tether::relink(Task& task) {
+  probing_ = !outage_;
+  const Profile profile = narrowed_profile();
+  const Handshake::Demand demand{.transport = profile.candidates[grade_.candidate].name,
+                                 .least_rails = probing_ ? grade_.rails + 1 : 1};
+  Race::Winner winner = co_await reach(task);
+  const os::Deadline until = os::deadline_after(profile.timeout);
+  DiallerHandshake handshake(task, std::move(winner), profile, until);
+  const std::uint64_t generation = ++last_attempt_;
+  link::Message body = call_body(generation);
+  body.put_text(demand.transport);
+  body.put(static_cast<std::uint32_t>(demand.least_rails));
+  try {
+    co_await call(handshake, Kind::kResume, std::move(body));
+    Relinked made = co_await handshake.agree_again(demand);
+    made.generation = generation;
+    adopt(std::move(made), std::move(handshake.wire()));
+  } catch (const os::Error&) {
+    if (os::Clock::now() >= until) {
+      spare();
+    }
+    throw;
+  }
+}
+
+Awaitable<void> Tether::knock(Task& task) {
+  due_ = os::deadline_after(kKnockEvery);
+  if (visitor_.expired()) {
+    Race::Winner winner = co_await reach(task);
+    DiallerHandshake handshake(task, std::move(winner), *profile_,
+                               os::deadline_after(profile_->timeout));
+    link::Message body = call_body(generation_);
+    try {
+      co_await call(handshake, Kind::kKnock, std::move(body));
+    } catch (const os::Error&) {
+      if (os::Clock::now() >= handshake.meeting().deadline) {
+        spare();
+      }
+      throw;
+    }
+    spare();
+  }
+}
+
+Awaitable<void> Tether::receive(Task& task, Handshake& handshake, Record call) {
+  if (!theirs_ || active_ != (call.kind == Kind::kKnock)) {
+    throw os::Error(ADV_ERR_PROTOCOL, "it came out of turn.");
+  }
+  link::Message known;
+  known.put(theirs_->token);
+  if (active_) {
+    handshake.wire().send(Kind::kKnown, known);
+    on_knock(call.body);
+    co_return;
+  }
+  const auto generation = call.body.get<std::uint64_t>();
+  const std::string failure = call.body.get_text();
+  Handshake::Demand demand{.transport = call.body.get_text()};
+  demand.least_rails = call.body.get<std::uint32_t>();
+  if (generation <= last_attempt_) {
+    throw os::Error(ADV_ERR_PROTOCOL, "a later attempt has overtaken it.");
+  }
+  last_attempt_ = generation;
+  if (const auto older = visitor_.lock()) {
+    older->cancel();
+  }
+  // It owns nothing, and tells only whether this coroutine still lives.
+  const std::shared_ptr<Task> visit(&task, [](Task* /*unowned*/) {});
+  visitor_ = visit;
+  if (failure_.empty() && !failure.empty()) {
+    failure_ = "on the peer: " + os::printable(failure);
+  }
+  handshake.begin_resuming();
+  handshake.wire().send(Kind::kKnown, known);
+  try {
+    Relinked made = co_await handshake.agree_again(demand);
+    made.generation = generation;
+    adopt(std::move(made), std::move(handshake.wire()));
+  } catch (const os::Error& error) {
+    spare();
+    if (!failure.empty() && error.code() == ADV_ERR_NO_TRANSPORT) {
+      refusals_ = error.message();
+    }
+    throw;
+  }
+}
+
+}  // namespace adverb::bootstrap
