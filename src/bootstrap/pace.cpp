@@ -41,8 +41,7 @@ os::Duration Pace::on_failure(os::Deadline now) {
   }
   strikes_ = suspect_ == candidate_ ? strikes_ + 1 : 1;
   suspect_ = candidate_;
-  // Most of the time-out is left for the attempts.
-  return doubled(5ms, storm_++, std::min<os::Duration>(500ms, timeout_ / 20));
+  return doubled(5ms, storm_++, 500ms);
 }
 
 os::Duration Pace::on_failed_repair() { return doubled(20ms, attempts_++, 1s); }

@@ -13,8 +13,6 @@ class Pace {
   /// Links that may fail young in a row.
   static constexpr unsigned kStormLimit = 64;
 
-  explicit Pace(os::Duration timeout) : timeout_(timeout) {}
-
   void on_link(os::Deadline now, std::size_t candidate);
   /// The present link has failed. Returns the wait before the first attempt to replace it.
   [[nodiscard]] os::Duration on_failure(os::Deadline now);
@@ -29,7 +27,6 @@ class Pace {
   [[nodiscard]] bool exhausted() const { return storm_ >= kStormLimit; }
 
  private:
-  os::Duration timeout_;
   os::Deadline linked_at_{};
   std::optional<os::Deadline> failed_at_;  ///< The last time that any link did.
   std::size_t candidate_ = 0;

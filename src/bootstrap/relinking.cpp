@@ -50,7 +50,8 @@ Awaitable<void> Tether::mend(std::shared_ptr<Tether> /*keep_alive*/) {
 
 Awaitable<void> Tether::step(Task& task) {
   if (active_ && outage_ && !std::exchange(outage_->paced, true)) {
-    due_ = outage_->began + pace_.on_failure(outage_->began);
+    // Most of the time-out is left for the attempts.
+    due_ = outage_->began + std::min(pace_.on_failure(outage_->began), profile_->timeout / 20);
     if (pace_.exhausted()) {
       end(ADV_ERR_PEER_LOST, fmt::format("is given up: {} links in a row failed within a second. "
                                          "Check the network and the devices.",

@@ -49,8 +49,7 @@ Tether::Tether(boost::asio::io_context& io, Registry& registry,
       active_(meeting.active),
       peer_(peer),
       first_remote_(reinterpret_cast<const sockaddr*>(&meeting.remote)),
-      token_{os::random_id(), os::random_id()},
-      pace_(profile_->timeout) {}
+      token_{os::random_id(), os::random_id()} {}
 
 Tether::~Tether() { registry_.leave(*this, *profile_); }
 
@@ -94,6 +93,7 @@ void Tether::adopt(Relinked made, Wire control) {
   refusals_.clear();
   obstacle_.clear();
   probing_ = false;
+  visitor_.reset();
   if (task_) {
     task_->cancel();
   }

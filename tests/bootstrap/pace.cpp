@@ -16,7 +16,7 @@ class Pacing : public testing::Test {
     return pace_.on_failure(now_);
   }
 
-  Pace pace_{30s};
+  Pace pace_;
   os::Deadline now_{1h};
 };
 
