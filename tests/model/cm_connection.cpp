@@ -205,7 +205,7 @@ void cm_qp_ended(const Qp& qp) {
 
 void cm_device_ended(Device& device) {
   for (CmId* id : world().ids) {
-    if (id->owner == &device) {
+    if (id->owner == &device && id->life == device.life) {
       hang_up(*id);
       if (device.removed) {
         notify(*id, RDMA_CM_EVENT_DEVICE_REMOVAL);
@@ -230,6 +230,9 @@ int rdma_connect(rdma_cm_id* id, rdma_conn_param* conn_param) {
   if (active.owner->dead || !reachable(*active.port, *active.remote_port)) {
     active.phase = Phase::closed;
     notify(active, RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT);
+    return 0;
+  }
+  if (active.port->silent || active.remote_port->silent) {
     return 0;
   }
   CmId* listener = find_listener(active);

@@ -155,6 +155,7 @@ int attach(CmId& id, PortState& port) {
   --counters_of(id.owner).cm_ids;
   ++device.counters.cm_ids;
   id.owner = &device;
+  id.life = device.life;
   id.port = &port;
   id.verbs = device.cm_context;
   id.port_num = port.number;

@@ -134,8 +134,16 @@ void ibv_free_device_list(ibv_device** list) { delete[] list; }
 const char* ibv_get_device_name(ibv_device* device) { return device->name; }
 __be64 ibv_get_device_guid(ibv_device* device) { return guid_of(*static_cast<Device*>(device), 0); }
 int ibv_get_device_index(ibv_device* device) { return static_cast<Device*>(device)->index; }
-int ibv_fork_init() { return code(Call(__func__, nullptr).error); }
-ibv_fork_status ibv_is_fork_initialized() { return IBV_FORK_UNNEEDED; }
+
+int ibv_fork_init() {
+  const Call call(__func__, nullptr);
+  ++world().unbound.fork_inits;
+  return code(call.error);
+}
+
+ibv_fork_status ibv_is_fork_initialized() {
+  return Call(__func__, nullptr).error != 0 ? IBV_FORK_DISABLED : IBV_FORK_UNNEEDED;
+}
 
 ibv_context* ibv_open_device(ibv_device* device) {
   auto* target = static_cast<Device*>(device);

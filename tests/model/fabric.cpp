@@ -13,7 +13,7 @@ struct Tally {
   const char* objects;  ///< Null unless the field counts live objects.
 };
 
-constexpr std::array<Tally, 22> kTallies{{
+constexpr std::array<Tally, 23> kTallies{{
     {&Counters::doorbells},
     {&Counters::recv_doorbells},
     {&Counters::sends},
@@ -27,6 +27,7 @@ constexpr std::array<Tally, 22> kTallies{{
     {&Counters::rnr_events},
     {&Counters::registrations},
     {&Counters::cm_connections},
+    {&Counters::fork_inits},
     {&Counters::locked_bytes},
     {&Counters::contexts, "contexts"},
     {&Counters::pds, "protection domains"},
@@ -89,7 +90,10 @@ std::unique_ptr<Device> make_device(int index, Profile profile) {
   snprintf(device->name, sizeof device->name, "%s", name);
   snprintf(device->dev_name, sizeof device->dev_name, "uverbs%d", index);
   // Not the real class, where a device of the same name may exist.
-  snprintf(device->ibdev_path, sizeof device->ibdev_path, "/sys/class/infiniband_model/%s", name);
+  const std::string folder = device->profile.sysfs.empty()
+                                 ? "/sys/class/infiniband_model/" + device->profile.name
+                                 : device->profile.sysfs;
+  folder.copy(device->ibdev_path, sizeof device->ibdev_path - 1);
   for (const Port& port : device->profile.ports) {
     add_port(*device, port);
   }
@@ -227,6 +231,22 @@ void Fabric::remove(int device) {
       break_qp(*qp);
     }
   }
+}
+
+void Fabric::restore(int device) {
+  const std::scoped_lock lock(world().mutex);
+  Device& target = device_at(device);
+  require(target.removed, "the device was not removed");
+  target.removed = false;
+  ++target.life;
+  target.contexts.clear();
+  target.cm_context = nullptr;
+}
+
+void Fabric::set_port_silent(int device, int port, bool silent) {
+  const std::scoped_lock lock(world().mutex);
+  port_at(device, port).silent = silent;
+  kick();
 }
 
 void Fabric::set_port_active(int device, int port, bool active) {

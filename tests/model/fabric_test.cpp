@@ -143,6 +143,35 @@ TEST(Faults, RemovedDeviceFlushesAndCanOnlyBeClosed) {
   EXPECT_EQ(ibv_alloc_pd(rig.a->context.get()) != nullptr ? 0 : errno, EIO);
 }
 
+TEST(Faults, RestoredDeviceOpensAgainButItsOldObjectsStayDead) {
+  ConnectedRig rig;
+  rig.fabric.remove(0);
+  rig.fabric.restore(0);
+  EXPECT_EQ(rig.a->events(), std::vector{IBV_EVENT_DEVICE_FATAL});
+  EXPECT_EQ(ibv_alloc_pd(rig.a->context.get()) != nullptr ? 0 : errno, EIO);
+  rig.a = std::make_unique<Side>(0, Shape{});
+  rig.b = std::make_unique<Side>(1, Shape{});
+  rig.connect();
+  EXPECT_EQ(rig.run(IBV_WR_RDMA_WRITE, 8), IBV_WC_SUCCESS);
+}
+
+TEST(Faults, SilentPortRaisesNoEventAndHoldsWorkWhileItIsRetried) {
+  for (const bool comes_back : {true, false}) {
+    Rig rig;
+    ibv_qp_attr attr = rig.a->aim_at(*rig.b);
+    attr.timeout = comes_back ? 31 : 1;  // Hours, or microseconds.
+    ASSERT_EQ(rig.a->bring_up(attr), 0);
+    rig.connect();
+    rig.fabric.set_port_silent(1, 1, true);
+    ASSERT_EQ(rig.a->post(rig.b->as_target(IBV_WR_RDMA_WRITE), rig.a->piece(8)), 0);
+    rig.fabric.settle();
+    EXPECT_EQ(rig.b->buffer[0], 0);
+    rig.fabric.set_port_silent(1, 1, !comes_back);
+    EXPECT_EQ(rig.a->next().status, comes_back ? IBV_WC_SUCCESS : IBV_WC_RETRY_EXC_ERR);
+    EXPECT_FALSE(readable(rig.b->context->async_fd));
+  }
+}
+
 TEST(Faults, BlackHoleSwallowsOnlyLargePackets) {
   ConnectedRig rig;
   rig.fabric.drop_packets_above(1024);

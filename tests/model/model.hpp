@@ -34,6 +34,7 @@ struct Profile {
   Kind kind = Kind::infiniband;
   std::string name;  ///< Empty gives device N the name "model_N".
   std::vector<Port> ports = {Port{}};
+  std::string sysfs;  ///< A folder that stands for the device's own in sysfs, or empty for none.
   uint32_t max_inline = 828;
   uint32_t max_msg_sz = 1U << 30;
   bool srq = true;
@@ -115,6 +116,7 @@ struct Counters {
   uint64_t rnr_events = 0;  ///< SENDs of this device that found no receive.
   uint64_t registrations = 0;
   uint64_t cm_connections = 0;  ///< Ends established through rdmacm.
+  uint64_t fork_inits = 0;      ///< Calls of ibv_fork_init, which belong to no device.
   // Alive now.
   uint64_t contexts = 0;
   uint64_t pds = 0;
@@ -159,8 +161,13 @@ class Fabric {
   /// Raises DEVICE_FATAL and DEVICE_REMOVAL and flushes every QP. The device leaves the list, and
   /// calls other than posting, polling and destruction fail with EIO.
   void remove(int device);
+  /// A removed device is listed again. What was opened or made before its removal stays dead.
+  void restore(int device);
   /// Raises PORT_ERR or PORT_ACTIVE. Work that needs a port that is down gets retry-exceeded.
   void set_port_active(int device, int port, bool active);
+  /// The port stays active and raises no event, but its packets vanish. Work waits for as long as
+  /// its QP retries and then gets retry-exceeded. rdma_connect gets no answer.
+  void set_port_silent(int device, int port, bool silent);
   /// Changes the address, moves its GID entries to other indexes and raises GID_CHANGE.
   void set_address(int device, int port, const std::string& address);
   void set_memlock(int device, uint64_t bytes);
@@ -170,7 +177,7 @@ class Fabric {
   void drop_packets_above(uint32_t bytes);
   /// After `skip` good calls, the next call of `function` ("ibv_create_qp", "ibv_post_send",
   /// "rdma_connect", ...) on `device` (-1: any) fails with `error`. A poll of an empty CQ
-  /// may not count as a call.
+  /// may not count as a call. "ibv_is_fork_initialized" answers as on a kernel before 5.9.
   void fail_next(std::string_view function, int error, int skip = 0, int device = -1);
 
   /// A paused device neither starts nor answers work. Nothing times out meanwhile.

@@ -48,6 +48,7 @@ struct PortState : Port {
   std::vector<Gid> gids;
   int address_gid = 0;  ///< Index of the GID that rdmacm uses.
   bool readdressed = false;
+  bool silent = false;
 };
 
 struct Device : ibv_device {
@@ -62,6 +63,7 @@ struct Device : ibv_device {
   std::vector<Context*> contexts;
   Context* cm_context = nullptr;  ///< librdmacm's own, which stays open.
   Counters counters;
+  int life = 0;  ///< How often it has come back after a removal.
   bool dead = false;
   bool removed = false;
   bool paused = false;
@@ -76,6 +78,7 @@ struct Object {
 
   Device* owner = nullptr;
   uint64_t Counters::* tally = nullptr;
+  int life = 0;   ///< Its owner's, when it was made.
   int users = 0;  ///< Objects that refer to this one.
   unsigned unacknowledged = 0;
   std::thread::id event_reader;

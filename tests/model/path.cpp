@@ -129,7 +129,7 @@ Outcome find_peer(Qp& qp, uint64_t length, Qp*& peer) {
     qp.deadline.reset();
     return {.waits = true};
   }
-  if (!peer->receiving()) {
+  if (!peer->receiving() || qp.port().silent || peer->port().silent) {
     return qp.attr.timeout == 0 ? lost(qp) : wait_or_fail(qp, retry_time(qp), IBV_WC_RETRY_EXC_ERR);
   }
   const bool arrives =

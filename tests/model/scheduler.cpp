@@ -78,6 +78,7 @@ bool complete_issued(Qp& qp) {
         return false;
       }
       --qp.reads_in_flight;
+      qp.deadline.reset();
     }
     complete_send(qp, IBV_WC_SUCCESS);
   }

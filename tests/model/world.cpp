@@ -35,7 +35,11 @@ Call::Call(std::string_view function, const Device* device, Removal removal)
     : error(fault_for(function, device, removal)) {}
 
 Call::Call(std::string_view function, const Object& object, Removal removal)
-    : error(fault_for(function, object.owner, removal)) {}
+    : error(fault_for(function, object.owner, removal)) {
+  if (removal == fails_if_removed && object.owner != nullptr && object.life != object.owner->life) {
+    error = EIO;
+  }
+}
 
 int report(const Device* device, Rule rule, const char* format, ...) {
   if ((device == nullptr || !device->dead) && world().violations.size() < kMaxViolations) {

@@ -91,6 +91,7 @@ T& create(Device* device, uint64_t Counters::* tally) {
   T& object = *owned;
   world().objects.emplace(&object, std::move(owned));
   object.owner = device;
+  object.life = device != nullptr ? device->life : 0;
   object.tally = tally;
   if (tally != nullptr) {
     ++(counters_of(device).*tally);
