@@ -18,7 +18,9 @@ void prepare_for_fork(const os::Library& library) {
   }
 }
 
-Api load() try {
+}  // namespace
+
+Api load_api() try {
   const os::Library library("libibverbs.so.1");
   Api table{};
   library.require("ibv_get_device_list", table.get_device_list);
@@ -55,10 +57,8 @@ Api load() try {
                   error.message() + ". Install rdma-core 32 or later, with its providers.");
 }
 
-}  // namespace
-
 const Api& api() {
-  static const Api kTable = load();
+  static const Api kTable = load_api();
   return kTable;
 }
 

@@ -36,7 +36,10 @@ struct Api {
   decltype(&ibv_event_type_str) event_type_str;
 };
 
-/// Loads the library at the first call. Throws an os::Error if it is missing or too old.
+/// Loads the library and prepares it for fork. Throws an os::Error if it is missing or too old.
+[[nodiscard]] Api load_api();
+
+/// Loads it at the first call.
 [[nodiscard]] const Api& api();
 
 }  // namespace adverb::verbs

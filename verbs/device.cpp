@@ -72,7 +72,8 @@ topology::State state_of(ibv_port_state state) {
 Device::Device(ibv_device* device)
     : name_(device->name),
       iwarp_(device->transport_type == IBV_TRANSPORT_IWARP),
-      id_(static_cast<std::uint32_t>(os::random_id()) | 1U) {
+      id_(static_cast<std::uint32_t>(os::random_id()) | 1U),
+      node_(topology::device_node(device->ibdev_path)) {
   if (!iwarp_ && device->transport_type != IBV_TRANSPORT_IB) {
     throw os::Error(ADV_ERR_NO_TRANSPORT, name_ + ": the device has no reliable connections (RC).");
   }
@@ -146,7 +147,8 @@ std::vector<topology::Port> Device::ports() {
             .megabits = topology::megabits_of(facts.active_width, facts.active_speed),
             .mtu = 128U << std::clamp(facts.active_mtu, IBV_MTU_256, IBV_MTU_4096),
             .lid = facts.lid,
-            .grh_required = (facts.flags & IBV_QPF_GRH_REQUIRED) != 0};
+            .grh_required = (facts.flags & IBV_QPF_GRH_REQUIRED) != 0,
+            .node = node_};
     if (port.fabric == Fabric::kRoce) {
       port.pkeys.push_back(kDefaultPkey);
     } else if (port.fabric == Fabric::kInfiniBand && facts.state == IBV_PORT_ACTIVE) {
@@ -222,6 +224,10 @@ void Device::read_events() {
       case IBV_EVENT_SRQ_ERR:
         fault.queue = event.element.srq;
         break;
+      case IBV_EVENT_GID_CHANGE:
+        fault.port = static_cast<std::uint8_t>(event.element.port_num);
+        look_up_gids(fault);
+        break;
       case IBV_EVENT_PORT_ERR:
         fault.port = static_cast<std::uint8_t>(event.element.port_num);
         [[fallthrough]];
@@ -242,6 +248,12 @@ void Device::read_events() {
   if (!gone_ && errno == EIO) {
     announce({.type = IBV_EVENT_DEVICE_FATAL});
   }
+}
+
+void Device::look_up_gids(Fault& fault) try {
+  fault.gids = ports().at(fault.port - 1).gids;
+} catch (const std::exception&) {
+  fault.port = 0;  // A link that has lost its GID will time out instead.
 }
 
 void Device::announce(const Fault& fault) {

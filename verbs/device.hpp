@@ -20,7 +20,8 @@ struct Fault {
   ibv_event_type type{};
   std::uint8_t port = 0;
   std::uint32_t qp_number = 0;
-  const void* queue = nullptr;  ///< A completion queue or a shared receive queue.
+  const void* queue = nullptr;      ///< A completion queue or a shared receive queue.
+  std::vector<topology::Gid> gids;  ///< After a change of the port's GIDs, those that it has now.
 };
 
 class FaultObserver {
@@ -71,11 +72,13 @@ class Device final : public memory::Domain, public std::enable_shared_from_this<
   [[nodiscard]] ibv_port_attr query_port(std::uint8_t number) const;
   [[nodiscard]] std::vector<topology::Pkey> pkeys(std::uint8_t port, std::uint16_t table_size);
   void add_gids(std::vector<topology::Port>& ports, std::size_t table_sizes) const;
+  void look_up_gids(Fault& fault);
   void announce(const Fault& fault);
 
   const std::string name_;
   const bool iwarp_;
   const std::uint32_t id_;
+  const int node_;
   os::Handle<ibv_context> context_;
   os::Handle<ibv_pd> pd_;
   ibv_device_attr limits_{};

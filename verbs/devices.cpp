@@ -26,6 +26,9 @@ os::Error no_devices(int number) {
         "there is no RDMA device. If one is fitted, load its driver and ib_uverbs, install "
         "rdma-core's providers, and pass /dev/infiniband into any container.");
   }
+  if (number == EMFILE) {
+    return os::system_error("cannot list the RDMA devices", number);
+  }
   return refusal(fmt::format("cannot list the RDMA devices: {}. Check access to /dev/infiniband.",
                              os::errno_text(number)));
 }
@@ -76,7 +79,7 @@ class Devices::Watcher : public std::enable_shared_from_this<Watcher> {
 Devices::Devices(Options options, asio::io_context& control, const os::Log& log)
     : options_(std::move(options)), log_(log), control_(&control) {}
 
-Survey Devices::survey() {
+Survey Devices::survey(int node) {
   const std::lock_guard lock(mutex_);
   if (control_ == nullptr) {
     throw os::Error(ADV_ERR_CLOSED, "the context is closed.");
@@ -94,32 +97,37 @@ Survey Devices::survey() {
   Survey result;
   std::string troubles;
   for (ibv_device* listed : all) {
-    if (!options_.device.empty() && options_.device != listed->name) {
+    std::uint8_t& port_count = seen_[listed->name];
+    if (!options_.devices.allows(listed->name)) {
       continue;
     }
     try {
       const std::shared_ptr<Device> device = open(listed);
       const std::vector<topology::Port> ports = device->ports();
+      port_count = device->limits().phys_port_cnt;
       result.ports.insert(result.ports.end(), ports.begin(), ports.end());
       result.devices[device->name()] = device;
     } catch (const os::Error& error) {  // One odd device must not hide the others.
       troubles += " " + error.message();
+      result.unusable.push_back(error.message());
     }
   }
+  options_.devices.check(seen_);
   if (result.ports.empty()) {
     const auto name = [](const ibv_device* device) { return std::string(device->name); };
     throw refusal(!troubles.empty()
                       ? troubles.substr(1)
-                      : fmt::format("ADVERB_DEVICE asks for {}, but the devices are: {}.",
-                                    os::printable(options_.device), topology::list(all, name)));
+                      : fmt::format("ADVERB_DEVICE is {}, which leaves none of the devices: {}.",
+                                    options_.devices.show(), topology::list(all, name)));
   }
+  const topology::Demands demands{.devices = options_.devices,
+                                  .gid_index = options_.gid_index,
+                                  .pkey = options_.pkey,
+                                  .mtu = options_.mtu,
+                                  .rdmacm = options_.rdmacm,
+                                  .node = node};
   try {
-    result.ports = topology::usable_ports(std::move(result.ports), {.device = options_.device,
-                                                                    .port = options_.port,
-                                                                    .gid_index = options_.gid_index,
-                                                                    .pkey = options_.pkey,
-                                                                    .mtu = options_.mtu,
-                                                                    .rdmacm = options_.rdmacm});
+    result.ports = topology::usable_ports(std::move(result.ports), demands, &result.unusable);
   } catch (const os::Error& error) {
     throw refusal(error.message() + troubles);
   }
@@ -137,8 +145,16 @@ std::shared_ptr<Device> Devices::open(ibv_device* listed) {
   return device;
 }
 
+bool Devices::post(std::function<void()> work) {
+  const std::lock_guard lock(posting_);
+  if (control_ != nullptr) {
+    asio::post(*control_, std::move(work));
+  }
+  return control_ != nullptr;
+}
+
 void Devices::close() {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_, posting_);
   for (const auto& [name, entry] : open_) {
     asio::post(*control_, [weak = entry.watcher] {
       if (const auto watcher = weak.lock()) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -16,6 +17,7 @@ namespace adverb::verbs {
 struct Survey {
   std::vector<topology::Port> ports;
   std::map<std::string, std::shared_ptr<Device>> devices;
+  std::vector<std::string> unusable;  ///< A sentence on each other port or device that is allowed.
 };
 
 /// The devices that a context has opened, each watched on the control thread. Any thread may call.
@@ -24,7 +26,10 @@ class Devices {
   Devices(Options options, boost::asio::io_context& control, const os::Log& log);
 
   /// Opens the devices that are new. Throws an os::Error that says why no port is usable.
-  [[nodiscard]] Survey survey();
+  /// `node` is the NUMA node to prefer.
+  [[nodiscard]] Survey survey(int node);
+  /// Leaves `work` to the control thread. Returns false if that can no longer be done.
+  [[nodiscard]] bool post(std::function<void()> work);
   /// Ends the watching and every later use of the control thread.
   void close();
 
@@ -43,8 +48,11 @@ class Devices {
   const Options options_;
   const os::Log log_;
   std::mutex mutex_;
-  boost::asio::io_context* control_;  // Null once closed.
+  std::mutex posting_;                // Spares an engine the wait for a survey.
+  boost::asio::io_context* control_;  // Null once closed. Changes under both locks.
   std::map<std::string, Entry> open_;
+  // Each device that was ever listed, with its count of ports. Naming a removed one is no mistake.
+  std::map<std::string, std::uint8_t> seen_;
 };
 
 }  // namespace adverb::verbs

@@ -43,6 +43,8 @@ Cause cause_of(ibv_event_type event) {
   switch (event) {
     case IBV_EVENT_PORT_ERR:
       return {ADV_ERR_PEER_LOST, "the port went down. Check its cable and its switch port."};
+    case IBV_EVENT_GID_CHANGE:
+      return {ADV_ERR_PEER_LOST, "the port lost the address in use. Check its network interface."};
     case IBV_EVENT_DEVICE_FATAL:
       return {ADV_ERR_SYSTEM, "the device failed or was removed. See the kernel log."};
     case IBV_EVENT_QP_ACCESS_ERR:

@@ -1,6 +1,6 @@
+// The engine's part of a hub's life.
 #include "verbs/hub.hpp"
 
-#include <algorithm>
 #include <array>
 
 #include "verbs/errors.hpp"
@@ -11,69 +11,23 @@ namespace {
 
 // Spreads the cost of a call, yet returns credits and buffers soon.
 constexpr std::size_t kBatch = 32;
-// Prime, so that a packet in the wrong place shows.
-constexpr std::size_t kPatternPeriod = 251;
-
-os::Handle<ibv_comp_channel> open_channel(const Device& device) {
-  const auto lock = os::hold_fork();
-  ibv_comp_channel* const channel = api().create_comp_channel(device.context());
-  if (channel == nullptr) {
-    throw resource_error(device.name(), "make a completion channel", errno);
-  }
-  os::adopt_event_descriptor(channel->fd);
-  return os::own(channel, [](ibv_comp_channel* old) {
-    const auto closing = os::hold_fork();
-    os::set_closed_in_child(old->fd, false);
-    api().destroy_comp_channel(old);
-  });
-}
+// The waiting links that one poll looks at: more than a batch's buffers can serve.
+constexpr std::size_t kOffers = 64;
 
 }  // namespace
 
-Hub::Hub(std::shared_ptr<Device> device, std::shared_ptr<os::Poller> poller, const Sizes& sizes)
-    : device_(std::move(device)),
-      poller_(std::move(poller)),
-      sizes_(sizes),
-      pattern_(*device_, 1, IBV_ACCESS_REMOTE_READ),
-      send_buffers_(*device_, sizes.send_buffers + 1, device_->read_target_flags()),
-      channel_(open_channel(*device_)) {
-  cq_ = os::own(api().create_cq(device_->context(), static_cast<int>(sizes.completions), nullptr,
-                                channel_.get(), 0),
-                [](ibv_cq* old) { api().destroy_cq(old); });
-  if (!cq_) {
-    throw resource_error(device_->name(), "make a completion queue", errno);
-  }
-  if (sizes.shared_receives > 0) {
-    shared_.open_shared(*device_, sizes);
-  }
-  for (std::size_t index = 0; index < kFrameBytes; ++index) {
-    pattern_.data()[index] = static_cast<std::byte>(index % kPatternPeriod + 1);
-  }
-  pool_.slots = sizes.send_slots;
-  for (Buffer& buffer : send_buffers_.buffers().first(sizes.send_buffers)) {
-    pool_.buffers.push_back(&buffer);
-  }
-  // Mute until a link starts: before that, the engine would not clear a wake-up.
-  poller_->add(doorbell_.descriptor(), 0);
-  poller_->add(channel_->fd, EPOLLET);
-  device_->subscribe(*this);
-}
-
-Hub::~Hub() {
-  device_->unsubscribe(*this);
-  poller_->remove(channel_->fd);
-  poller_->remove(doorbell_.descriptor());
-}
-
-std::size_t Hub::poll() {
+std::size_t Hub::serve() {
   const std::lock_guard turn(turnstile_);
   const bool alerted = alerted_.load(std::memory_order_relaxed);
   std::size_t events = alerted ? attend() : read_batch();
   if (events > 0 || alerted) {
     post_receives();
-    if (!waiters_.empty()) {
-      events += offer_room();
+    if (contended_) {
+      sweeping_ = sweep_due_ = true;
     }
+  }
+  if (sweeping_) [[unlikely]] {
+    events += offer_room();
   }
   return events;
 }
@@ -86,28 +40,33 @@ std::size_t Hub::read_batch() {
     return 0;
   }
   for (int index = 0; index < count; ++index) {
-    dispatch(batch[index]);
+    if (Link* const link = admit(batch[index])) [[likely]] {
+      dispatch(*link, batch[index]);
+    }
   }
   return count;
 }
 
-void Hub::dispatch(const ibv_wc& completion) {
+// Each completion passes here once, in the queue's order. Returns whose it is.
+Link* Hub::admit(const ibv_wc& completion) {
   if (recent_ == nullptr || recent_->number() != completion.qp_num) {
     const auto found = links_.find(completion.qp_num);
     if (found == links_.end()) [[unlikely]] {
-      return;  // A destroyed link has taken its completions with it, so the device is at fault.
+      return nullptr;  // A destroyed link took its completions with it: the device is at fault.
     }
     recent_ = found->second;
   }
-  Link& link = *recent_;
+  if (Buffer::is_receive(completion)) {
+    shared_.arrived(Buffer::of(completion));
+  }
+  return recent_;
+}
+
+void Hub::dispatch(Link& link, const ibv_wc& completion) {
   if (!Buffer::is_receive(completion)) {
     link.on_sent(completion);
-    return;
-  }
-  Buffer& buffer = Buffer::of(completion);
-  shared_.arrived(buffer);
-  if (link.on_received(completion)) {
-    recycle(link, buffer);
+  } else if (link.on_received(completion)) {
+    recycle(link, Buffer::of(completion));
   }
 }
 
@@ -142,34 +101,43 @@ std::size_t Hub::attend() {
   while (!inherited_.buffers.empty()) {
     pool_.buffers.push_back(inherited_.take());
   }
-  std::size_t events = 0;
-  const std::vector<Link*> links = std::exchange(enlisted_, {});
-  for (Link* link : links) {
-    events += link->catch_up();
+  for (Link* link : enlisted_) {
+    link->halt_if_failed();
   }
   read_backlog();
-  for (const ibv_wc& completion : backlog_) {
-    dispatch(completion);
+  attended_.swap(enlisted_);
+  for (Link* link : attended_) {
+    link->enlisted_at_.reset();
   }
-  events += backlog_.size();
-  backlog_.clear();
-  for (Link* link : links) {
+  std::size_t events = 0;
+  for (Link* link : attended_) {
+    events += link->catch_up();
     events += link->report();
+  }
+  attended_.clear();
+  if (running_ == 0) {
+    end_polling();
   }
   return events;
 }
 
-// A link keeps its place in the line until it has sent something, or has let an offer pass.
+// A link keeps its place in the line until it has sent something, or has let an offer pass. A long
+// line is swept over several polls.
 std::size_t Hub::offer_room() {
-  if (pool_.rooms > 0) {
-    for (const auto& [number, link] : links_) {
-      link->sends_.cancel();
-    }
+  while (pool_.rooms != nullptr) {
+    pool_.rooms->cancel();
+  }
+  if (unswept_.empty() && std::exchange(sweep_due_, false)) {
+    unswept_.splice(unswept_.end(), swept_);
+    unswept_.splice(unswept_.end(), waiters_);
   }
   std::size_t offers = 0;
-  for (auto next = waiters_.begin(); next != waiters_.end();) {
-    offers += static_cast<Link&>(*next++).offer_room();
+  for (std::size_t count = 0; count < kOffers && !unswept_.empty(); ++count) {
+    swept_.splice(swept_.end(), unswept_, unswept_.begin());
+    offers += static_cast<Link&>(swept_.back()).offer_room();
   }
+  sweeping_ = sweep_due_ || !unswept_.empty();
+  contended_ = !swept_.empty() || !unswept_.empty() || !waiters_.empty();
   return offers;
 }
 
@@ -191,22 +159,26 @@ bool Hub::arm() {
     }
     // What came before the request raises no event.
     read_backlog();
-    if (!backlog_.empty()) {
+    if (!enlisted_.empty()) {
       alerted_ = true;
     }
   }
-  return !alerted_;
+  return !alerted_ && !sweeping_;
 }
 
-// It ends because nothing is posted meanwhile.
+// It ends because nothing is posted meanwhile. The caller sees that the listed links are attended.
 void Hub::read_backlog() {
   std::array<ibv_wc, kBatch> batch;
   for (int count = kBatch; count == kBatch;) {
     count = ibv_poll_cq(cq_.get(), kBatch, batch.data());
     if (count < 0) {
       fail(event_error(device_->name(), IBV_EVENT_CQ_ERR));
-    } else {
-      backlog_.insert(backlog_.end(), batch.begin(), batch.begin() + count);
+    }
+    for (int index = 0; index < count; ++index) {
+      if (Link* const link = admit(batch[index])) {
+        link->backlog_.push_back(batch[index]);
+        add_to_list(*link);
+      }
     }
   }
 }
@@ -219,18 +191,58 @@ void Hub::alert() {
 }
 
 void Hub::enlist(Link& link) {
-  if (std::find(enlisted_.begin(), enlisted_.end(), &link) == enlisted_.end()) {
-    enlisted_.push_back(&link);
-  }
+  add_to_list(link);
   alert();
 }
 
+void Hub::add_to_list(Link& link) {
+  if (!link.enlisted_at_) {
+    link.enlisted_at_ = enlisted_.size();
+    enlisted_.push_back(&link);
+  }
+}
+
+void Hub::delist(Link& link) {
+  if (const auto index = link.enlisted_at_) {
+    enlisted_[*index] = enlisted_.back();
+    enlisted_[*index]->enlisted_at_ = index;
+    enlisted_.pop_back();
+    link.enlisted_at_.reset();
+  }
+}
+
 void Hub::begin_polling(std::vector<Hub*>& polled) {
-  if (!std::exchange(polled_, true)) {
+  ++running_;
+  has_served_ = true;
+  if (std::exchange(polled_, &polled) == nullptr) {
     polled.push_back(this);
     poller_->modify(doorbell_.descriptor(), EPOLLIN);
     poller_->modify(channel_->fd, EPOLLIN);
   }
+}
+
+// Mute until a link starts: meanwhile, the engine would not clear a wake-up.
+void Hub::end_polling() {
+  std::erase(*std::exchange(polled_, nullptr), this);
+  poller_->modify(doorbell_.descriptor(), 0);
+  poller_->modify(channel_->fd, EPOLLET);
+}
+
+// The last resort for a queue pair that may still touch memory is to destroy it. That can take
+// long, so the control thread does it if there still is one. Returns whether it is gone.
+bool Hub::condemn(Link& link) {
+  const bool posted = devices_->post([weak = weak_from_this()] {
+    if (const std::shared_ptr<Hub> hub = weak.lock()) {
+      hub->evict_condemned();
+    }
+  });
+  if (posted) {
+    condemned_.push_back(&link);
+  } else {
+    link.queue_pair_.destroy();
+    forget(link);
+  }
+  return !posted;
 }
 
 void Hub::fail(const os::Error& error) {
@@ -240,102 +252,6 @@ void Hub::fail(const os::Error& error) {
       link->fail(error);
     }
   }
-}
-
-void Hub::on_fault(const Fault& fault) {
-  const std::lock_guard turn(turnstile_);
-  if (fault.type == IBV_EVENT_DEVICE_FATAL || fault.queue == cq_.get() ||
-      (fault.queue != nullptr && fault.queue == shared_.srq())) {
-    fail(event_error(device_->name(), fault.type));
-  }
-  for (const auto& [number, link] : links_) {
-    if (number == fault.qp_number || link->port_ == fault.port) {
-      link->fail(event_error(link->route().device, fault.type));
-    }
-  }
-}
-
-bool Hub::has_vacancy() {
-  const std::lock_guard turn(turnstile_);
-  return !failed_ && links_.size() < sizes_.links;
-}
-
-bool Hub::unused() {
-  const std::lock_guard membership(membership_);
-  const std::lock_guard turn(turnstile_);
-  return !polled_ && links_.empty();
-}
-
-ibv_srq* Hub::provide_floor() {
-  const std::lock_guard turn(turnstile_);
-  if (shared_.srq() != nullptr) {
-    shared_.provide(*device_, sizes_, links_.size() + 1);
-  }
-  return shared_.srq();
-}
-
-void Hub::attach(Link& link) {
-  const std::lock_guard turn(turnstile_);
-  links_[link.number()] = &link;
-}
-
-void Hub::detach(Link& link) {
-  std::unique_lock turn(turnstile_, std::defer_lock);
-  const bool evicted = link.queue_pair_.get() == nullptr;
-  if (!evicted) {
-    // Some devices erase the completions of a destroyed queue pair, and others still add some.
-    std::ignore = link.queue_pair_.halt();
-    turn.lock();
-    discard_completions(link);
-    turn.unlock();
-    link.queue_pair_.destroy();
-  }
-  turn.lock();
-  if (!evicted) {
-    forget(link);
-  }
-  std::erase(enlisted_, &link);
-  link.sends_.abandon(inherited_);
-  if (inherited_.slots > 0) {
-    alert();
-  }
-}
-
-// The last resort for a queue pair that may still touch memory. It holds up the engine.
-void Hub::evict(Link& link) {
-  link.queue_pair_.destroy();
-  forget(link);
-}
-
-// The link's queue pair is gone, and another may get its number.
-void Hub::forget(Link& link) {
-  discard_completions(link);
-  links_.erase(link.number());
-  recent_ = nullptr;
-}
-
-void Hub::discard_completions(Link& link) {
-  link.phase_ = Link::Phase::kStopped;
-  for (const ibv_wc& completion : take_completions(link)) {
-    if (Buffer::is_receive(completion)) {
-      dispatch(completion);
-    }
-  }
-  link.deliver_early();
-  post_receives();
-}
-
-std::vector<ibv_wc> Hub::take_completions(const Link& link) {
-  read_backlog();
-  const auto own =
-      std::stable_partition(backlog_.begin(), backlog_.end(),
-                            [&](const ibv_wc& entry) { return entry.qp_num != link.number(); });
-  std::vector<ibv_wc> taken(own, backlog_.end());
-  backlog_.erase(own, backlog_.end());
-  if (!backlog_.empty()) {
-    alert();
-  }
-  return taken;
 }
 
 }  // namespace adverb::verbs

@@ -11,7 +11,7 @@ namespace {
 // A halted queue pair flushes within milliseconds. Some devices never complete a request that was
 // posted after an error, nor does a removed one. Only destroying the queue pair ends such a
 // request.
-constexpr std::chrono::seconds kFlushPatience{2};
+constexpr std::chrono::milliseconds kFlushPatience{100};
 
 }  // namespace
 
@@ -47,7 +47,7 @@ bool Link::post(const link::Transfer& transfer) {
       transfer.registration != nullptr ? traits_.max_transfer : traits_.bounce_bytes;
   if (transfer.size > most && !halted_) [[unlikely]] {
     break_now({ADV_ERR_INVALID_ARGUMENT,
-               fmt::format("{}: a transfer of {} bytes is over the limit of {}.", route_.device,
+               fmt::format("{}: a transfer of {} bytes is over the limit of {}.", name_,
                            transfer.size, most)});
   }
   if (halted_) [[unlikely]] {
@@ -69,7 +69,7 @@ bool Link::flush() {
     post_staged();
   }
   // No completion will tell of these buffers.
-  if (!hub_.waiters_.empty() && hub_.pool_.buffers.size() > free_before) {
+  if (hub_.contended_ && hub_.pool_.buffers.size() > free_before) {
     hub_.alert();
   }
   return !halted_;
@@ -84,7 +84,7 @@ void Link::post_staged() {
   unconfirmed_ = iwarp_ || sends_.ends_unsignalled();
   if (number != 0) [[unlikely]] {
     unconfirmed_ = true;
-    break_now(os::system_error(route_.device + ": cannot post a send", number));
+    break_now(os::system_error(name_ + ": cannot post a send", number));
   }
 }
 
@@ -108,12 +108,13 @@ void Link::wait_for_room(bool with_buffer) {
   }
   if (!is_linked()) {
     hub_.waiters_.push_back(*this);
+    hub_.contended_ = true;
     needs_buffer_ = true;
   }
   // It is woken as soon as anything that it was denied can succeed.
   needs_buffer_ = with_buffer && (needs_buffer_ || offered_at_);
   offered_at_.reset();
-  if (hub_.pool_.rooms > 0) {
+  if (hub_.pool_.rooms != nullptr) {
     hub_.alert();  // The next poll takes them back.
   }
 }
@@ -139,6 +140,7 @@ bool Link::stop() {
   const bool stopped = !sends_.has_transfers() && !runaway_ && !holds_credits;
   const std::lock_guard turn(hub_.turnstile_);
   phase_ = stopped ? Phase::kStopped : Phase::kStopping;
+  hub_.running_ -= stopped ? 1 : 0;
   stop_by_ = os::deadline_after(kFlushPatience);
   hub_.enlist(*this);
   return stopped;
@@ -164,7 +166,7 @@ bool Link::on_unusual_receive(const ibv_wc& completion) {
     fail(completion);
   } else if (completion.opcode != IBV_WC_RECV) {
     fail(
-        {ADV_ERR_PROTOCOL, route_.device + ": the peer sent immediate data, which is not in use."});
+        {ADV_ERR_PROTOCOL, name_ + ": the peer sent immediate data, which is not in use."});
   } else if (phase_ == Phase::kNew) {
     early_.push_back(completion);
     return false;
@@ -199,7 +201,7 @@ void Link::fail(const ibv_wc& completion) {
   // A flush is only the echo of a cause, which may still follow.
   const bool vague = completion.status == IBV_WC_WR_FLUSH_ERR;
   if (phase_ <= Phase::kStarted && (!error_ || !vague)) {
-    fail(completion_error(route_.device, completion), vague);
+    fail(completion_error(name_, completion), vague);
   }
 }
 
@@ -222,31 +224,44 @@ std::size_t Link::deliver_early() {
   return early.size();
 }
 
-std::size_t Link::catch_up() {
+void Link::halt_if_failed() {
   reportable_ = error_ && phase_ == Phase::kStarted;
   if (reportable_) {
     halt();
   }
-  return deliver_early();
+}
+
+std::size_t Link::catch_up() {
+  const std::size_t events = (phase_ == Phase::kNew ? 0 : deliver_early()) + backlog_.size();
+  for (const ibv_wc& completion : backlog_) {
+    hub_.dispatch(*this, completion);
+  }
+  backlog_.clear();
+  return events;
 }
 
 std::size_t Link::report() {
-  if (reportable_) {
+  if (std::exchange(reportable_, false)) {
     phase_ = Phase::kFailed;
     sink_->on_failure(*error_);
     return 1;
   }
-  if (phase_ != Phase::kStopping) {
+  if (phase_ == Phase::kStarted && error_) {
+    hub_.enlist(*this);  // It failed too late to be halted in this round.
+  }
+  if (phase_ != Phase::kStopping && phase_ != Phase::kEvicted) {
     return 0;
   }
-  if (sends_.has_transfers() && !runaway_ && !hub_.failed_ && os::Clock::now() < stop_by_) {
+  const bool restless = phase_ == Phase::kStopping && (sends_.has_transfers() || runaway_);
+  if (restless && !runaway_ && !hub_.failed_ && os::Clock::now() < stop_by_) {
     hub_.enlist(*this);
     return 0;
   }
   phase_ = Phase::kStopped;
-  if (sends_.has_transfers() || runaway_) {
-    hub_.evict(*this);
+  if (restless && !hub_.condemn(*this)) {
+    return 0;
   }
+  --hub_.running_;
   sink_->on_stopped();
   return 1;
 }

@@ -38,9 +38,9 @@ class Link final : public link::Link, public Waiter {
   [[nodiscard]] QueuePair& queue_pair() noexcept { return queue_pair_; }
   /// Reads the peer's pattern, with no help from either engine. Call it until it returns true.
   [[nodiscard]] bool try_out();
-  void add_caveat(const std::string& text) {
-    route_.caveat += (route_.caveat.empty() ? "" : "; ") + text;
-  }
+  void add_caveat(const std::string& text);
+  /// Takes a link to the same peer, and adds it to the route.
+  void add_rail(std::unique_ptr<Link> rail);
 
   void start(link::Sink& sink) override;
   std::byte* reserve(std::size_t bytes) override;
@@ -53,12 +53,14 @@ class Link final : public link::Link, public Waiter {
  private:
   friend class Hub;
 
-  enum class Phase { kNew, kStarted, kFailed, kStopping, kStopped };
+  // A link that waits for its eviction counts as stopped, since it has nothing to report.
+  enum class Phase { kNew, kStarted, kFailed, kStopping, kEvicted, kStopped };
 
   Link(Hub& hub, std::shared_ptr<std::vector<Hub*>> polled, const Path& path,
        const std::lock_guard<std::mutex>& membership);
 
   [[nodiscard]] std::uint32_t number() const noexcept { return details_.queue_pair.number; }
+  [[nodiscard]] bool is_cut_by(const Fault& fault) const;
   void start_trial();
   void post_staged();
   void wait_for_room(bool with_buffer);
@@ -82,6 +84,7 @@ class Link final : public link::Link, public Waiter {
   void on_sent(const ibv_wc& completion);
   void fail(const os::Error& error, bool vague = false);
   void fail(const ibv_wc& completion);
+  void halt_if_failed();
   // These return how much they did.
   std::size_t deliver_early();
   std::size_t catch_up();
@@ -90,7 +93,9 @@ class Link final : public link::Link, public Waiter {
 
   const std::shared_ptr<std::vector<Hub*>> polled_;
   Hub& hub_;
+  const std::string name_;  // Of its own port.
   const std::uint8_t port_;
+  const std::optional<topology::Gid> gid_;  // On RoCE.
   const bool iwarp_;
   Receiver receiver_;          // Empty if the hub has a shared queue.
   std::optional<Slab> trial_;  // Where the pattern lands.
@@ -113,7 +118,9 @@ class Link final : public link::Link, public Waiter {
   // Behind the turnstile.
   link::Sink* sink_ = nullptr;
   Phase phase_ = Phase::kNew;
-  std::vector<ibv_wc> early_;
+  std::vector<ibv_wc> early_;    // Frames that came before the start.
+  std::vector<ibv_wc> backlog_;  // Read from the completion queue, and not yet looked at.
+  std::optional<std::size_t> enlisted_at_;
   std::optional<os::Error> error_;
   bool error_is_vague_ = false;
   bool reportable_ = false;  // It was halted before the completion queue was last emptied.

@@ -14,6 +14,7 @@ namespace {
 constexpr std::uint32_t kMaxTransfer = 1U << 30;
 // Copying this much takes about as long as the round trip of a rendezvous.
 constexpr std::size_t kRendezvousFrom = std::size_t{64} << 10;
+constexpr std::string_view kTransport = "verbs ";
 
 link::Route route_of(const Path& path) {
   const char* version = "";
@@ -23,7 +24,7 @@ link::Route route_of(const Path& path) {
   const std::uint32_t megabits = path.port.megabits;
   const std::string rate = megabits > 0 ? fmt::format(", {:g} Gb/s", megabits / 1000.0) : "";
   link::Route route{.device = path.port.name()};
-  route.description = fmt::format("verbs {} ({}{}{}{})", route.device, name_of(path.port.fabric),
+  route.description = fmt::format("{}{} ({}{}{}{})", kTransport, route.device, name_of(path.port.fabric),
                                   version, rate, path.rdmacm ? ", rdmacm" : "");
   return route;
 }
@@ -37,7 +38,10 @@ Link::Link(Hub& hub, std::shared_ptr<std::vector<Hub*>> polled, const Path& path
            const std::lock_guard<std::mutex>& /*membership*/)
     : polled_(std::move(polled)),
       hub_(hub),
+      name_(path.port.name()),
       port_(path.port.number),
+      gid_(path.port.fabric == topology::Fabric::kRoce ? std::optional(path.end.gid)
+                                                       : std::nullopt),
       iwarp_(hub.device_->is_iwarp()),
       queue_pair_(*hub.device_, path, hub.sizes_, hub.cq_.get(), hub.provide_floor()),
       sends_(hub.pool_, hub.sizes_, queue_pair_.max_inline(), iwarp_) {
@@ -52,10 +56,11 @@ Link::Link(Hub& hub, std::shared_ptr<std::vector<Hub*>> polled, const Path& path
               .max_transfer = max_transfer,
               .atomics = device.has_atomics() ? 1U : 0U};
   route_ = route_of(path);
+  traits_.megabits = std::min(path.port.megabits, path.peer_port.megabits);
   if (hub.sizes_.divisor > 1) {
     add_caveat("its buffers were cut down to fit the locked-memory limit (`ulimit -l`)");
   }
-  if (queue_pair_.get()->srq == nullptr) {
+  if (hub.role() == Role::kMain && queue_pair_.get()->srq == nullptr) {
     receiver_.open_private(device, queue_pair_.get(), details_.floor);
   }
   hub.attach(*this);
@@ -66,26 +71,52 @@ Link::~Link() {
   hub_.detach(*this);
 }
 
+void Link::add_caveat(const std::string& text) {
+  if (route_.caveat.find(text) == std::string::npos) {
+    if (route_.caveat.ends_with('.')) {
+      route_.caveat.pop_back();
+    }
+    route_.caveat += (route_.caveat.empty() ? "" : "; ") + text;
+  }
+}
+
+void Link::add_rail(std::unique_ptr<Link> rail) {
+  route_.device.append(",").append(rail->name_);
+  route_.description.append(", ").append(rail->route_.description, kTransport.size());
+  add_caveat(rail->route_.caveat);
+  rails_.push_back(std::move(rail));
+}
+
+bool Link::is_cut_by(const Fault& fault) const {
+  const auto is_ours = [&](const topology::Gid& gid) {
+    return gid.index == gid_->index && gid.address == gid_->address && gid.roce_v2 == gid_->roce_v2;
+  };
+  return fault.port == port_ && (fault.type != IBV_EVENT_GID_CHANGE ||
+                                 (gid_ && std::ranges::none_of(fault.gids, is_ours)));
+}
+
 void Link::agree(const LinkDetails& peer) {
-  if (peer.floor < link::kMinFloor || peer.domain == 0 || peer.max_transfer < peer.frame_bytes) {
+  if ((hub_.role() == Role::kMain && peer.floor < link::kMinFloor) || peer.domain == 0 || peer.max_transfer < peer.frame_bytes) {
     throw os::Error(ADV_ERR_PROTOCOL, "the peer's details of its link are out of range.");
   }
   const std::size_t frame_bytes = std::min(details_.frame_bytes, peer.frame_bytes);
   if (frame_bytes < link::kMinFrameBytes) {
     throw os::Error(ADV_ERR_NO_TRANSPORT,
                     fmt::format("{} or its peer takes only {} bytes in a message; {} are needed.",
-                                route_.device, frame_bytes, link::kMinFrameBytes));
+                                name_, frame_bytes, link::kMinFrameBytes));
   }
   traits_ = {.frame_bytes = frame_bytes,
              .floor = std::min(details_.floor, peer.floor),
              .pool_frames = hub_.sizes_.pool,
-             .pool = hub_.sizes_.pool > 0 ? &hub_ : nullptr,
+             .pool = hub_.sizes_.pool > 0 ? hub_.identity_ : nullptr,
              .rendezvous_from = kRendezvousFrom,
              .max_transfer = std::min(details_.max_transfer, peer.max_transfer),
              .domain = hub_.device_,
              .peer_domain = peer.domain,
              .bounce_bytes = frame_bytes,
-             .atomics = details_.atomics != 0 && peer.atomics != 0};
+             .atomics = details_.atomics != 0 && peer.atomics != 0,
+             .megabits = traits_.megabits,
+             .fallible = true};
   receipt_key_.local_key = hub_.scrap().piece.lkey;
   receipt_ = {.local = hub_.scrap().data(),
               .size = 1,
@@ -108,7 +139,7 @@ void Link::start_trial() {
   ibv_send_wr* rejected = nullptr;
   if (const int result = ibv_post_send(queue_pair_.get(), &request, &rejected)) {
     const int number = errno_of(result);
-    throw os::system_error(route_.device + ": cannot post a read", number);
+    throw os::system_error(name_ + ": cannot post a read", number);
   }
 }
 
@@ -119,7 +150,7 @@ bool Link::try_out() {
   {
     const std::lock_guard turn(hub_.turnstile_);
     for (const ibv_wc& completion : hub_.take_completions(*this)) {
-      hub_.dispatch(completion);
+      hub_.dispatch(*this, completion);
     }
     hub_.post_receives();
     if (error_) {
@@ -131,7 +162,7 @@ bool Link::try_out() {
   }
   if (std::memcmp(trial_->data(), hub_.pattern().data(), traits_.frame_bytes) != 0) {
     throw os::Error(ADV_ERR_NO_TRANSPORT,
-                    route_.device + ": a trial transfer brought wrong bytes. See the kernel log.");
+                    name_ + ": a trial transfer brought wrong bytes. See the kernel log.");
   }
   trial_.reset();
   return true;

@@ -22,6 +22,8 @@ struct WirePort {
   std::uint32_t megabits;
   std::uint32_t mtu;
   std::uint16_t lid;
+  std::uint16_t place;
+  std::uint16_t distant;
   std::uint8_t number;
   std::uint8_t fabric;
   std::uint8_t grh_required;
@@ -66,7 +68,9 @@ topology::Port get_port(link::Message& message) {
                       .megabits = wire.megabits,
                       .mtu = wire.mtu,
                       .lid = wire.lid,
-                      .grh_required = wire.grh_required != 0};
+                      .grh_required = wire.grh_required != 0,
+                      .distant = wire.distant != 0,
+                      .place = static_cast<std::uint8_t>(wire.place)};
   while (port.gids.size() < wire.gids) {
     const auto gid = message.get<WireGid>();
     port.gids.push_back({.address = gid.address, .index = gid.index, .roce_v2 = gid.roce_v2 != 0});
@@ -100,6 +104,8 @@ void put_offer(link::Message& message, const topology::Offer& offer) {
     message.put(WirePort{.megabits = port.megabits,
                          .mtu = port.mtu,
                          .lid = port.lid,
+                         .place = port.place,
+                         .distant = port.distant,
                          .number = port.number,
                          .fabric = static_cast<std::uint8_t>(port.fabric),
                          .grh_required = port.grh_required,

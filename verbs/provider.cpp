@@ -23,7 +23,7 @@ Provider::~Provider() {
 std::vector<std::shared_ptr<memory::Domain>> Provider::domains() {
   std::vector<std::shared_ptr<memory::Domain>> result;
   try {
-    Survey survey = state_->survey();
+    Survey survey = state_->survey(topology::this_threads_node());
     for (const topology::Port& port : survey.ports) {
       if (const auto entry = survey.devices.extract(port.device)) {
         result.push_back(entry.mapped());
@@ -36,7 +36,7 @@ std::vector<std::shared_ptr<memory::Domain>> Provider::domains() {
 }
 
 std::shared_ptr<link::Transport> Provider::make_transport(std::shared_ptr<os::Poller> poller) {
-  return std::make_shared<Transport>(state_, std::move(poller));
+  return std::make_shared<Transport>(state_, std::move(poller), topology::this_threads_node());
 }
 
 }  // namespace adverb::verbs

@@ -3,12 +3,12 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
-#include <string>
 #include <vector>
 
 #include "memory/domain.hpp"
 #include "os/log.hpp"
 #include "os/poller.hpp"
+#include "topology/selection.hpp"
 
 namespace boost::asio {
 class io_context;  // NOLINT(readability-identifier-naming): Asio's name.
@@ -21,8 +21,7 @@ namespace adverb::verbs {
 
 /// What the user has demanded. Whatever is empty is chosen.
 struct Options {
-  std::string device;
-  std::optional<std::uint8_t> port;
+  topology::Selection devices;
   std::optional<std::uint16_t> gid_index;
   std::optional<std::uint16_t> pkey;  ///< The key itself, with or without the membership bit.
   std::optional<std::uint32_t> mtu;   ///< In bytes.
@@ -37,9 +36,11 @@ class Provider {
   Provider(Options options, boost::asio::io_context& control, const os::Log& log);
   ~Provider();
 
-  /// The domains of the usable ports, best first and each once. Empty if no port is usable.
+  /// The domains of the usable ports, each once, and best first for the calling thread's NUMA
+  /// node. Empty if no port is usable.
   [[nodiscard]] std::vector<std::shared_ptr<memory::Domain>> domains();
 
+  /// It prefers ports on the calling thread's NUMA node.
   [[nodiscard]] std::shared_ptr<link::Transport> make_transport(std::shared_ptr<os::Poller> poller);
 
  private:

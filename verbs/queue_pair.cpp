@@ -19,9 +19,9 @@ namespace {
 constexpr std::array kInlineRequests{220U, 128U, 96U, 64U, 48U, 32U, 0U};
 // mlx5's limit, and enough large reads to fill any link.
 constexpr int kReadDepth = 16;
-// Seven tries of 4.096 µs × 2^17 give up on a dead path after about four seconds. Soft-RoCE would
-// take seven retries to mean no limit.
-constexpr std::uint8_t kAckTimeout = 17;
+// Seven tries of 4.096 µs × 2^16 give up on a dead path after 1.9 s. Soft-RoCE would take seven
+// retries to mean no limit.
+constexpr std::uint8_t kAckTimeout = 16;
 constexpr std::uint8_t kRetries = 6;
 // Credits rule out a missing receive. Should one be late all the same, retry without end, after
 // 0.64 ms rather than rdmacm's 655.
@@ -54,13 +54,14 @@ QueuePair::QueuePair(const Device& device, const Path& path, const Sizes& sizes,
                      ibv_srq* srq)
     : access_(IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
               (device.has_atomics() ? IBV_ACCESS_REMOTE_ATOMIC : 0)) {
+  const std::uint32_t receives = std::max(sizes.floor, 1U);  // Some devices take no empty queue.
   ibv_qp* made = nullptr;
   for (const std::uint32_t bytes : kInlineRequests) {
     ibv_qp_init_attr wanted{.send_cq = cq,
                             .recv_cq = cq,
                             .srq = srq,
                             .cap = {.max_send_wr = sizes.send_depth,
-                                    .max_recv_wr = srq != nullptr ? 0 : sizes.floor,
+                                    .max_recv_wr = srq != nullptr ? 0 : receives,
                                     .max_send_sge = 1,
                                     .max_recv_sge = srq != nullptr ? 0U : 1U,
                                     .max_inline_data = bytes},

@@ -20,7 +20,7 @@ void Receiver::open_private(const Device& device, ibv_qp* qp, std::uint32_t coun
 // it. Such a buffer cannot be told from one that is still filling, so it is replaced, and is itself
 // reused only once no queue pair is left.
 void Receiver::provide(const Device& device, const Sizes& sizes, std::size_t links) {
-  std::size_t missing = overtaken();
+  std::size_t missing = latest_ - arrivals_;  // Those that a later one has overtaken.
   if (links == 1 && missing > 0) {
     make_srq(device, sizes);
     missing = 0;
@@ -32,16 +32,6 @@ void Receiver::provide(const Device& device, const Sizes& sizes, std::size_t lin
   }
 }
 
-std::size_t Receiver::overtaken() {
-  std::size_t count = 0;
-  for (Slab& slab : slabs_) {
-    for (const Buffer& buffer : slab.buffers()) {
-      count += buffer.turn != 0 && buffer.turn < latest_ ? 1 : 0;
-    }
-  }
-  return count;
-}
-
 void Receiver::make_srq(const Device& device, const Sizes& sizes) {
   ibv_srq_init_attr wanted{.attr = {.max_wr = sizes.shared_receives, .max_sge = 1}};
   ibv_srq* const made = api().create_srq(device.pd(), &wanted);
@@ -49,6 +39,7 @@ void Receiver::make_srq(const Device& device, const Sizes& sizes) {
     throw resource_error(device.name(), "make a shared receive queue", errno);
   }
   srq_ = os::own(made, [](ibv_srq* old) { api().destroy_srq(old); });
+  turns_ = latest_ = arrivals_ = 0;
   for (Slab& slab : slabs_) {
     fill(device, slab);
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -19,7 +20,10 @@ class Receiver {
   void provide(const Device& device, const Sizes& sizes, std::size_t links);
 
   /// The buffer has come back in a completion.
-  void arrived(Buffer& buffer) { latest_ = std::exchange(buffer.turn, 0); }
+  void arrived(const Buffer& buffer) {
+    latest_ = std::max(latest_, buffer.turn);
+    ++arrivals_;
+  }
   /// Adds the buffer to the next `post`.
   void recycle(Buffer& buffer) {
     buffer.turn = ++turns_;
@@ -35,7 +39,6 @@ class Receiver {
   [[nodiscard]] int post_chain();
   void make_srq(const Device& device, const Sizes& sizes);
   void fill(const Device& device, Slab& slab);
-  [[nodiscard]] std::size_t overtaken();
 
   std::vector<Slab> slabs_;
   os::Handle<ibv_srq> srq_;
@@ -44,7 +47,8 @@ class Receiver {
   ibv_recv_wr* first_ = nullptr;
   ibv_recv_wr** last_ = &first_;
   std::uint64_t turns_ = 0;
-  std::uint64_t latest_ = 0;
+  std::uint64_t latest_ = 0;  // The highest turn that has arrived.
+  std::uint64_t arrivals_ = 0;
 };
 
 }  // namespace adverb::verbs

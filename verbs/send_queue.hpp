@@ -9,6 +9,8 @@
 
 namespace adverb::verbs {
 
+class SendQueue;
+
 /// What the links of a hub share for sending. Only the engine's thread uses it.
 struct SendPool {
   [[nodiscard]] Buffer* take() {
@@ -19,7 +21,7 @@ struct SendPool {
 
   std::vector<Buffer*> buffers;  ///< The free ones. The last is the warmest.
   std::uint32_t slots = 0;       ///< Free entries of the completion queue.
-  std::uint32_t rooms = 0;       ///< Buffers that are reserved and not committed.
+  SendQueue* rooms = nullptr;    ///< A stack of those that have reserved and not committed.
 };
 
 /// The requests of one queue pair, from staging to completion. A device frees a slot only when that
@@ -50,7 +52,7 @@ class SendQueue {
         return nullptr;
       }
       --pool_.slots;
-      ++pool_.rooms;
+      next_room_ = std::exchange(pool_.rooms, this);
       ++buffers_held_;
       room_ = pool_.take();
     }
@@ -58,7 +60,7 @@ class SendQueue {
   }
   void commit(std::size_t bytes) {
     Slot& slot = stage(IBV_WR_SEND, bytes <= max_inline_);
-    --pool_.rooms;
+    leave_rooms();
     slot.buffer = std::exchange(room_, nullptr);
     slot.piece = slot.buffer->piece;
     slot.piece.length = static_cast<std::uint32_t>(bytes);
@@ -66,7 +68,7 @@ class SendQueue {
   void cancel() {
     if (room_ != nullptr) {
       ++pool_.slots;
-      --pool_.rooms;
+      leave_rooms();
       release(room_);
     }
   }
@@ -121,6 +123,13 @@ class SendQueue {
     unsignalled_ = 0;
     awaited_ = false;
   }
+  void leave_rooms() {
+    SendQueue** entry = &pool_.rooms;
+    while (*entry != this) [[unlikely]] {
+      entry = &(*entry)->next_room_;
+    }
+    *entry = next_room_;
+  }
   void release(Buffer*& buffer) {
     pool_.buffers.push_back(std::exchange(buffer, nullptr));
     --buffers_held_;
@@ -141,6 +150,7 @@ class SendQueue {
   const bool iwarp_;
 
   Buffer* room_ = nullptr;
+  SendQueue* next_room_ = nullptr;
   // retired_ <= posted_ <= staged_, but for wrapping.
   std::uint32_t retired_ = 0;
   std::uint32_t posted_ = 0;

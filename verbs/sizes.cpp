@@ -10,9 +10,9 @@
 namespace adverb::verbs {
 namespace {
 
-// Devices add one entry and round up to a power of two. These take 512 and 128 KiB on mlx5.
+// Devices add one entry and round up to a power of two. These take 512 and 256 KiB on mlx5.
 constexpr std::uint32_t kCompletions = 8191;
-constexpr std::uint32_t kSharedReceives = 4095;
+constexpr std::uint32_t kSharedReceives = 8191;
 // 16 KiB of queue on mlx5, so that a peer costs less than 64 KiB with its floor.
 constexpr std::uint32_t kSendDepth = 64;
 // Fewer completions gain little, and hold slots for longer.
@@ -22,6 +22,10 @@ constexpr std::uint32_t kPool = 256;
 constexpr std::uint32_t kSendBuffers = 128;
 // With no pool to borrow from, a floor must cover a round trip: 256 KiB is 10 µs at 200 Gb/s.
 constexpr std::uint32_t kPrivateFloor = 32;
+// Rails carry large transfers, few at a time and mostly from registered memory.
+constexpr std::uint32_t kRailCompletions = 2047;
+constexpr std::uint32_t kRailSendDepth = 32;
+constexpr std::uint32_t kRailSendBuffers = 32;
 
 std::uint32_t fit(std::uint32_t wanted, int limit) {
   return std::min<std::uint32_t>(wanted, std::max(limit, 0));
@@ -29,20 +33,22 @@ std::uint32_t fit(std::uint32_t wanted, int limit) {
 
 }  // namespace
 
-Sizes::Sizes(const Device& device, bool srq, std::uint32_t cut) : divisor(cut) {
+Sizes::Sizes(const Device& device, Role links_role, bool srq, std::uint32_t cut)
+    : role(links_role), divisor(cut) {
   const ibv_device_attr& limits = device.limits();
-  completions = fit(kCompletions / divisor, limits.max_cqe);
+  const bool rail = role == Role::kRail;
+  completions = fit((rail ? kRailCompletions : kCompletions) / divisor, limits.max_cqe);
   send_slots = completions / 4;
-  send_depth = std::bit_floor(fit(kSendDepth, limits.max_qp_wr));
+  send_depth = std::bit_floor(fit(rail ? kRailSendDepth : kSendDepth, limits.max_qp_wr));
   signal_every = std::clamp(std::min(send_depth, send_slots) / 4, 1U, kSignalEvery);
-  send_buffers = kSendBuffers / divisor;
+  send_buffers = (rail ? kRailSendBuffers : kSendBuffers) / divisor;
 
   const std::uint32_t receives = completions - send_slots;
   if (srq) {
     shared_receives = fit(kSharedReceives / divisor, limits.max_srq_wr);
     pool = std::min({kPool / divisor, shared_receives / 2, receives / 2});
     floor = link::kMinFloor;
-  } else {
+  } else if (!rail) {
     floor = fit(std::min(kPrivateFloor / divisor, receives / 2), limits.max_qp_wr);
     floor = std::max(floor, link::kMinFloor);
   }

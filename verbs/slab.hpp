@@ -27,7 +27,7 @@ struct Buffer {
 
   ibv_recv_wr receive{};
   ibv_sge piece{};
-  std::uint64_t turn = 0;  ///< Counts the posts to its queue; 0 while it is not posted.
+  std::uint64_t turn = 0;  ///< Counts the posts to its queue.
 };
 
 /// Buffers that share one registration. It must not outlive its device.

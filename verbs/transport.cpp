@@ -16,16 +16,19 @@ constexpr std::size_t kSpareFloors = 3;
 }  // namespace
 
 link::Awaitable<std::unique_ptr<link::Link>> Transport::connect(link::Conversation& conversation) {
-  return shake_hands(conversation, devices_,
-                     [self = shared_from_this()](const auto& device, const Path& path) {
-                       return self->make_link(device, path);
+  // One that has failed may be all that keeps a removed device open.
+  std::erase_if(hubs_, [](const auto& hub) { return hub->failed() && hub->unused(); });
+  return shake_hands(conversation, devices_, node_,
+                     [self = shared_from_this()](const auto& device, const Path& path, Role role) {
+                       return self->make_link(device, path, role);
                      });
 }
 
 std::size_t Transport::poll() {
   std::size_t events = 0;
-  for (Hub* hub : polled_) {
-    events += hub->poll();
+  // Backwards, since a hub whose last link has stopped leaves the list.
+  for (std::size_t index = polled_.size(); index-- > 0;) {
+    events += polled_[index]->poll();
   }
   return events;
 }
@@ -39,22 +42,22 @@ bool Transport::arm() {
 }
 
 std::unique_ptr<Link> Transport::make_link(const std::shared_ptr<Device>& device,
-                                           const Path& path) {
-  auto hub = std::find_if(hubs_.begin(), hubs_.end(), [&](const std::unique_ptr<Hub>& candidate) {
-    return candidate->device() == device && candidate->has_vacancy();
+                                           const Path& path, Role role) {
+  auto hub = std::find_if(hubs_.begin(), hubs_.end(), [&](const std::shared_ptr<Hub>& candidate) {
+    return candidate->device() == device && candidate->role() == role && candidate->has_vacancy();
   });
   if (hub == hubs_.end()) {
     // Those of ports that failed their trial would only take locked memory.
     std::erase_if(hubs_, std::mem_fn(&Hub::unused));
-    hub = hubs_.insert(hubs_.end(), make_hub(device));
+    hub = hubs_.insert(hubs_.end(), make_hub(device, role));
   }
   return std::make_unique<Link>(
       **hub, std::shared_ptr<std::vector<Hub*>>(shared_from_this(), &polled_), path);
 }
 
-std::unique_ptr<Hub> Transport::make_hub(const std::shared_ptr<Device>& device) const {
+std::shared_ptr<Hub> Transport::make_hub(const std::shared_ptr<Device>& device, Role role) const {
   const bool has_srq = device->limits().max_srq > 0;
-  const bool srq = devices_->options().srq.value_or(has_srq);
+  const bool srq = role == Role::kMain && devices_->options().srq.value_or(has_srq);
   if (srq && !has_srq) {
     throw os::Error(ADV_ERR_NO_TRANSPORT,
                     device->name() +
@@ -63,9 +66,9 @@ std::unique_ptr<Hub> Transport::make_hub(const std::shared_ptr<Device>& device) 
   }
   for (std::uint32_t cut = 1;; cut *= kShrinkStep) {
     try {
-      const Sizes sizes(*device, srq, cut);
-      const Slab spare(*device, kSpareFloors * sizes.floor, IBV_ACCESS_LOCAL_WRITE);
-      return std::make_unique<Hub>(device, poller_, sizes);
+      const Sizes sizes(*device, role, srq, cut);
+      const Slab spare(*device, kSpareFloors * std::max(sizes.floor, 1U), IBV_ACCESS_LOCAL_WRITE);
+      return std::make_shared<Hub>(devices_, device, poller_, sizes);
     } catch (const os::Error& error) {
       if (error.code() != ADV_ERR_NO_RESOURCES || cut == kLargestCut) {
         throw;

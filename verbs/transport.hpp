@@ -9,11 +9,12 @@
 
 namespace adverb::verbs {
 
-/// One engine's hubs: one for each device in use, and another whenever one is full or has failed.
+/// One engine's hubs: one for each device and role in use, and another when one is full or fails.
 class Transport final : public link::Transport, public std::enable_shared_from_this<Transport> {
  public:
-  Transport(std::shared_ptr<Devices> devices, std::shared_ptr<os::Poller> poller)
-      : devices_(std::move(devices)), poller_(std::move(poller)) {}
+  /// `node` is the NUMA node whose ports it prefers.
+  Transport(std::shared_ptr<Devices> devices, std::shared_ptr<os::Poller> poller, int node)
+      : devices_(std::move(devices)), poller_(std::move(poller)), node_(node) {}
 
   link::Awaitable<std::unique_ptr<link::Link>> connect(link::Conversation& conversation) override;
   std::size_t poll() override;
@@ -21,13 +22,14 @@ class Transport final : public link::Transport, public std::enable_shared_from_t
 
  private:
   [[nodiscard]] std::unique_ptr<Link> make_link(const std::shared_ptr<Device>& device,
-                                                const Path& path);
-  [[nodiscard]] std::unique_ptr<Hub> make_hub(const std::shared_ptr<Device>& device) const;
+                                                const Path& path, Role role);
+  [[nodiscard]] std::shared_ptr<Hub> make_hub(const std::shared_ptr<Device>& device, Role role) const;
 
   const std::shared_ptr<Devices> devices_;
   const std::shared_ptr<os::Poller> poller_;
-  std::vector<std::unique_ptr<Hub>> hubs_;  // The control thread's.
-  std::vector<Hub*> polled_;                // The engine's.
+  const int node_;
+  std::vector<std::shared_ptr<Hub>> hubs_;  // The control thread's.
+  std::vector<Hub*> polled_;                // The engine's: those with a started link.
 };
 
 }  // namespace adverb::verbs

@@ -6,6 +6,7 @@
 #include <limits>
 #include <memory>
 #include <span>
+#include <utility>
 
 namespace adverb::engine {
 namespace {
@@ -106,6 +107,29 @@ std::string_view trimmed(std::string_view text) {
 bool same_word(std::string_view left, std::string_view right) {
   const auto lower = [](char c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c; };
   return std::ranges::equal(left, right, {}, lower, lower);
+}
+
+std::vector<std::string> split_list(std::string_view text) {
+  std::vector<std::string> items;
+  bool open = false;  // The last item may go on.
+  while (!text.empty()) {
+    const std::size_t size = text.size();
+    text = without_blanks(text);
+    if (text.empty()) {
+      break;
+    }
+    const char next = text.front();
+    if (open && text.size() != size) {
+      open = next == ':' || items.back().ends_with(':') || items.back().ends_with('^');
+    }
+    text.remove_prefix(1);
+    if (next == ',' || next == ';') {
+      open = false;
+    } else {
+      (std::exchange(open, true) ? items.back() : items.emplace_back()) += next;
+    }
+  }
+  return items;
 }
 
 std::optional<std::uint64_t> parse_integer(std::string_view text, std::uint64_t least,

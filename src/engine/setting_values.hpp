@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 // The values of settings, as people type them. Each parser takes trimmed text in any case, and
 // returns nothing if it is bad or out of range. What `show_*` returns parses to the same value.
@@ -15,6 +16,9 @@ namespace adverb::engine {
 
 /// Compares without regard to case, whatever the program's locale.
 [[nodiscard]] bool same_word(std::string_view left, std::string_view right);
+
+/// The items between commas, semicolons or blanks. Blanks beside a colon or after ^ part nothing.
+[[nodiscard]] std::vector<std::string> split_list(std::string_view text);
 
 /// Decimal, or hexadecimal after "0x".
 [[nodiscard]] std::optional<std::uint64_t> parse_integer(std::string_view text, std::uint64_t least,

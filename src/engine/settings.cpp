@@ -81,25 +81,37 @@ bool parse_transport(Text text, Settings& settings) {
   return index.has_value();
 }
 
-bool parse_device(Text text, Settings& settings) {
+std::optional<topology::PortName> parse_port_name(Text text) {
   const std::size_t colon = text.find(':');
-  const auto name = parse_name(trimmed(text.substr(0, colon)), kLongestDevice);
-  std::optional<std::uint8_t> port;
-  if (!name || (colon != Text::npos &&
-                !store(port, parse_integer(trimmed(text.substr(colon + 1)), 1, kLargestByte)))) {
-    return false;
+  topology::PortName result;
+  if (!store(result.device, parse_name(text.substr(0, colon), kLongestDevice)) ||
+      (colon != Text::npos &&
+       !store(result.port, parse_integer(text.substr(colon + 1), 1, kLargestByte))) ||
+      (result.device.empty() && !result.port)) {
+    return std::nullopt;
   }
-  settings.verbs.device = *name;
-  settings.verbs.port = port;
-  return true;
+  return result;
 }
 
-std::string show_device(const Settings& settings) {
-  const verbs::Options& verbs = settings.verbs;
-  if (verbs.port) {
-    return fmt::format("{}:{}", verbs.device, unsigned{*verbs.port});
+bool parse_devices(Text text, Settings& settings) {
+  topology::Selection selection{.excludes = text.starts_with('^')};
+  if (!is_auto(text) && !same_word(text, "all")) {
+    for (const std::string& item : split_list(text)) {
+      Text rest = item;
+      rest.remove_prefix(selection.excludes && rest.starts_with('^') ? 1 : 0);
+      rest.remove_prefix(rest.starts_with('=') ? 1 : 0);  // NCCL's mark of an exact name.
+      const auto name = parse_port_name(rest);
+      if (!name) {
+        return false;
+      }
+      selection.names.push_back(*name);
+    }
+    if (selection.names.empty()) {
+      return false;
+    }
   }
-  return verbs.device.empty() ? "auto" : verbs.device;
+  settings.verbs.devices = std::move(selection);
+  return true;
 }
 
 bool parse_pkey(Text text, Settings& settings) {
@@ -165,9 +177,11 @@ constexpr std::array<Setting, 19> kTable{{
        return store_or_auto(s.rendezvous_from, text, parse_size(text));
      },
      [](const Settings& s) { return s.rendezvous_from ? show_size(*s.rendezvous_from) : "auto"; }},
-    {"DEVICE", "auto, a device (mlx5_0), a device and port (mlx5_0:1), or a port alone (:1)",
-     "auto", "The RDMA device and port to use. With auto, the best usable one.", parse_device,
-     show_device},
+    {"DEVICE",
+     "auto, a list of devices and ports (mlx5_0:1,mlx5_1 or :1 for every first port), or after ^ "
+     "a list of those to leave out (^mlx5_2,mlx5_3:1)",
+     "auto", "The RDMA ports that may be used. An endpoint uses up to 8 that reach its peer.",
+     parse_devices, [](const Settings& s) { return s.verbs.devices.show(); }},
     {"GID_INDEX", "auto, or a number from 0 to 255", "auto",
      "The entry of the port's GID table to send from.",
      [](Text text, Settings& s) {

@@ -1,1 +1,3 @@
-adverb_component(topology SOURCES address.cpp pairing.cpp port.cpp USES adverb_os)
+adverb_component(topology
+  SOURCES address.cpp numa.cpp pairing.cpp port.cpp selection.cpp
+  USES adverb_os)

@@ -79,6 +79,8 @@ class Matcher {
             scope_of(near.address) == scope_of(far.address)) {
           way.active = near;
           way.passive = far;
+          way.confined = one.fabric == Fabric::kRoce &&
+                         (!near.gid.roce_v2 || scope_of(near.address) == Scope::kLinkLocal);
           std::tie(way.active.pkey, way.passive.pkey) = keys;
           ways.push_back(way);
         }
@@ -106,11 +108,13 @@ class Matcher {
     const int controls =
         int{way.active.address == active_.control} + int{way.passive.address == passive_.control};
     const bool near = controls == 2 || same_subnet(way.active.address, way.passive.address);
-    // Like hosts rank their ports alike, so equal ranks are likely to be on one rail.
-    const auto [low, high] = std::minmax(way.active.port, way.passive.port);
+    // Like hosts are cabled alike, so ports of one name, or else one place, are likely on one rail.
+    const bool namesakes = one.device == other.device && one.number == other.number;
+    const auto [low, high] = std::minmax(one.place, other.place);
     return std::tuple(roce && !way.active.gid.roce_v2, scope == Scope::kLinkLocal,
                       -std::int64_t{std::min(one.megabits, other.megabits)}, one.fabric, !near,
-                      scope, high - low, low, -controls);
+                      scope, !namesakes, int{one.distant} + int{other.distant}, high - low, low,
+                      -controls);
   }
 
   void sort(std::vector<Pairing>& ways) const {
@@ -166,6 +170,23 @@ std::vector<Pairing> pair_ports(const Offer& active, const Offer& passive, bool 
     throw os::Error(ADV_ERR_NO_TRANSPORT, reason);
   }
   return ways;
+}
+
+std::vector<std::size_t> disjoint(const std::vector<Pairing>& ways,
+                                  const std::vector<std::size_t>& candidates, std::size_t most) {
+  std::vector<std::size_t> chosen;
+  for (const std::size_t index : candidates) {
+    const Pairing& way = ways[index];
+    const auto clashes = [&](std::size_t earlier) {
+      const Pairing& other = ways[earlier];
+      return way.active.port == other.active.port || way.passive.port == other.passive.port ||
+             way.confined != other.confined;
+    };
+    if (chosen.size() < most && std::ranges::none_of(chosen, clashes)) {
+      chosen.push_back(index);
+    }
+  }
+  return chosen;
 }
 
 }  // namespace adverb::topology

@@ -29,11 +29,19 @@ struct Pairing {
   End passive;
   std::uint32_t mtu = 0;
   bool rdmacm = false;
+  bool confined = false;  ///< By RoCE v1 or link-local addresses, which cross no router.
 };
 
 /// The ways to join the side that dialled to the side that listened, best first. Both sides get the
 /// same answer. Without `rdmacm`, only iWARP uses it. If there is no way, throws an os::Error.
 [[nodiscard]] std::vector<Pairing> pair_ports(const Offer& active, const Offer& passive,
                                               bool rdmacm);
+
+/// Those of `candidates`, which are indexes into `ways`, that can be rails of one link: each in turn
+/// whose two ports are still free, up to `most`. Confined ways do not mix with others: a port that
+/// nobody has given an address is rarely meant to be used.
+[[nodiscard]] std::vector<std::size_t> disjoint(const std::vector<Pairing>& ways,
+                                                const std::vector<std::size_t>& candidates,
+                                                std::size_t most);
 
 }  // namespace adverb::topology

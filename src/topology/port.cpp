@@ -74,9 +74,12 @@ auto rank_of(const Port& port) {
   const bool confined =
       port.fabric == Fabric::kRoce &&
       (!port.gids[0].roce_v2 || scope_of(port.gids[0].address) == Scope::kLinkLocal);
-  // The length puts mlx5_2 before mlx5_10.
-  return std::tuple(confined, -std::int64_t{port.megabits}, port.fabric, port.device.size(),
-                    std::string_view(port.device), port.number);
+  return std::tuple(confined, -std::int64_t{port.megabits}, port.fabric, port.distant, port.place);
+}
+
+// The length puts mlx5_2 before mlx5_10.
+auto name_order(const Port& port) {
+  return std::tuple(port.device.size(), std::string_view(port.device), port.number);
 }
 
 }  // namespace
@@ -99,25 +102,30 @@ const char* name_of(Fabric fabric) {
   return std::array{"InfiniBand", "RoCE", "iWARP"}.at(static_cast<std::size_t>(fabric));
 }
 
-std::vector<Port> usable_ports(std::vector<Port> ports, const Demands& demands) {
-  const bool named = keep_only(ports, [&](const Port& port) {
-    return (demands.device.empty() || port.device == demands.device) &&
-           demands.port.value_or(port.number) == port.number;
-  });
-  if (!named) {
+std::vector<Port> usable_ports(std::vector<Port> ports, const Demands& demands,
+                               std::vector<std::string>* unusable) {
+  if (!keep_only(ports, [&](const Port& port) {
+        return demands.devices.allows(port.device, port.number);
+      })) {
     throw os::Error(ADV_ERR_NO_TRANSPORT,
-                    fmt::format("ADVERB_DEVICE asks for {}{}, but the ports are: {}.",
-                                os::printable(demands.device),
-                                demands.port ? fmt::format(":{}", *demands.port) : "",
-                                list(ports, std::mem_fn(&Port::name))));
+                    fmt::format("ADVERB_DEVICE is {}, which leaves none of the ports: {}.",
+                                demands.devices.show(), list(ports, std::mem_fn(&Port::name))));
   }
+  std::ranges::sort(ports, {}, name_order);
   std::vector<Port> usable;
   std::string reasons;
-  for (Port& port : ports) {
+  for (std::uint8_t place = 0; Port & port : ports) {
+    port.place = place++;
+    port.distant =
+        port.node != kUnknownNode && demands.node != kUnknownNode && port.node != demands.node;
     if (const std::string reason = apply_demands(port, demands); reason.empty()) {
       usable.push_back(std::move(port));
     } else {
-      reasons += fmt::format("{}{}: {}", reasons.empty() ? "" : " ", port.name(), reason);
+      const std::string sentence = port.name() + ": " + reason;
+      reasons += (reasons.empty() ? "" : " ") + sentence;
+      if (unusable != nullptr) {
+        unusable->push_back(sentence);
+      }
     }
   }
   if (usable.empty()) {

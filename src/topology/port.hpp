@@ -6,6 +6,8 @@
 #include <vector>
 
 #include "topology/address.hpp"
+#include "topology/numa.hpp"
+#include "topology/selection.hpp"
 
 namespace adverb::topology {
 
@@ -51,16 +53,21 @@ struct Port {
   std::vector<Pkey> pkeys;
   /// The IP addresses that rdmacm knows it by. On RoCE the GIDs serve instead.
   std::vector<Address> addresses;
+  int node = kUnknownNode;
+
+  // usable_ports sets these two.
+  bool distant = false;    ///< It is on another NUMA node than the memory.
+  std::uint8_t place = 0;  ///< Among the allowed ports, up or down, in the order of their names.
 };
 
 /// What the settings demand of a port. Whatever is empty is chosen.
 struct Demands {
-  std::string device;
-  std::optional<std::uint8_t> port;
+  Selection devices;
   std::optional<std::uint16_t> gid_index;
   std::optional<std::uint16_t> pkey;  ///< Its membership bit is ignored.
   std::optional<std::uint32_t> mtu;
   std::optional<bool> rdmacm;
+  int node = kUnknownNode;  ///< Of the memory. Only a preference.
 };
 
 /// The rate that ibv_port_attr's active_width and active_speed stand for, or 0 if one is unknown.
@@ -71,6 +78,8 @@ struct Demands {
 
 /// The active ports that meet `demands`, best first, each cut down to the GIDs (best first),
 /// partition keys and MTU that it may use. If there is none, throws an os::Error that says why.
-[[nodiscard]] std::vector<Port> usable_ports(std::vector<Port> ports, const Demands& demands);
+/// `unusable` gets a sentence for each other port that the demands allow.
+[[nodiscard]] std::vector<Port> usable_ports(std::vector<Port> ports, const Demands& demands,
+                                             std::vector<std::string>* unusable = nullptr);
 
 }  // namespace adverb::topology

@@ -31,6 +31,26 @@ bool readable(int fd, std::chrono::milliseconds timeout) {
   return poll(&entry, 1, static_cast<int>(timeout.count())) != 0;
 }
 
+// Stands for a rail, which its main link owns.
+class Borrowed final : public Link {
+ public:
+  explicit Borrowed(Link& rail) : rail_(rail) {
+    traits_ = rail.traits();
+    route_ = rail.route();
+  }
+
+  void start(Sink& sink) override { rail_.start(sink); }
+  std::byte* reserve(std::size_t /*bytes*/) override { return nullptr; }
+  void commit(std::size_t /*bytes*/) override {}
+  bool post(const Transfer& transfer) override { return rail_.post(transfer); }
+  bool flush() override { return rail_.flush(); }
+  bool drained() override { return rail_.drained(); }
+  bool stop() override { return rail_.stop(); }
+
+ private:
+  Link& rail_;
+};
+
 }  // namespace
 
 Bytes pattern(std::size_t size, std::uint64_t seed) {
@@ -83,7 +103,12 @@ void Side::sleep_until(const char* what, const std::function<bool()>& done) {
 End::End(Side& owner, bootstrap::Established established)
     : side(owner),
       link(std::move(established.link)),
-      connection(std::move(established.connection)) {}
+      connection(std::move(established.connection)) {
+  for (const auto& rail : link->rails()) {
+    rails.push_back(std::make_unique<End>(
+        owner, bootstrap::Established{.link = std::make_unique<Borrowed>(*rail)}));
+  }
+}
 
 void End::start() {
   link->start(*this);
@@ -217,19 +242,19 @@ End& Harness::adopt(int side, Inbox& inbox) {
       *sides_.at(side), std::get<bootstrap::Established>(std::move(outcome))));
 }
 
-std::uint16_t Harness::listen(int side) {
+std::uint16_t Harness::listen(int side, const std::string& host) {
   accepted_ = std::make_shared<Inbox>();
   listening_side_ = side;
-  listening_ = service_.listen("127.0.0.1:0", profile(side), Inbox::filler(accepted_));
+  listening_ = service_.listen(host + ":0", profile(side), Inbox::filler(accepted_));
   return listening_->port();
 }
 
 End& Harness::accept() { return adopt(listening_side_, *accepted_); }
 
-End& Harness::dial(std::uint16_t port) {
+End& Harness::dial(std::uint16_t port, const std::string& host) {
   const auto inbox = std::make_shared<Inbox>();
   const auto dialling =
-      service_.connect("127.0.0.1:" + std::to_string(port), profile(0), Inbox::filler(inbox));
+      service_.connect(host + ":" + std::to_string(port), profile(0), Inbox::filler(inbox));
   return adopt(0, *inbox);
 }
 
@@ -240,12 +265,19 @@ Pair Harness::connect(int to) {
 
 Pair Harness::open(int to) {
   const Pair pair = connect(to);
-  pair.a.start();
-  pair.b.start();
+  for (End* end : {&pair.a, &pair.b}) {
+    end->start();
+    for (const auto& rail : end->rails) {
+      rail->start();
+    }
+  }
   return pair;
 }
 
 void Harness::destroy(End& end) {
+  for (const auto& rail : end.rails) {
+    destroy(*rail);
+  }
   if (end.started && !end.stopping) {
     end.stop();
   }

@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "bootstrap/service.hpp"
@@ -81,6 +82,7 @@ class End final : public Sink {
   Side& side;
   std::unique_ptr<Link> link;
   std::unique_ptr<bootstrap::Connection> connection;
+  std::vector<std::unique_ptr<End>> rails;  ///< An end for each of the link's rails.
 
   std::vector<Bytes> frames;
   std::vector<Bytes> attachments;  ///< Those that are complete. A discarded one is empty.
@@ -122,15 +124,15 @@ class Harness {
 
   /// A link from side 0 to side `to`, not started. Throws the handshake's os::Error.
   [[nodiscard]] Pair connect(int to = 1);
-  /// The same, started.
+  /// The same, started with its rails.
   [[nodiscard]] Pair open(int to = 1);
 
   /// The halves of `connect`, for a peer in another process.
-  [[nodiscard]] std::uint16_t listen(int side);
+  [[nodiscard]] std::uint16_t listen(int side, const std::string& host = "127.0.0.1");
   [[nodiscard]] End& accept();
-  [[nodiscard]] End& dial(std::uint16_t port);
+  [[nodiscard]] End& dial(std::uint16_t port, const std::string& host = "127.0.0.1");
 
-  /// Stops the end if need be, and destroys its link on the control thread.
+  /// Stops the end and its rails if need be, and destroys its link on the control thread.
   void destroy(End& end);
   void destroy_all();
 

@@ -44,7 +44,7 @@ TEST(Settings, DefaultsAreThoseOfTheTable) {
   EXPECT_EQ(settings.unmatched_limit, 2097152U);
   EXPECT_TRUE(settings.cross_memory);
   EXPECT_TRUE(settings.failover);
-  EXPECT_TRUE(settings.interface.empty() && settings.verbs.device.empty());
+  EXPECT_TRUE(settings.interface.empty() && settings.verbs.devices.names.empty());
   for (const Setting& setting : setting_table()) {
     EXPECT_EQ(setting.show(settings), setting.default_value) << setting.name;
   }
@@ -73,8 +73,8 @@ TEST(Settings, EachNameSetsItsOwnField) {
   EXPECT_EQ(settings.transport, "tcp");
   EXPECT_EQ(settings.protocol, ProtocolChoice::kRendezvous);
   EXPECT_EQ(settings.rendezvous_from, 3U << 19);
-  EXPECT_EQ(settings.verbs.device, "mlx5_0");
-  EXPECT_EQ(settings.verbs.port, 2);
+  EXPECT_TRUE(settings.verbs.devices.allows("mlx5_0", 2));
+  EXPECT_FALSE(settings.verbs.devices.allows("mlx5_0", 1));
   EXPECT_EQ(settings.verbs.gid_index, 3);
   EXPECT_EQ(settings.verbs.pkey, 0x8001);
   EXPECT_EQ(settings.verbs.mtu, 2048U);
@@ -112,7 +112,11 @@ TEST(Settings, ValuesMayBeTypedInManyWays) {
       {"DEVICE", "mlx5_0:1", {"mlx5_0 : 1", "mlx5_0:01"}},
       {"DEVICE", ":2", {"auto:2"}},
       {"DEVICE", "rocep1S0", {" rocep1S0"}},
-      {"DEVICE", "auto", {"AUTO", "", "\"\""}},
+      {"DEVICE", "auto", {"AUTO", "", "\"\"", "all"}},
+      {"DEVICE",
+       "mlx5_0:1,mlx5_1",
+       {"mlx5_0:1, mlx5_1", "mlx5_0 :1 mlx5_1", "mlx5_0:1;mlx5_1,", "=mlx5_0:1,\u00a0mlx5_1"}},
+      {"DEVICE", "^mlx5_2,mlx5_3:1", {"^ mlx5_2 , mlx5_3: 1", "^mlx5_2,^mlx5_3:1", "^=mlx5_2 mlx5_3:1"}},
       {"GID_INDEX", "10", {"010", "0xA"}},
       {"PKEY", "0xffff", {"65535", "0XFFFF"}},
       {"PKEY", "0x0001", {"1"}},
@@ -147,8 +151,8 @@ TEST(Settings, BadValueNamesTheSettingAndChangesNothing) {
        {"-1", "k", ".", "1.5", "4.096", "1,5M", "1,024", "1 024", "1e6", "64kk", "1.2.3k", "nan",
         "18446744073709551616", "16777216T"}},
       {"DEVICE",
-       {"mlx5_0:", ":", "mlx5_0:0", "mlx5_0:256", "mlx5_0:1:2", "mlx5_0,mlx5_1", "mlx5_0/1",
-        "^mlx5_0", std::string(64, 'x')}},
+       {"mlx5_0:", ":", "mlx5_0:0", "mlx5_0:256", "mlx5_0:1:2", "mlx5_0,^mlx5_1", "mlx5_0/1",
+        "^", ",", "^auto", "auto,mlx5_0", "mlx5_*", "^^mlx5_0", "mlx5_0:,mlx5_1", std::string(64, 'x')}},
       {"GID_INDEX", {"-1", "256", "3.0", "0x"}},
       {"PKEY", {"0", "0x8000", "0x10000", "ffff", "0x-1"}},
       {"MTU", {"0", "128", "1500", "8192", "4294971392"}},

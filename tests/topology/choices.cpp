@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <functional>
+#include <numeric>
 
 #include "os/error.hpp"
 #include "topology/list.hpp"
@@ -119,7 +120,7 @@ TEST(Ports, ThatCannotBeUsedSayWhy) {
   expect_all({
       {"no manager", ranking({lit}), "a:1: no subnet manager"},
       {"no GID", ranking({bare}), "a:1: the port has no GID"},
-      {"port", ranking({ib}, {.device = "a", .port = 2}), "ADVERB_DEVICE asks for a:2, but the"},
+      {"port", ranking({ib}, {.devices = {{{"a", 2}}}}), "ADVERB_DEVICE is a:2, which leaves none"},
       {"GID", ranking({roce("a", {}, 4)}, {.gid_index = 3}),
        "a:1: ADVERB_GID_INDEX is 3, but the port's GIDs are: 4 (fe80::1), 5 (RoCE v2, fe80::1)."},
       {"key", ranking({ib}, {.pkey = 6}),
@@ -127,6 +128,50 @@ TEST(Ports, ThatCannotBeUsedSayWhy) {
       {"MTU", ranking({roce("a", {})}, {.mtu = 2048}), "a:1: ADVERB_MTU is 2048, but"},
       {"iWARP", ranking({iwarp("10.0.0.1")}, {.rdmacm = false}), "irdma0:1: iWARP connects only"},
   });
+}
+
+TEST(Ports, FollowAListOrItsExclusions) {
+  const Port second = changed(infiniband("a"), [](Port& port) { port.number = 2; });
+  const Ports ports{infiniband("a"), second, infiniband("ab"), infiniband("c")};
+  EXPECT_EQ(ranking(ports, {.devices = {{{"c"}, {"a", 2}}}}), "a:2, c:1");
+  EXPECT_EQ(ranking(ports, {.devices = {{{"c"}, {"a", 2}}, true}}), "a:1, ab:1");
+  EXPECT_EQ(ranking(ports, {.devices = {{{"a"}}}}), "a:1, a:2");
+  EXPECT_EQ(ranking(ports, {.devices = {{{"", 1}}, true}}), "a:2");
+}
+
+TEST(Ports, OnTheMemorysNodeComeFirstAmongEquallyFastOnes) {
+  const auto on = [](const Port& port, int node) {
+    return changed(port, [node](Port& made) { made.node = node; });
+  };
+  const Ports ports{on(infiniband("a"), 0), on(infiniband("b"), 1), on(infiniband("c", 100), 2)};
+  EXPECT_EQ(ranking(ports, {.node = 1}), "b:1, a:1, c:1");
+  EXPECT_EQ(ranking(ports, {.node = 2}), "a:1, b:1, c:1");
+  EXPECT_EQ(ranking(ports), "a:1, b:1, c:1");
+  // Sides on different nodes still pair each port with its namesake.
+  expect_all({{"pairs", ways(offer(ports, "::1", {.node = 1}), offer(ports, "::1", {.node = 2})),
+               "b/0/0 b/0/0, a/0/0 a/0/0, "}});
+}
+
+TEST(Nodes, MemoryPolicyOutweighsTheProcessor) {
+  EXPECT_EQ(home_node(1, 0), 1);
+  EXPECT_EQ(home_node(1, 0b011), 1);
+  EXPECT_EQ(home_node(0, 0b110), 1);
+  EXPECT_EQ(home_node(kUnknownNode, 0b100), 2);
+  EXPECT_EQ(home_node(kUnknownNode, 0), kUnknownNode);
+  EXPECT_EQ(device_node("/nonexistent"), kUnknownNode);
+}
+
+TEST(Rails, UseEachPortOnceAndNoUnaddressedPortBesideOthers) {
+  const auto host = [](const std::string& last) {
+    return offer({roce("a", {"10.0.0." + last}), roce("b", {"10.0.1." + last}), roce("c", {})});
+  };
+  const std::vector<Pairing> all = pair_ports(host("1"), host("2"), false);
+  std::vector<std::size_t> indexes(all.size());
+  std::iota(indexes.begin(), indexes.end(), 0);
+  EXPECT_EQ(disjoint(all, indexes, 8), (std::vector<std::size_t>{0, 1}));
+  EXPECT_EQ(disjoint(all, indexes, 1), std::vector<std::size_t>{0});
+  std::erase_if(indexes, [&](std::size_t index) { return !all[index].confined; });
+  EXPECT_EQ(disjoint(all, indexes, 8).size(), 3U);
 }
 
 TEST(Pairing, OnInfiniBandNeedsASubnetAndAPartition) {

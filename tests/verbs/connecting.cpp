@@ -1,17 +1,13 @@
 #include <cerrno>
 
 #include "tests/verbs/rig.hpp"
+#include "verbs/api.hpp"
 #include "verbs/offer.hpp"
 
 namespace adverb::link::test {
 namespace {
 
 using model::Profile;
-
-Profile with_ports(Profile profile, std::vector<model::Port> ports) {
-  profile.ports = std::move(ports);
-  return profile;
-}
 
 Profile with_port(const model::Port& port) { return with_ports(model::infiniband(), {port}); }
 
@@ -34,18 +30,48 @@ TEST(Connecting, NothingIsOpenedBeforeItIsNeeded) {
 }
 
 TEST(Connecting, FastestUsablePortWinsAndIsTheBestDomain) {
-  constexpr const char* kAny = ModelProviders::kAnyDevice;
+  const topology::Selection any = ModelProviders::any_device();
   Rig rig({with_port({.active = false, .speed = 128}), with_port({.speed = 32}), with_port({})},
-          {{{.device = kAny}, {.device = kAny}}});
+          {{{.devices = any}, {.devices = any}}});
   const Pair pair = rig.connect();
-  EXPECT_EQ(pair.a.link->route().device, "model_2:1");
+  EXPECT_EQ(pair.a.link->route().device, "model_2:1,model_1:1");
   EXPECT_EQ(pair.a.traits().domain, rig.providers.provider(0).domains().at(0));
 }
 
-TEST(Connecting, DeviceThatCannotBeOpenedHidesNoOther) {
-  Rig rig(model::infiniband(), {{{.device = ModelProviders::kAnyDevice}, {}}});
-  rig.fabric.fail_next("ibv_open_device", EACCES, 0, 0);
-  EXPECT_EQ(rig.connect().a.link->route().device, "model_1:1");
+TEST(Connecting, OddDeviceHidesNoOther) {
+  for (const char* function : {"ibv_open_device", "ibv_query_device", "ibv_alloc_pd",
+                               "ibv_query_port", "ibv_query_gid_table"}) {
+    Rig rig(model::infiniband(), {{{.devices = ModelProviders::any_device()}, {}}});
+    rig.fabric.fail_next(function, ENOTTY, 0, 0);
+    const Route route = rig.connect().a.link->route();
+    EXPECT_EQ(route.device, "model_1:1") << function;
+    EXPECT_TRUE(contains(route.caveat, "model_0: cannot"));
+  }
+}
+
+TEST(Connecting, ForkProtectionIsSwitchedOnOnlyWhereTheKernelNeedsIt) {
+  model::Fabric fabric(model::infiniband());
+  std::ignore = verbs::load_api();
+  EXPECT_EQ(fabric.counters().fork_inits, 0U);
+  fabric.fail_next("ibv_is_fork_initialized", ENOSYS);
+  std::ignore = verbs::load_api();
+  EXPECT_EQ(fabric.counters().fork_inits, 1U);
+}
+
+TEST(Connecting, UnlikeMtusCarryEveryVerbAcrossPacketBoundaries) {
+  for (const bool rdmacm : {false, true}) {
+    Rig rig({with_port({.mtu = 4096}), with_port({.mtu = 1024})}, {{{.rdmacm = rdmacm}, {}}});
+    const Pair pair = rig.open();
+    for (const Pair& way : {pair, Pair{pair.b, pair.a}}) {
+      for (const std::size_t size : {1024, 1025, 4097}) {
+        rig.send(way.a, way.b, pattern(size, 0));
+        rig.deliver(way.a, way.b);
+        EXPECT_TRUE(way.b.frames.back() == pattern(size, 0));
+        expect_transfer(rig, way, Transfer::Kind::kRead, size);
+        expect_transfer(rig, way, Transfer::Kind::kWrite, size);
+      }
+    }
+  }
 }
 
 TEST(Connecting, UnlikeDevicesTakeTheSmallerLimits) {
@@ -73,14 +99,6 @@ TEST(Connecting, PartitionIsFoundByKeyNotByIndex) {
   expect_round_trip(rig, rig.open());
 }
 
-TEST(Connecting, MovedGidIsFoundAgain) {
-  Rig rig(model::roce());
-  expect_round_trip(rig, rig.open());
-  rig.destroy_all();
-  rig.fabric.set_address(1, 1, "127.0.0.9");
-  expect_round_trip(rig, rig.open());
-}
-
 TEST(Connecting, DemandedRoceV1IsUsedByBothSides) {
   Rig rig(with_ports(model::roce(), {{.roce_v1_reaches = true}}), {{{}, {.gid_index = 4}}});
   const Pair pair = rig.open();
@@ -96,7 +114,7 @@ TEST(Connecting, NextPairIsTriedWhenTheBestDoesNotReach) {
     const Pair pair = rig.open();
     expect_round_trip(rig, pair);
     EXPECT_EQ(pair.b.link->route().device, "model_1:2");
-    EXPECT_TRUE(contains(pair.b.link->route().caveat, "a better path failed"));
+    EXPECT_TRUE(contains(pair.b.link->route().caveat, "model_1:1 is left out: "));
     EXPECT_EQ(rig.fabric.counters().qps, 2U);
     rig.fabric.take(model::Rule::bad_address);
   }
@@ -156,9 +174,15 @@ TEST(Connecting, RefusalsGiveCauseAndRemedy) {
       {"port down", {ib, with_port({.active = false})}, {}, "model_1:1: the port is down"},
       {"device",
        {ib, ib},
-       {{{.device = "mlx\n"}}},
-       "for mlx\\x0a, but the devices are: model_0, m"},
-      {"port", {ib, ib}, {{{.port = 3}}}, "asks for model_0:3, but the ports are: model_0:1."},
+       {{{.devices = only("mlx\n")}}},
+       "for mlx\\x0a, but this host has: model_0, m"},
+      {"port", {ib, ib}, {{{.devices = {{{"model_0", 3}}}}}}, "model_0:3, but this host has: model_0:1"},
+      {"list", {ib, ib}, {{{.devices = only("model_0", "mdoel_1")}}}, "asks for mdoel_1, but"},
+      {"exclusion", {ib, ib}, {{{.devices = {{{"model_7"}}, true}}}}, "excludes model_7, but"},
+      {"all excluded",
+       {ib, ib},
+       {{{.devices = {{{"model_0"}, {"model_1", 1}}, true}}}},
+       "is ^model_0,model_1:1, which leaves none"},
       {"GID", {roce, roce}, {{{.gid_index = 2}}}, "ADVERB_GID_INDEX is 2, but the port's GIDs are"},
       {"key", {ib, ib}, {{{.pkey = 7}}}, "0x0007, but the port's partition keys are: 0xffff"},
       {"MTU", {roce, roce}, {{{.mtu = 4096}}}, "ADVERB_MTU is 4096, but the port's MTU is 1024"},
@@ -179,6 +203,17 @@ TEST(Connecting, DeviceWithoutPermissionSaysHowToGetIt) {
   Rig rig;
   rig.fabric.fail_next("ibv_open_device", EACCES);
   EXPECT_TRUE(contains(rig.refusal(), "access to /dev/infiniband"));
+}
+
+TEST(Connecting, WantOfDescriptorsNamesTheLimit) {
+  for (const char* function : {"ibv_get_device_list", "ibv_open_device", "ibv_create_comp_channel",
+                               "rdma_create_event_channel"}) {
+    Rig rig(model::infiniband(), {{{.rdmacm = true}, {}}});
+    for (int count = 0; count < 3; ++count) {  // A hub is tried in three sizes.
+      rig.fabric.fail_next(function, EMFILE);
+    }
+    EXPECT_TRUE(contains(rig.refusal(), "open files is reached. Raise it with `ulimit -n`"));
+  }
 }
 
 TEST(Connecting, WithoutADeviceThereIsNoDomain) {

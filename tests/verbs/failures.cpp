@@ -1,6 +1,7 @@
 #include <cerrno>
 
 #include "tests/verbs/rig.hpp"
+#include "verbs/link.hpp"
 
 namespace adverb::link::test {
 namespace {
@@ -34,6 +35,7 @@ TEST(Failures, PortThatGoesDownWakesAndBreaksOnlyItsOwnLinks) {
   profile.ports.push_back({.speed = 32});
   Rig rig(profile);
   const Pair first = rig.open();
+  EXPECT_TRUE(first.a.traits().fallible);
   rig.side(0).settle();
   rig.fabric.set_port_active(0, 1, false);
   EXPECT_TRUE(contains(Rig::failure_of(first.a).message(), "the port went down"));
@@ -67,8 +69,81 @@ TEST(Failures, RemovedDeviceBreaksItsLinksAndLetsTheEngineSleep) {
   a.side.settle();
   rig.fabric.remove(0);
   EXPECT_TRUE(contains(Rig::failure_of(a).message(), "model_0"));
-  EXPECT_TRUE(contains(rig.refusal(), "the devices are: model_1."));
+  EXPECT_TRUE(contains(rig.refusal(), "none of the devices: model_1."));
   a.side.settle();
+}
+
+TEST(Failures, LostGidBreaksAnIdleLinkAndIsFoundAgainAtItsNewIndex) {
+  for (const bool rdmacm : {false, true}) {
+    Rig rig(with_ports(model::roce(), {{}, {}}), {{{.rdmacm = rdmacm}, {}}});
+    const Pair old = rig.open();
+    old.b.side.settle();
+    rig.fabric.set_address(1, 2, "127.0.1.2");
+    const os::Error error = Rig::failure_of(*old.b.rails.at(0));
+    EXPECT_EQ(error.code(), ADV_ERR_PEER_LOST);
+    EXPECT_TRUE(contains(error.message(), "model_1:2: "));
+    EXPECT_TRUE(contains(error.message(), "lost the address"));
+    expect_round_trip(rig, old);
+    const Pair fresh = rig.open();
+    EXPECT_EQ(fresh.a.rails.size(), 1U);
+    expect_all_rails_work(rig, fresh);
+  }
+}
+
+TEST(Failures, ChangeOfAnotherGidBreaksNothing) {
+  // Index 1 is the link-local GID, which stays.
+  Rig rig(with_ports(model::roce(), {{.roce_v1_reaches = true}}), {{{.gid_index = 1}, {}}});
+  const Pair pair = rig.open();
+  rig.fabric.set_address(0, 1, "127.0.0.9");
+  std::ignore = rig.open();  // By its end, the control thread has read the event.
+  expect_round_trip(rig, pair);
+  EXPECT_FALSE(pair.a.failure);
+}
+
+TEST(Failures, SilentPathIsGivenUpWithinTwoSecondsAndALateReceiveNever) {
+  Rig rig;
+  ibv_qp* const qp = dynamic_cast<verbs::Link&>(*rig.connect().a.link).queue_pair().get();
+  ibv_qp_attr set{};
+  ibv_qp_init_attr made{};
+  ASSERT_EQ(ibv_query_qp(qp, &set, 0, &made), 0);
+  const std::chrono::nanoseconds one_try(std::int64_t{4096} << set.timeout);
+  EXPECT_LT(one_try * (set.retry_cnt + 1), std::chrono::seconds(2));
+  EXPECT_EQ(set.retry_cnt, 6);
+  EXPECT_EQ(set.rnr_retry, 7);
+  EXPECT_EQ(set.min_rnr_timer, 12);  // 0 would be the longest wait.
+}
+
+TEST(Failures, StopEndsOnARemovedDeviceWithTransfersInFlight) {
+  const Bytes source = pattern(64, 1);
+  Bytes target(64);
+  Rig rig(with_ports(model::infiniband(), {{}, {}}));
+  const Pair pair = rig.open();
+  const std::array ends{&pair.a, pair.a.rails.at(0).get()};
+  rig.fabric.pause(0);  // So that not even a flush comes.
+  for (End* end : ends) {
+    ASSERT_TRUE(end->link->post(read_of(target, source, 0)) && end->link->flush());
+  }
+  rig.fabric.remove(0);
+  for (int port = 0; End * end : ends) {
+    const os::Error error = Rig::failure_of(*end);
+    EXPECT_EQ(error.code(), ADV_ERR_SYSTEM);
+    EXPECT_TRUE(error.message().starts_with("model_0:" + std::to_string(++port) + ": "));
+    end->stop();
+    end->side.sleep_until("on_stopped", [&] { return end->stopped; });
+  }
+  pair.a.side.settle();
+}
+
+TEST(Failures, QueuePairThatNeverFlushesIsDestroyedBeforeOnStopped) {
+  const Bytes source = pattern(64, 1);
+  Bytes target(64);
+  Rig rig;
+  const auto [a, b] = rig.open();
+  rig.fabric.pause(0);
+  ASSERT_TRUE(a.link->post(read_of(target, source, 0)) && a.link->flush());
+  a.stop();
+  a.side.sleep_until("on_stopped", [&end = a] { return end.stopped; });
+  EXPECT_EQ(rig.fabric.counters(0).qps, 0U);
 }
 
 TEST(Failures, DataPathCallThatFailsBreaksTheLink) {

@@ -15,7 +15,7 @@ namespace adverb::link::test {
 namespace {
 
 std::unique_ptr<Factory> on_rxe(bool srq, bool rdmacm) {
-  const verbs::Options options{.device = "rxe0", .rdmacm = rdmacm, .srq = srq};
+  const verbs::Options options{.devices = only("rxe0"), .rdmacm = rdmacm, .srq = srq};
   return std::make_unique<Providers>(BothOptions{options, options});
 }
 

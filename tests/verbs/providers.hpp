@@ -14,6 +14,22 @@ namespace adverb::link::test {
 
 using BothOptions = std::array<verbs::Options, 2>;
 
+/// Allows only these devices.
+template <class... Names>
+[[nodiscard]] topology::Selection only(Names... names) {
+  return {.names = {topology::PortName{.device = names}...}};
+}
+
+/// What the bootstrap asks for when it replaces a link.
+struct Purpose {
+  bool resuming = false;
+  std::size_t least_rails = 1;
+};
+
+/// Gives a transport's handshakes the purpose of the moment.
+[[nodiscard]] std::shared_ptr<Transport> with_purpose(std::shared_ptr<Transport> transport,
+                                                      const Purpose& purpose);
+
 /// A provider for each side.
 class Providers : public Factory {
  public:
@@ -22,11 +38,13 @@ class Providers : public Factory {
   std::shared_ptr<Transport> make_transport(int side, std::shared_ptr<os::Poller> poller,
                                             boost::asio::io_context& control) override {
     providers_.at(side) = std::make_unique<verbs::Provider>(options_.at(side), control, os::Log{});
-    return provider(side).make_transport(std::move(poller));
+    return with_purpose(provider(side).make_transport(std::move(poller)), purpose);
   }
   void release_control() override { providers_ = {}; }
 
   [[nodiscard]] verbs::Provider& provider(int side) { return *providers_.at(side); }
+
+  Purpose purpose;  ///< Set it between handshakes.
 
  private:
   BothOptions options_;
@@ -57,6 +75,45 @@ inline void expect_round_trip(Harness& harness, const Pair& pair) {
     harness.send(from, to, frame);
     harness.deliver(from, to);
     EXPECT_TRUE(to.frames.back() == frame);
+  }
+}
+
+/// Moves `size` bytes between registered memory at the two ends, and checks them.
+inline void expect_transfer(Harness& harness, const Pair& pair, Transfer::Kind kind,
+                            std::size_t size) {
+  constexpr unsigned kRights = memory::kLocalWrite | memory::kRemoteRead | memory::kRemoteWrite;
+  End& from = pair.a;
+  Bytes local = pattern(size, 1);
+  Bytes remote = pattern(size, 2);
+  const auto near = from.traits().domain->add(local.data(), size, kRights);
+  const auto far = pair.b.traits().domain->add(remote.data(), size, kRights);
+  const std::size_t before = from.transfers.size();
+  harness.insist(from, [&] {
+    return from.link->post({.kind = kind,
+                            .local = local.data(),
+                            .size = size,
+                            .registration = near.get(),
+                            .remote_address = reinterpret_cast<std::uintptr_t>(remote.data()),
+                            .remote_key = far->remote_key});
+  });
+  harness.flush(from);
+  from.side.sleep_until("on_transfer",
+                        [&] { return from.transfers.size() > before || from.failure; });
+  EXPECT_FALSE(from.failure);
+  EXPECT_TRUE(local == remote && local == pattern(size, kind == Transfer::Kind::kRead ? 2 : 1));
+}
+
+/// Uses the main link and every rail in both directions.
+inline void expect_all_rails_work(Harness& harness, const Pair& pair) {
+  constexpr std::size_t kBytes = 20'000;
+  expect_round_trip(harness, pair);
+  ASSERT_EQ(pair.a.rails.size(), pair.b.rails.size());
+  for (std::size_t index = 0; index < pair.a.rails.size(); ++index) {
+    End& a = *pair.a.rails[index];
+    End& b = *pair.b.rails[index];
+    EXPECT_EQ(a.traits().peer_domain, b.traits().domain->id());
+    expect_transfer(harness, {a, b}, Transfer::Kind::kRead, kBytes);
+    expect_transfer(harness, {b, a}, Transfer::Kind::kWrite, kBytes);
   }
 }
 

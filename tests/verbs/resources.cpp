@@ -80,6 +80,93 @@ TEST(Work, QuietLinkDrainsOnlyOnceItsFramesHaveArrived) {
   }
 }
 
+TEST(Work, HundredTimesTheSendQueueIsDeniedAndResumedButNeverOverflows) {
+  const Bytes source = pattern(8, 1);
+  Bytes target(8);
+  Rig rig;
+  const auto [a, b] = rig.open();
+  const auto region = b.traits().domain->add(target.data(), target.size(), memory::kRemoteWrite);
+  const Transfer write{.kind = Transfer::Kind::kWrite,
+                       .local = const_cast<std::byte*>(source.data()),
+                       .size = source.size(),
+                       .remote_address = reinterpret_cast<std::uintptr_t>(target.data()),
+                       .remote_key = region->remote_key};
+  constexpr std::size_t kDepth = 64;
+  std::size_t taken = 0;
+  for (std::size_t count = 0; count < 100 * kDepth; ++count) {
+    taken += a.link->post(write) && a.link->flush() ? 1 : 0;
+  }
+  EXPECT_EQ(taken, kDepth);
+  for (; taken < 100 * kDepth; ++taken) {
+    rig.insist(a, [&, &end = a] { return end.link->post(write); });
+  }
+  rig.flush(a);
+  rig.until("the writes", [&, &end = a] { return end.transfers.size() == taken; });
+  EXPECT_EQ(target, source);
+}
+
+TEST(Work, TenTimesTheReceivesWaitForASleepingReceiverAndNoneIsLost) {
+  Rig rig(model::infiniband(), {{{}, {.srq = false}}});
+  rig.providers.ignores_credits = true;
+  const auto [a, b] = rig.open();
+  const std::size_t frames = std::size_t{10} * 32;
+  while (rig.fabric.counters().rnr_events == 0) {
+    std::ignore = a.try_queue(pattern(8, a.sent)) && a.link->flush();
+    a.side.poll();
+    rig.fabric.settle();
+  }
+  while (a.sent < frames) {
+    rig.insist(a, [&end = a] { return end.try_queue(pattern(8, end.sent)); });
+  }
+  rig.deliver(a, b);
+  for (std::size_t index = 0; index < frames; ++index) {
+    ASSERT_EQ(b.frames.at(index), pattern(8, index));
+  }
+}
+
+TEST(Sharing, FloodsBothWaysAtTheSmallestDepthAlwaysFindTheirBuffers) {
+  constexpr std::size_t kFrames = 40;
+  model::Profile profile = model::infiniband();
+  profile.max_qp_wr = kMinFloor;
+  profile.max_srq_wr = 48;
+  for (const bool srq : {true, false}) {
+    Rig rig(profile, {{{.srq = srq}, {.srq = srq}}});
+    const std::vector<Pair> pairs = open_many(rig, 6);
+    rig.until("the floods", [&] {
+      bool done = true;
+      for (const Pair& pair : pairs) {
+        for (const auto& [from, to] : {pair, Pair{pair.b, pair.a}}) {
+          while (from.sent < std::min(kFrames, to.frames.size() + kMinFloor) &&
+                 from.try_queue(pattern(1000, from.sent))) {
+          }
+          EXPECT_TRUE(from.link->flush());
+          done &= to.frames.size() == kFrames;
+        }
+      }
+      return done;
+    });
+    EXPECT_EQ(pairs.back().a.frames.back(), pattern(1000, kFrames - 1));
+  }
+}
+
+TEST(Sharing, LongLineIsWokenInOrderAndInPartsWithoutLettingTheEngineSleep) {
+  Rig rig;
+  const std::vector<Pair> pairs = open_many(rig, 150);
+  Side& side = rig.side(0);
+  side.settle();
+  rig.fabric.pause(1);
+  for (const Pair& pair : pairs) {
+    fill(pair.a);
+  }
+  rig.fabric.resume(1);
+  rig.fabric.settle();
+  EXPECT_GT(side.poll(), 0U);
+  EXPECT_GT(pairs.front().a.readies, 0U);
+  EXPECT_EQ(pairs.back().a.readies, 0U);
+  side.sleep_until("on_ready", [&] { return pairs.back().a.readies > 0; });
+  side.settle();
+}
+
 TEST(Sharing, StalledPeersLeaveBuffersForTheOthers) {
   Rig rig;
   const std::vector<Pair> stalled = open_many(rig, 4);
@@ -205,6 +292,30 @@ TEST(Memory, EngineTakesUnderHalfOfEightMiBAndEachPeer32KiB) {
   rig.destroy_all();
   std::ignore = open_many(rig, 10);
   EXPECT_EQ(rig.fabric.counters(0).locked_bytes, grown);
+}
+
+TEST(Memory, ThousandPeersShareOneQueueAndPinUnder36KiBEach) {
+  constexpr std::size_t kPeers = 1000;
+  Rig rig;
+  std::vector<Pair> pairs;
+  while (pairs.size() < kPeers) {
+    const Pair& pair = pairs.emplace_back(rig.open());
+    // They would be more descriptors than a process may have.
+    pair.a.connection.reset();
+    pair.b.connection.reset();
+  }
+  expect_round_trip(rig, pairs.front());
+  expect_round_trip(rig, pairs.back());
+  EXPECT_EQ(rig.fabric.counters(0).cqs, 1U);
+  EXPECT_LT(rig.fabric.counters(0).locked_bytes, kPeers * (36 << 10));
+}
+
+TEST(Memory, PeerPastTheLockedMemoryLimitIsRefusedAndHarmsNoOther) {
+  Rig rig;
+  const Pair first = rig.open();
+  rig.fabric.set_memlock(0, rig.fabric.counters(0).locked_bytes);
+  EXPECT_TRUE(contains(rig.refusal(), "locked-memory limit"));
+  expect_round_trip(rig, first);
 }
 
 TEST(Memory, PoolsShrinkToALowLimitAndSaySo) {

@@ -19,26 +19,35 @@ class ModelProviders final : public Providers {
     if (test.starts_with("ReadOfMemoryThatWasNotOffered")) {
       EXPECT_EQ(fabric.take(model::Rule::remote_access), 1U);
     }
-    EXPECT_EQ(fabric.counters().rnr_events, 0U);
+    EXPECT_EQ(fabric.counters().rnr_events > 0, ignores_credits);
     for (const model::Violation& violation : fabric.finish()) {
       ADD_FAILURE() << violation;
     }
   }
 
   /// As a side's device, leaves the choice among all of them to the provider.
-  static constexpr const char* kAnyDevice = "*";
+  static topology::Selection any_device() { return {.excludes = true}; }
 
   model::Fabric fabric;
+  bool ignores_credits = false;  ///< The test must then make a send find no receive.
 
  private:
   static BothOptions with_devices(BothOptions options) {
     for (int side = 0; verbs::Options & one : options) {
       const std::string own = "model_" + std::to_string(side++);
-      one.device = one.device.empty() ? own : one.device == kAnyDevice ? "" : one.device;
+      if (one.devices.names.empty() && !one.devices.excludes) {
+        one.devices = only(own);
+      }
     }
     return options;
   }
 };
+
+[[nodiscard]] inline model::Profile with_ports(model::Profile profile,
+                                               std::vector<model::Port> ports) {
+  profile.ports = std::move(ports);
+  return profile;
+}
 
 /// A harness on the model.
 class Rig : public Harness {

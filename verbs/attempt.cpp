@@ -1,0 +1,86 @@
+#include "verbs/attempt.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "os/text.hpp"
+
+namespace adverb::verbs {
+namespace {
+
+// Of a reason that is sent or received: more than any of ours, and all notes fit in a message.
+constexpr std::size_t kMaxReasonBytes = 512;
+
+}  // namespace
+
+bool Attempt::work(const LinkMaker& make_link) {
+  if (state_ != State::kPending || has_news() || step_ > peer_step_) {
+    return true;
+  }
+  try {
+    if (run_step(make_link)) {
+      ++step_;
+    }
+  } catch (const os::Error& error) {
+    failure_ = error;
+  }
+  return has_news();
+}
+
+bool Attempt::run_step(const LinkMaker& make_link) {
+  if (step_ == kMake) {
+    link_ = make_link(device_, path_, role_);
+    return true;
+  }
+  if (step_ == kConnect) {
+    link_->agree(peer_details_);
+    return link_->queue_pair().connect(path_, peer_details_.queue_pair, demanded_pkey_);
+  }
+  // On iWARP the active side must send first.
+  return path_.active != (step_ == kActiveTrial) || link_->try_out();
+}
+
+int Attempt::descriptor() const {
+  return step_ == kConnect ? link_->queue_pair().descriptor() : -1;
+}
+
+void Attempt::put_note(link::Message& message) const {
+  message.put(step_);
+  message.put_text(failure_ ? failure_->message().substr(0, kMaxReasonBytes) : "");
+  message.put(link_ ? link_->details() : LinkDetails{});
+}
+
+bool Attempt::get_note(link::Message& message) {
+  const auto peer_step = message.get<std::uint8_t>();
+  const std::string reason = message.get_text().substr(0, kMaxReasonBytes);
+  peer_details_ = message.get<LinkDetails>();
+  if (peer_step < peer_step_ || peer_step > std::min<int>(noted_step_ + 1, kDone)) {
+    throw os::Error(ADV_ERR_PROTOCOL, "the peer is out of step in connecting a queue pair.");
+  }
+  if (!reason.empty() && !failure_) {
+    failure_.emplace(ADV_ERR_NO_TRANSPORT, "at the peer, " + os::printable(reason));
+  }
+  const bool news = has_news() || peer_step != peer_step_;
+  noted_step_ = step_;
+  peer_step_ = peer_step;
+  if (failure_) {
+    give_up();
+  } else if (step_ == kDone && peer_step_ == kDone) {
+    state_ = State::kPassed;
+  }
+  return news;
+}
+
+void Attempt::give_up() {
+  if (!failure_) {
+    failure_.emplace(ADV_ERR_NO_TRANSPORT,
+                     fmt::format("{} got no answer from {} in time. Check the cables, the routes "
+                                 "and the MTU of every switch between them.",
+                                 path_.port.name(), path_.peer_port.name()));
+  }
+  state_ = State::kFailed;
+  link_.reset();
+}
+
+}  // namespace adverb::verbs

@@ -1,0 +1,229 @@
+#include "verbs/contest.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace adverb::verbs {
+namespace {
+
+using namespace std::chrono_literals;
+using link::Awaitable;
+using State = Attempt::State;
+
+// Three ways for each rail. Their notes fit in one message.
+constexpr std::size_t kMostAttempts = 3 * link::kMaxRails;
+
+struct Patience {
+  os::Duration grace;    // With no news for this long, what is still pending may be given up.
+  os::Duration stagger;  // With no news for this long and too few rails, the next ways start.
+  os::Duration total;    // After this no way starts, and even too few rails get only the grace.
+};
+// A lost packet is sent again after 268 ms. The total is longer than a device takes to give up,
+// whose error says more than a time-out.
+constexpr Patience kAtFirst{.grace = 750ms, .stagger = 1s, .total = 20s};
+constexpr Patience kResuming{.grace = 200ms, .stagger = 200ms, .total = 750ms};
+
+// A trial takes microseconds on a healthy path, and seconds on a dead one.
+constexpr os::Duration kFirstNap = 20us;
+// How long the healthy ways wait for a silent one at each step.
+constexpr os::Duration kReportEvery = 20ms;
+
+enum Clock : std::uint8_t { kStaggered = 1, kClosed = 2, kOver = 4 };
+
+}  // namespace
+
+Contest::Contest(link::Conversation& conversation, const Devices& devices, const Survey& survey,
+                 const std::vector<topology::Pairing>& ways, const std::vector<Path>& paths)
+    : conversation_(conversation),
+      devices_(devices),
+      survey_(survey),
+      ways_(ways),
+      paths_(paths),
+      least_(std::max<std::size_t>(conversation.meeting().least_rails, 1)),
+      news_at_(os::Clock::now()) {
+  const Patience& patience = conversation.meeting().resuming ? kResuming : kAtFirst;
+  // A third of the time is left for other transports.
+  const os::Duration third = (conversation.meeting().deadline - news_at_) / 3;
+  grace_ = std::min(patience.grace, third);
+  stagger_ = std::min(patience.stagger, third / 2);
+  close_at_ = news_at_ + std::min(patience.total, 2 * third);
+  end_at_ = news_at_ + 2 * third;
+}
+
+Awaitable<std::unique_ptr<Link>> Contest::run(const LinkMaker& make_link) {
+  if (const std::size_t possible = extend({}, untried()).size(); possible < least_) {
+    throw os::Error(ADV_ERR_NO_TRANSPORT,
+                    fmt::format("{} rails are wanted, but the ports that are up make only {}.",
+                                least_, possible));
+  }
+  while (plan()) {
+    co_await work(make_link);
+    co_await compare_notes();
+  }
+  co_return assemble();
+}
+
+Contest::Indexes Contest::in_state(State state) const {
+  Indexes found;
+  for (const auto& [way, attempt] : attempts_) {
+    if (attempt.state() == state) {
+      found.push_back(way);
+    }
+  }
+  return found;
+}
+
+Contest::Indexes Contest::untried() const {
+  Indexes found;
+  for (std::size_t way = 0; way < ways_.size(); ++way) {
+    if (!attempts_.contains(way)) {
+      found.push_back(way);
+    }
+  }
+  return found;
+}
+
+Contest::Indexes Contest::passed() const { return extend({}, in_state(State::kPassed)); }
+
+Contest::Indexes Contest::extend(Indexes chosen, const Indexes& candidates) const {
+  chosen.insert(chosen.end(), candidates.begin(), candidates.end());
+  return topology::disjoint(ways_, chosen, link::kMaxRails);
+}
+
+void Contest::start(std::size_t way, Role role) {
+  attempts_.erase(way);
+  attempts_.try_emplace(way, survey_.devices.at(paths_[way].port.device), paths_[way], role,
+                        devices_.options().pkey.has_value());
+}
+
+// Starts the attempts that are due. Returns false when the result stands.
+bool Contest::plan() {
+  const Indexes best = passed();
+  const Indexes hoped = extend(best, in_state(State::kPending));
+  closed_ |= (clocks_ & (kClosed | kOver)) != 0;
+  bool going = hoped.size() > best.size() && (clocks_ & kOver) == 0;
+  if (!closed_) {
+    const Indexes& busy = (clocks_ & kStaggered) != 0 && best.size() < least_ ? best : hoped;
+    const Indexes next = extend(busy, untried());
+    for (std::size_t at = busy.size(); at < next.size() && attempts_.size() < kMostAttempts; ++at) {
+      start(next[at], at == 0 ? Role::kMain : Role::kRail);
+      going = true;
+    }
+  }
+  if (going) {
+    return true;
+  }
+  for (const std::size_t way : in_state(State::kPending)) {
+    attempts_.at(way).give_up();
+  }
+  if (best.size() < least_) {
+    throw refusal();
+  }
+  // A queue pair's receive queue is fixed when it is made, so a rail that has won is made anew.
+  if (attempts_.at(best[0]).role() == Role::kRail) {
+    closed_ = true;
+    start(best[0], Role::kMain);
+    return true;
+  }
+  return false;
+}
+
+Awaitable<void> Contest::work(const LinkMaker& make_link) {
+  std::optional<os::Deadline> report_at;
+  for (os::Duration nap = kFirstNap;; nap *= 2) {
+    const Attempt* waiting = nullptr;
+    for (auto& [way, attempt] : attempts_) {
+      if (!attempt.work(make_link) && waiting == nullptr) {
+        waiting = &attempt;
+      }
+    }
+    report_at = report_at.value_or(os::deadline_after(kReportEvery));
+    const os::Duration left = *report_at - os::Clock::now();
+    if (waiting == nullptr || left <= os::Duration::zero()) {
+      co_return;
+    }
+    std::ignore = co_await conversation_.wait_readable(waiting->descriptor(), std::min(nap, left));
+  }
+}
+
+// Time is counted from the last news, so that a slow machine is not taken for a silent path.
+std::uint8_t Contest::read_clock() const {
+  const os::Deadline now = os::Clock::now();
+  const bool closed = now >= close_at_;
+  const bool over =
+      now >= end_at_ || (now - news_at_ >= grace_ && (closed || passed().size() >= least_));
+  return (now - news_at_ >= stagger_ ? kStaggered : 0) | (closed ? kClosed : 0) |
+         (over ? kOver : 0);
+}
+
+Awaitable<void> Contest::compare_notes() {
+  const Indexes pending = in_state(State::kPending);
+  link::Message notes;
+  for (const std::size_t way : pending) {
+    attempts_.at(way).put_note(notes);
+    if (attempts_.at(way).has_news()) {
+      news_at_ = os::Clock::now();
+    }
+  }
+  clocks_ = read_clock();
+  notes.put(clocks_);
+  notes = co_await conversation_.exchange(std::move(notes));
+  for (const std::size_t way : pending) {
+    Attempt& attempt = attempts_.at(way);
+    if (attempt.get_note(notes)) {
+      news_at_ = os::Clock::now();
+    }
+    if (attempt.failure()) {
+      devices_.log().write(ADV_LOG_INFO, "verbs: " + attempt.failure()->message());
+    }
+  }
+  clocks_ |= notes.get<std::uint8_t>();
+}
+
+os::Error Contest::refusal() const {
+  const Indexes failed = in_state(State::kFailed);
+  if (failed.empty()) {
+    return {ADV_ERR_NO_TRANSPORT, fmt::format("fewer than {} rails work together.", least_)};
+  }
+  return attempts_.at(failed[0]).failure().value();
+}
+
+std::unique_ptr<Link> Contest::assemble() {
+  std::unique_ptr<Link> main;
+  std::vector<bool> used(survey_.ports.size());
+  for (const std::size_t way : passed()) {
+    used[paths_[way].end.port] = true;
+    if (std::unique_ptr<Link> link = attempts_.at(way).take_link(); main) {
+      main->add_rail(std::move(link));
+    } else {
+      main = std::move(link);
+    }
+  }
+  for (std::size_t port = 0; port < used.size(); ++port) {
+    if (!used[port]) {
+      main->add_caveat(survey_.ports[port].name() + " is left out: " + why_left_out(port));
+    }
+  }
+  for (const std::string& sentence : survey_.unusable) {
+    main->add_caveat(sentence);
+  }
+  // On a port that is in use, only a way that was better than the main link's is worth a word.
+  if (const auto& [way, first] = *attempts_.begin(); first.failure() && used[first.path().end.port]) {
+    main->add_caveat("a better path failed: " + first.failure()->message());
+  }
+  return main;
+}
+
+std::string Contest::why_left_out(std::size_t port) const {
+  for (const auto& [way, attempt] : attempts_) {
+    if (attempt.path().end.port == port && attempt.failure()) {
+      return attempt.failure()->message();
+    }
+  }
+  return passed().size() == link::kMaxRails
+             ? fmt::format("an endpoint uses at most {} ports", link::kMaxRails)
+             : "the peer has no free port of its fabric and kind of address";
+}
+
+}  // namespace adverb::verbs
