@@ -16,7 +16,7 @@ std::string variable(const char* name) {
 class Guests {
  public:
   explicit Guests(bool rdmacm)
-      : providers(*new Providers({{{.rdmacm = rdmacm}, {.rdmacm = rdmacm}}})),
+      : providers(*new Providers(BothOptions{{{.rdmacm = rdmacm}, {.rdmacm = rdmacm}}})),
         harness(std::unique_ptr<Factory>(&providers)) {}
 
   // Waits for the other guest to come as far, and returns its word.
