@@ -96,11 +96,11 @@ int32_t adv_engine_poll(adv_engine* engine, adv_result* results, size_t capacity
 adv_status adv_engine_next_event(adv_engine* engine, adv_event* event) {
   return call_on<Engine>(engine, "engine", [&](Engine& self) -> adv_status {
     adv_event& to = sized(event, "event");
-    engine::Endpoint* const endpoint = self.take_event();
+    engine::Endpoint* const endpoint = self.next_with_event();
     if (endpoint == nullptr) {
       return ADV_PENDING;
     }
-    fill(to, {.kind = ADV_EVENT_ENDED, .endpoint = endpoint});
+    fill(to, {.kind = endpoint->take_event(), .endpoint = endpoint});
     return ADV_OK;
   });
 }

@@ -137,33 +137,40 @@ void Connector::on_letter(Mailbox::Letter letter) {
     }
     return;
   }
+  const auto endpoint = endpoints_.find(letter.id);
+  if (auto* const made = std::get_if<bootstrap::Relinked>(&letter.news)) {
+    if (endpoint != endpoints_.end() && profile_) {
+      const bootstrap::Candidate& candidate = profile_->candidates.at(made->candidate);
+      endpoint->second->on_relinked(std::move(*made), candidate);
+    } else {
+      engine_.context().service().retire(std::move(made->link), nullptr);
+    }
+    return;
+  }
   const auto& error = std::get<os::Error>(letter.news);
   if (dial != dials_.end()) {
     end_dial(*dial->second.request, protocol::make_error(error.code(), "", error.message()));
   } else if (listener != listeners_.end()) {
     engine_.context().log().write(ADV_LOG_ERROR, error.message());
     listener->second->on_refusal(error);
-  } else if (const auto endpoint = endpoints_.find(letter.id); endpoint != endpoints_.end()) {
+  } else if (endpoint != endpoints_.end()) {
     endpoint->second->on_control_lost(error);
   }
 }
 
 Endpoint& Connector::adopt(bootstrap::Established made) {
   const bootstrap::Candidate& candidate = profile_->candidates.at(made.candidate);
-  std::string report =
-      fmt::format("{}: connected over {}", made.peer_address, made.link->route().description);
-  for (const std::string& refusal : made.refusals) {
-    report += "; not " + refusal;
-  }
-  engine_.context().log().write(ADV_LOG_INFO, report);
-  engine_.use(candidate.transport, made.link->traits().domain);
+  Path path(candidate.name, *made.link, made.refusals);
+  engine_.context().log().write(
+      ADV_LOG_INFO, fmt::format("{}: connected over {}", made.peer_address, path.summary()));
+  engine_.use(candidate.transport, *made.link);
 
   const std::uint64_t id = ++last_id_;
   made.connection->watch(mail_to(id));
   // Once the link has started, nothing may throw.
   const auto slot = endpoints_.try_emplace(id).first;
   try {
-    slot->second = std::make_unique<Endpoint>(engine_, id, candidate.name, std::move(made));
+    slot->second = std::make_unique<Endpoint>(engine_, id, std::move(path), std::move(made));
   } catch (...) {
     endpoints_.erase(slot);
     throw;

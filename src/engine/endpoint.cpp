@@ -20,27 +20,15 @@ constexpr milliseconds kDrainCheck{1};
 
 }  // namespace
 
-Endpoint::Endpoint(Engine& owner, std::uint64_t id, std::string transport,
-                   bootstrap::Established made)
+Endpoint::Endpoint(Engine& owner, std::uint64_t id, Path path, bootstrap::Established made)
     : adv_endpoint{{Type::kEndpoint, owner}},
       id_(id),
       peer_id_(made.peer_id),
       peer_(std::move(made.peer_address)),
-      transport_(std::move(transport)),
-      route_(made.link->route()),
-      why_([&] {
-        std::string lines;
-        for (const std::string& refusal : made.refusals) {
-          lines += refusal + '\n';
-        }
-        if (!route_.caveat.empty()) {
-          lines += fmt::format("{}: {}\n", transport_, route_.caveat);
-        }
-        return lines;
-      }()),
+      path_(std::move(path)),
       link_(std::move(made.link)),
       connection_(std::move(made.connection)),
-      session_(owner.hub(), *this, *link_, peer_) {}
+      session_(owner.hub(), *this, *link_, peer_, connection_->resumable()) {}
 
 Endpoint::~Endpoint() = default;
 
@@ -69,29 +57,42 @@ void Endpoint::abandon() noexcept {
 
 void Endpoint::on_control_lost(const os::Error& error) {
   lost_ = error;
-  frames_at_grace_ = session_.counters().frames_received;
-  grace_ends_ = os::Clock::now() + kGrace;
+  if (silence_ends_ == os::kNever) {
+    await_silence(kGrace);
+  }
   if (linger_ends_ != os::kNever && !session_.has_bound()) {
     // Nobody is left to want what may still be on its way.
     session_.fail(ADV_ERR_PEER_LOST, error.message());
   }
+}
+
+void Endpoint::await_silence(os::Duration length) noexcept {
+  silence_ = length;
+  silence_ends_ = os::Clock::now() + length;
+  frames_before_silence_ = session_.counters().frames_received;
   engine->tend_soon(*this);
 }
 
 os::Deadline Endpoint::due() const noexcept {
-  return session_.stopped() ? os::kNever : std::min({grace_ends_, linger_ends_, drain_check_});
+  return session_.stopped() ? os::kNever : std::min({silence_ends_, linger_ends_, drain_check_});
 }
 
 void Endpoint::tend(os::Deadline now, bool polled) noexcept {
-  if (now >= due()) {
-    if (now >= grace_ends_ && polled) {
+  const bool is_due = now >= due();
+  session_.guarded([&] {
+    if (is_due && now >= silence_ends_ && polled) {
       const std::uint64_t frames = session_.counters().frames_received;
-      grace_ends_ = now + kGrace;
-      if (std::exchange(frames_at_grace_, frames) == frames) {
-        grace_ends_ = os::kNever;
-        session_.fail(ADV_ERR_PEER_LOST, lost_->message());
+      silence_ends_ = now + silence_;
+      if (std::exchange(frames_before_silence_, frames) == frames) {
+        silence_ends_ = os::kNever;
+        on_silence();
       }
     }
+    if (session_.suspended()) {
+      move_on();
+    }
+  });
+  if (is_due) {
     if (now >= linger_ends_) {
       linger_ends_ = os::kNever;
       session_.fail(ADV_ERR_CLOSED, "the endpoint was destroyed while the peer was not reading.");
@@ -99,14 +100,17 @@ void Endpoint::tend(os::Deadline now, bool polled) noexcept {
     drain_check_ = os::kNever;
     session_.service();
   }
-  if (session_.stopped() && link_) {
-    engine->context().service().retire(std::move(link_), std::move(connection_));
+  if (session_.stopped()) {
+    if (connection_) {
+      engine->context().service().retire(std::move(link_), std::move(connection_));
+    }
+    retire_next();
   }
   std::erase_if(streams_, [](const auto& entry) { return entry.second->finished(); });
 }
 
 bool Endpoint::finished() const noexcept {
-  return abandoned_ && !link_ && !session_.has_bound() && streams_.empty();
+  return abandoned_ && !connection_ && !session_.has_bound() && streams_.empty();
 }
 
 void Endpoint::on_ended() noexcept {
@@ -114,8 +118,24 @@ void Endpoint::on_ended() noexcept {
   engine->context().log().write(error.code() == ADV_ERR_CLOSED ? ADV_LOG_INFO : ADV_LOG_ERROR,
                                 error.message());
   if (linger_ends_ == os::kNever) {
-    engine->raise_event(*this);
+    raise(ADV_EVENT_ENDED);
   }
+}
+
+void Endpoint::raise(std::int32_t event) noexcept {
+  events_ |= 1U << event;
+  engine->raise_event(*this);
+}
+
+std::int32_t Endpoint::take_event() noexcept {
+  // The end comes last.
+  const std::int32_t event =
+      (events_ & 1U << ADV_EVENT_PATH_CHANGED) != 0 ? ADV_EVENT_PATH_CHANGED : ADV_EVENT_ENDED;
+  events_ &= ~(1U << event);
+  if (events_ == 0) {
+    event_hook.unlink();
+  }
+  return event;
 }
 
 void Endpoint::on_draining() noexcept {
@@ -127,7 +147,7 @@ void Endpoint::on_stopped() noexcept { engine->tend_soon(*this); }
 
 void Endpoint::on_fallback(const os::Error& why) {
   if (!std::exchange(fell_back_, true)) {
-    why_ += fmt::format("zero-copy: {}\n", why.message());
+    path_.explain("zero-copy", why.message());
     engine->context().log().write(ADV_LOG_WARNING,
                                   fmt::format("{}: copying, since {}", peer_, why.message()));
   }
@@ -154,12 +174,13 @@ protocol::RemoteKey Endpoint::unpack(const adv_key& key) const {
 }
 
 adv_path Endpoint::path() {
-  shown_why_ = why_ + engine->context().warnings();
+  shown_ = path_;
+  shown_.why += engine->context().warnings();
   return {.struct_size = sizeof(adv_path),
-          .transport = transport_.c_str(),
-          .device = route_.device.c_str(),
-          .description = route_.description.c_str(),
-          .why = shown_why_.c_str(),
+          .transport = shown_.transport.c_str(),
+          .device = shown_.device.c_str(),
+          .description = shown_.description.c_str(),
+          .why = shown_.why.c_str(),
           .peer = peer_.c_str(),
           .chunked_from = session_.chunked_from(),
           .rendezvous_from = session_.rendezvous_from()};

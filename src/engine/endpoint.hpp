@@ -6,6 +6,7 @@
 #include <string>
 
 #include "bootstrap/service.hpp"
+#include "engine/path.hpp"
 #include "engine/request.hpp"
 #include "os/clock.hpp"
 #include "protocol/session.hpp"
@@ -15,10 +16,10 @@ namespace adverb::engine {
 class Stream;  // NOLINT(cppcoreguidelines-virtual-class-destructor): it is final.
 
 /// One peer: its session, its link and its control connection, and the timers that a session lacks.
-/// The engine deletes it once it is `finished`.
+/// The engine deletes it once it is `finished`. endpoint_failover.cpp moves it between links.
 class Endpoint final : public adv_endpoint, public protocol::Session::Owner {
  public:
-  Endpoint(Engine& owner, std::uint64_t id, std::string transport, bootstrap::Established made);
+  Endpoint(Engine& owner, std::uint64_t id, Path path, bootstrap::Established made);
   ~Endpoint();
 
   [[nodiscard]] static Endpoint& of(const protocol::Session& session) noexcept {
@@ -33,6 +34,7 @@ class Endpoint final : public adv_endpoint, public protocol::Session::Owner {
 
   /// The control connection has ended, but data may still be on its way.
   void on_control_lost(const os::Error& error);
+  void on_relinked(bootstrap::Relinked made, const bootstrap::Candidate& candidate);
   /// When `tend` should next run.
   [[nodiscard]] os::Deadline due() const noexcept;
   /// Acts on expired timers, and hands a stopped link to the control thread.
@@ -45,6 +47,8 @@ class Endpoint final : public adv_endpoint, public protocol::Session::Owner {
   /// Throws an os::Error if another engine made the key, or if it is not one.
   [[nodiscard]] protocol::RemoteKey unpack(const adv_key& key) const;
 
+  /// The kind of its next event. It leaves the engine's list with its last.
+  [[nodiscard]] std::int32_t take_event() noexcept;
   [[nodiscard]] adv_path path();
   [[nodiscard]] protocol::Session& session() noexcept { return session_; }
   [[nodiscard]] std::uint64_t id() const noexcept { return id_; }
@@ -55,28 +59,45 @@ class Endpoint final : public adv_endpoint, public protocol::Session::Owner {
   protocol::Hook tending_hook;
 
  private:
+  // The link that it will move to.
+  struct Next {
+    std::uint64_t generation;
+    std::unique_ptr<link::Link> link;
+    std::shared_ptr<link::Transport> transport;
+    Path path;
+  };
+
   void on_ended() noexcept override;
   void on_draining() noexcept override;
+  void on_interrupted(const os::Error& why) noexcept override;
   void on_stopped() noexcept override;
   void on_fallback(const os::Error& why) override;
   void shut_down_streams() noexcept;
+  void raise(std::int32_t event) noexcept;
+  void await_silence(os::Duration length) noexcept;
+  void on_silence();
+  void move_on();
+  void retire_next();
 
   std::uint64_t id_;
   std::uint64_t peer_id_;
   std::string peer_;
-  std::string transport_;
-  link::Route route_;
-  std::string why_;
-  std::string shown_why_;  // What the latest path points to.
+  Path path_;
+  Path shown_;  // What the latest adv_path points to.
   std::unique_ptr<link::Link> link_;
+  std::uint64_t generation_ = 0;
+  std::unique_ptr<Next> next_;
   std::unique_ptr<bootstrap::Connection> connection_;
   std::map<std::uint32_t, std::unique_ptr<Stream>> streams_;
 
   std::optional<os::Error> lost_;
-  std::uint64_t frames_at_grace_ = 0;
-  os::Deadline grace_ends_ = os::kNever;
+  protocol::SharedError broken_;  // Why the link has failed.
+  os::Duration silence_{};
+  std::uint64_t frames_before_silence_ = 0;
+  os::Deadline silence_ends_ = os::kNever;
   os::Deadline linger_ends_ = os::kNever;
   os::Deadline drain_check_ = os::kNever;
+  unsigned events_ = 0;  // A bit for each kind that the program has yet to take.
   bool abandoned_ = false;
   bool fell_back_ = false;
 

@@ -188,13 +188,19 @@ protocol::SharedError Engine::closed_error() const noexcept {
   return protocol::make_error(ADV_ERR_CLOSED, "", "the engine has been destroyed.");
 }
 
-void Engine::use(const std::shared_ptr<link::Transport>& transport,
-                 const std::shared_ptr<memory::Domain>& domain) {
+void Engine::use(const std::shared_ptr<link::Transport>& transport, const link::Link& link) {
   if (std::ranges::find(transports_, transport) == transports_.end()) {
     transports_.push_back(transport);
   }
-  if (domain && std::ranges::find(domains_, domain) == domains_.end()) {
-    domains_.push_back(domain);
+  const auto add = [&](const std::shared_ptr<memory::Domain>& domain) {
+    if (domain && std::ranges::none_of(domains_, [&](auto& known) { return known.lock() == domain; })) {
+      domains_.push_back(domain);
+    }
+  };
+  std::erase_if(domains_, [](const auto& domain) { return domain.expired(); });
+  add(link.traits().domain);
+  for (const auto& rail : link.rails()) {
+    add(rail->traits().domain);
   }
   thread_stale_ = true;
 }
@@ -210,7 +216,12 @@ adv_key Engine::expose(void* data, std::size_t size, std::uint32_t rights) {
                           .address = reinterpret_cast<std::uintptr_t>(data),
                           .size = size};
   // The domains in use come first: the first does the atomics.
-  auto domains = domains_;
+  std::vector<std::shared_ptr<memory::Domain>> domains;
+  for (const auto& known : domains_) {
+    if (auto domain = known.lock()) {
+      domains.push_back(std::move(domain));
+    }
+  }
   for (auto& usable : context_->domains()) {
     if (std::ranges::find(domains, usable) == domains.end()) {
       domains.push_back(std::move(usable));

@@ -106,7 +106,10 @@ class Engine final : public adv_engine {
 
   /// The oldest in the completion queue, or null. The caller frees it unless it is held.
   [[nodiscard]] Request* take_completion() noexcept;
-  [[nodiscard]] Endpoint* take_event() noexcept;
+  /// The endpoint with the oldest event, or null.
+  [[nodiscard]] Endpoint* next_with_event() noexcept {
+    return events_.empty() ? nullptr : &events_.front();
+  }
 
   [[nodiscard]] adv_key expose(void* data, std::size_t size, std::uint32_t rights);
   void revoke(const adv_key& key);
@@ -116,9 +119,8 @@ class Engine final : public adv_engine {
   /// Throws `closed_error` once it is shutting down.
   void require_open() const;
   [[nodiscard]] protocol::SharedError closed_error() const noexcept;
-  /// Polls this transport from now on, and exposes memory in this domain if there is one.
-  void use(const std::shared_ptr<link::Transport>& transport,
-           const std::shared_ptr<memory::Domain>& domain);
+  /// Polls this transport from now on, and prefers the domains of its `link` for exposing memory.
+  void use(const std::shared_ptr<link::Transport>& transport, const link::Link& link);
   void raise_event(Endpoint& endpoint) noexcept;
   /// Has Endpoint::tend called in this or the next progress, and then whenever it is due.
   void tend_soon(Endpoint& endpoint) noexcept;
@@ -189,7 +191,7 @@ class Engine final : public adv_engine {
   os::Alarm alarm_;
   os::Spinner spinner_;
   std::vector<std::shared_ptr<link::Transport>> transports_;
-  std::vector<std::shared_ptr<memory::Domain>> domains_;
+  std::vector<std::weak_ptr<memory::Domain>> domains_;
 
   memory::BlockCache blocks_;
   protocol::Hub hub_;

@@ -194,12 +194,10 @@ Request* Engine::take_completion() noexcept {
 }
 
 void Engine::raise_event(Endpoint& endpoint) noexcept {
-  events_.push_back(endpoint);
+  if (!endpoint.event_hook.is_linked()) {
+    events_.push_back(endpoint);
+  }
   note_news();
-}
-
-Endpoint* Engine::take_event() noexcept {
-  return events_.empty() ? nullptr : &protocol::pop(events_);
 }
 
 }  // namespace adverb::engine

@@ -8,12 +8,15 @@ void Mailbox::post(Letter letter) {
     if (closed_) {
       return;
     }
-    // A listener reports only its latest refusal, and strangers can cause any number.
-    const auto same = std::holds_alternative<os::Error>(letter.news)
-                          ? errors_.try_emplace(letter.id, letters_.size()).first->second
-                          : letters_.size();
+    // Only the latest counts of an endpoint's new links, and of a listener's refusals, of which
+    // strangers can cause any number.
+    const auto same = std::holds_alternative<bootstrap::Established>(letter.news)
+                          ? letters_.size()
+                          : places_.try_emplace({letter.id, letter.news.index()}, letters_.size())
+                                .first->second;
     if (same < letters_.size()) {
-      letters_[same] = std::move(letter);
+      // The older one is destroyed outside the lock, since that is slow for a link.
+      std::swap(letters_[same], letter);
     } else {
       letters_.push_back(std::move(letter));
     }
@@ -33,7 +36,7 @@ void Mailbox::post_released(Handle& handle) noexcept {
 std::vector<Mailbox::Letter> Mailbox::take_letters() {
   has_mail_ = false;
   const std::scoped_lock lock(mutex_);
-  errors_.clear();
+  places_.clear();
   return std::exchange(letters_, {});
 }
 

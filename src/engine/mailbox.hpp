@@ -45,7 +45,8 @@ class Mailbox {
   os::Doorbell doorbell_;
   std::mutex mutex_;
   std::vector<Letter> letters_;
-  std::map<std::uint64_t, std::size_t> errors_;  // Where each id's error is among the letters.
+  // Where each id's news of each kind is among the letters.
+  std::map<std::pair<std::uint64_t, std::size_t>, std::size_t> places_;
   bool closed_ = false;
 };
 

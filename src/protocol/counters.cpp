@@ -19,7 +19,8 @@ constexpr std::array kPlain{Plain{"frames_sent", &Counters::frames_sent},
                             Plain{"frames_received", &Counters::frames_received},
                             Plain{"credit_stalls", &Counters::credit_stalls},
                             Plain{"registrations", &Counters::registrations},
-                            Plain{"fallbacks", &Counters::fallbacks}};
+                            Plain{"fallbacks", &Counters::fallbacks},
+ Plain{"failovers", &Counters::failovers}};
 
 struct PerProtocol {
   const char* name;

@@ -29,6 +29,7 @@ struct Counters {
   std::uint64_t credit_stalls = 0;  ///< Times that sending waited for a credit or for room.
   std::uint64_t registrations = 0;  ///< Of memory outside any region.
   std::uint64_t fallbacks = 0;      ///< Operations copied because a registration failed.
+  std::uint64_t failovers = 0;      ///< Moves to another link, better or worse.
 
   /// Null past the last counter.
   [[nodiscard]] static const char* name(std::size_t index);

@@ -17,7 +17,7 @@ std::vector<os::Error> Exposures::add(RemoteKey& key,
   }
   std::vector<os::Error> refusals;
   for (const auto& domain : domains.first(std::min(domains.size(), key.rails.size()))) {
-    const bool atomics = card_may && entry.registrations.empty() && domain->has_atomics();
+    const bool atomics = card_may && domain == domains.front() && domain->has_atomics();
     const unsigned access = plain_access | (atomics ? memory::kRemoteAtomic : 0U);
     if (access == 0 || key.size == 0) {
       continue;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 
 #include "protocol/wire.hpp"
 
@@ -48,6 +49,27 @@ class Flow {
       violation("a frame is out of order, or has no credit");
     }
     urgent_ |= (header.flags & FrameHeader::kAckNow) != 0;
+  }
+
+  /// Starts on another link. Only the frames' numbers and the congestion carry over.
+  void restart(std::uint32_t floor) noexcept {
+    floor_ = credits_ = window_ = floor;
+    owed_ = 0;
+    warned_after_ = received_;
+  }
+  /// Spends a credit on the frame that opens that link.
+  [[nodiscard]] FrameHeader depart_unnumbered() noexcept {
+    --credits_;
+    return {0, 0, 0, static_cast<std::uint16_t>(flags_ & FrameHeader::kCongested)};
+  }
+  /// Accounts for the peer's, by which this many frames `arrived`. Returns how many were lost.
+  [[nodiscard]] std::uint64_t resume_after(std::uint64_t arrived) {
+    if (arrived < acked_ || arrived > sent_) {
+      violation("it miscounted the frames that had arrived");
+    }
+    ++owed_;
+    acked_ = arrived;
+    return std::exchange(sent_, arrived) - arrived;
   }
 
   void acknowledge_soon() noexcept { urgent_ = true; }

@@ -5,9 +5,11 @@
 #include <optional>
 
 #include "memory/region.hpp"
+#include "protocol/backlog.hpp"
 #include "protocol/exposures.hpp"
 #include "protocol/matcher.hpp"
 #include "protocol/operation.hpp"
+#include "protocol/rails.hpp"
 
 namespace adverb::protocol {
 
@@ -17,6 +19,10 @@ struct Limits {
   std::uint64_t unmatched_per_peer = 0;  ///< Bytes, past which senders keep their data.
   std::uint64_t unmatched_total = 0;
   std::uint64_t unmatched_limit = 0;  ///< Messages, past which a session fails.
+  /// Bytes kept for sending again. It covers eight busy TCP peers, or eighty on verbs.
+  std::uint64_t backlog_total = std::uint64_t{64} << 20;
+  /// A shorter transfer gains less from a second rail than registering for it costs.
+  std::uint64_t stripe_from = std::uint64_t{256} << 10;
 };
 
 /// A session's places in its hub's lists.
@@ -37,7 +43,9 @@ class Hub {
  public:
   /// `seed` is random, and not for peers to know.
   Hub(const Limits& chosen, const memory::RegionTable& table, std::uint64_t seed)
-      : limits(chosen), regions(table), matcher(seed) {}
+      : limits(chosen), regions(table), matcher(seed) {
+    backlogs.budget = limits.backlog_total;
+  }
 
   /// Posts a receive or a probe, from `op.session` or from any.
   void receive(Operation& op);
@@ -68,6 +76,8 @@ class Hub {
   const memory::RegionTable& regions;
   Matcher matcher;
   Exposures exposures;
+  Backlog::Store backlogs;
+  Clock clock = os::Clock::now;  ///< Read only to measure rails.
   std::map<const void*, CreditPool> pools;
   List<Member, &Member::member_hook> members;
   List<Member, &Member::dirty_hook> dirty;

@@ -20,6 +20,18 @@ SharedError make_error(adv_status code, std::string_view subject, std::string_vi
   }
 }
 
+void Operation::start_again(bool stays_queued) noexcept {
+  if (!stays_queued) {
+    queue_hook.unlink();
+  }
+  payload.unpin();
+  error.reset();
+  settled = false;
+  rails = 0;
+  holds = 1;
+  moved = 0;
+}
+
 SharedError cancelled_error() noexcept {
   return make_error(ADV_ERR_CANCELLED, "", "the operation was cancelled.");
 }

@@ -29,7 +29,9 @@ struct Target {
   std::uint64_t address = 0;
   std::uint64_t operand = 0;  ///< For an atomic, whose offset is its one piece's `place`.
   std::uint64_t expected = 0;
+  std::uint64_t notified_in = 0;  ///< The frame with a write's notification, once there is one.
   std::uint32_t remote_key = 0;
+  std::uint32_t domain = 0;  ///< The peer's, in which `remote_key` is valid.
 };
 
 /// One thing that the user asked for. Its owner fills `kind`, `key`, `payload` and `session`, posts
@@ -58,12 +60,18 @@ struct Operation : Keyed {
   explicit Operation(Kind what) noexcept : kind(what) {}
 
   [[nodiscard]] adv_status status() const noexcept { return error ? error->code() : ADV_OK; }
+  [[nodiscard]] bool is_atomic() const noexcept {
+    return kind == Kind::kFetchAdd || kind == Kind::kCompareSwap;
+  }
+  /// Forgets the transfers of a link that has stopped, and what it has moved.
+  void start_again(bool stays_queued = false) noexcept;
 
   Kind kind;
   Stage stage = Stage::kWaiting;
   std::uint8_t protocol = ADV_PROTOCOL_NONE;
   bool settled = false;  ///< Its outcome is known, whatever becomes of the link.
   bool notify = false;   ///< A write that ends with a message.
+  std::uint8_t rails = 0;  ///< If it is striped, a bit for each rail that it may use.
   /// What it waits for: a queue, transfers, answers, a frame's departure. At zero it ends.
   std::uint32_t holds = 0;
 
@@ -73,7 +81,7 @@ struct Operation : Keyed {
   Payload payload;
   memory::Region* region = nullptr;  ///< The user's hint.
 
-  std::uint64_t serial = 0;  ///< Its place among receives, or its announcement's id.
+  std::uint64_t serial = 0;  ///< Its place among receives, or the id of its announcement or notification.
   std::uint64_t size = 0;    ///< The message's length.
   std::uint64_t tag = 0;     ///< The message's tag.
   std::uint64_t moved = 0;   ///< Bytes sent, asked for or received so far.
@@ -81,7 +89,7 @@ struct Operation : Keyed {
   SharedError error;
 
   Extent attachable;                ///< Of a pulled send, what may go as attachments.
-  std::vector<RemoteRange> ranges;  ///< Of a rendezvous receive, where to read.
+  std::vector<RemoteRange> ranges;  ///< Where a receive reads; the keys of a striped access.
   Target target;
 };
 

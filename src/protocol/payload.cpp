@@ -6,16 +6,21 @@ namespace adverb::protocol {
 
 void Payload::append(void* data, std::uint64_t size, std::uint64_t place) {
   if (size != 0) {
-    pieces_.push_back({static_cast<std::byte*>(data), size, size_, place, nullptr});
+    pieces_.push_back({static_cast<std::byte*>(data), size, size_, place, nullptr, {}});
     size_ += size;
   }
 }
 
 std::span<Payload::Piece> Payload::pieces() {
   if (pieces_.empty() && size_ != 0) {
-    pieces_.push_back({data_, size_, 0, 0, nullptr});
+    pieces_.push_back({data_, size_, 0, 0, nullptr, {}});
   }
   return pieces_;
+}
+
+std::span<Payload::Piece> Payload::pieces_before(std::uint64_t end) {
+  const auto all = pieces();
+  return {all.begin(), std::ranges::lower_bound(all, end, {}, &Piece::start)};
 }
 
 Payload::Piece& Payload::piece_at(std::uint64_t offset) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -14,11 +15,23 @@ namespace adverb::protocol {
 class Payload {
  public:
   struct Piece {
+    /// Its bytes among the payload's first `end`.
+    [[nodiscard]] std::span<std::byte> before(std::uint64_t end) const noexcept {
+      return {data, std::min(size, end - start)};
+    }
+    [[nodiscard]] const memory::Registration* pin_on(std::size_t rail) const noexcept {
+      if (rail == 0) {
+        return pin.get();
+      }
+      return rail <= rail_pins.size() ? rail_pins[rail - 1].get() : nullptr;
+    }
+
     std::byte* data;
     std::uint64_t size;   ///< Never zero.
     std::uint64_t start;  ///< Its offset in the payload.
     std::uint64_t place;  ///< One-sided: its offset in the peer's exposed memory.
     memory::Pin pin;
+    std::vector<memory::Pin> rail_pins;  ///< For rails 1 and up.
   };
 
   void assign(const void* data, std::uint64_t size) noexcept {
@@ -30,6 +43,8 @@ class Payload {
 
   [[nodiscard]] std::uint64_t size() const noexcept { return size_; }
   [[nodiscard]] std::span<Piece> pieces();
+  /// Those that hold the first `end` bytes.
+  [[nodiscard]] std::span<Piece> pieces_before(std::uint64_t end);
   /// The piece that holds byte `offset`.
   [[nodiscard]] Piece& piece_at(std::uint64_t offset);
   /// The contiguous bytes from `offset`, which is within the payload.
@@ -54,6 +69,7 @@ class Payload {
   void unpin() noexcept {
     for (Piece& piece : pieces_) {
       piece.pin.reset();
+      piece.rail_pins.clear();
     }
   }
 

@@ -9,32 +9,44 @@ namespace adverb::protocol {
 using Kind = Operation::Kind;
 using Stage = Operation::Stage;
 
-Session::Session(Hub& hub, Owner& owner, link::Link& link, std::string peer)
+Session::Session(Hub& hub, Owner& owner, link::Link& link, std::string peer, bool resumable)
     : hub_(hub),
       owner_(owner),
-      link_(&link),
       flow_(link.traits().floor),
-      traits_(link.traits()),
-      rendezvous_from_(hub.limits.rendezvous_from.value_or(traits_.rendezvous_from)),
-      chunked_from_(std::min(traits_.frame_bytes - kEagerOverhead + 1, rendezvous_from_)),
+      resumable_(resumable),
+      backlog_(hub.backlogs),
       peer_(std::move(peer)) {
-  if (traits_.pool_frames != 0) {
-    pool_ = &hub.pools.try_emplace(traits_.pool, CreditPool{traits_.pool_frames, {}}).first->second;
-  }
-  link.start(*this);
+  adopt(link);
   hub.members.push_back(*this);
   update_direct_limit();
-  if (pool_ != nullptr) {
-    // A head start lets a first burst leave without a round trip.
-    guarded([&] { borrow(pool_->available / 4); });
+  guarded([&] { take_head_start(); });
+}
+
+void Session::adopt(link::Link& link) {
+  const link::Traits& traits = link.traits();
+  CreditPool* const pool =
+      traits.pool_frames == 0
+          ? nullptr
+          : &hub_.pools.try_emplace(traits.pool, CreditPool{traits.pool_frames, {}}).first->second;
+  link::Sink& sink = *this;
+  if (link.rails().empty()) {
+    rails_.reset();
+    link.start(sink);
+  } else {
+    rails_ = std::make_unique<Rails>(link, sink, hub_.clock);
   }
+  link_ = &link;
+  pool_ = pool;
+  traits_ = traits;
+  rendezvous_from_ = hub_.limits.rendezvous_from.value_or(traits.rendezvous_from);
+  chunked_from_ = std::min(traits.frame_bytes - kEagerOverhead + 1, rendezvous_from_);
 }
 
 Session::~Session() { forget_messages(); }
 
 Counters Session::counters() const noexcept {
   Counters all = counters_;
-  all.frames_sent = flow_.sent();
+  all.frames_sent += flow_.sent();
   all.frames_received = flow_.received();
   return all;
 }
@@ -44,10 +56,10 @@ void Session::service() noexcept {
   if (state_ == State::kRunning && !failure_) {
     guarded([&] {
       pump();
-      closed = closing_ && closing_is_done();
+      closed = closing_ && caught_up() && closing_is_done();
     });
   }
-  if (state_ == State::kRunning && (failure_ || closed)) {
+  if (state_ < State::kStopping && (failure_ || closed)) {
     stop();
   }
   dirty_hook.unlink();
@@ -131,7 +143,7 @@ void Session::abort() noexcept {
 }
 
 void Session::fail(adv_status code, std::string_view cause) noexcept {
-  if (failure_ || state_ != State::kRunning) {
+  if (failure_ || state_ >= State::kStopping) {
     return;
   }
   // After a goodbye, the link's end is no news.
@@ -170,19 +182,42 @@ void Session::forget_messages() noexcept {
 }
 
 void Session::stop() noexcept {
-  state_ = State::kStopping;
+  const State before = std::exchange(state_, State::kStopping);
   if (!failure_) {
     failure_ = status_;
   }
   end_waiting_sends(failure_);
-  if (link_->stop()) {
+  if (before == State::kSuspended) {
+    finish();
+  } else if (before != State::kSuspending) {
+    stop_links();
+  }
+}
+
+void Session::stop_links() noexcept {
+  if (rails_ ? rails_->stop() : link_->stop()) {
     on_stopped();
   }
 }
 
 void Session::on_stopped() {
-  state_ = State::kStopped;
   link_ = nullptr;
+  attaching_ = nullptr;
+  traits_.domain.reset();
+  if (pool_ != nullptr) {
+    std::exchange(pool_, nullptr)->available += flow_.lent();
+    borrower_hook.unlink();
+  }
+  if (state_ == State::kStopping) {
+    finish();
+  } else {
+    state_ = State::kSuspended;
+    owner_.on_stopped();
+  }
+}
+
+void Session::finish() noexcept {
+  state_ = State::kStopped;
   for (Order* const operations : {&receiving_, &outgoing_, &closers_}) {
     while (!operations->empty()) {
       Operation& op = operations->front();
@@ -202,42 +237,8 @@ void Session::on_stopped() {
   questions_.clear();
   answers_.clear();
   incoming_ = {};
-  if (pool_ != nullptr) {
-    pool_->available += flow_.lent();
-    borrower_hook.unlink();
-  }
+  backlog_.clear();
   owner_.on_stopped();
-}
-
-bool Session::pin(Operation& op, std::uint64_t bytes, unsigned access, bool may_bounce) {
-  if (!traits_.domain) {
-    return true;
-  }
-  try {
-    for (Payload::Piece& piece : op.payload.pieces()) {
-      if (piece.start >= bytes) {
-        break;
-      }
-      const std::uint64_t size = std::min(piece.size, bytes - piece.start);
-      if (op.region != nullptr && op.region->contains(piece.data, size)) {
-        piece.pin = op.region->pin(*traits_.domain, access);
-      } else if (may_bounce && size <= traits_.bounce_bytes) {
-        continue;
-      } else if (const auto region = hub_.regions.find(piece.data, size)) {
-        piece.pin = region->pin(*traits_.domain, access);
-      }
-      if (!piece.pin) {
-        piece.pin = traits_.domain->add(piece.data, size, access);
-        ++counters_.registrations;
-      }
-    }
-    return true;
-  } catch (const os::Error& error) {
-    op.payload.unpin();
-    ++counters_.fallbacks;
-    owner_.on_fallback(error);
-    return false;
-  }
 }
 
 }  // namespace adverb::protocol

@@ -14,7 +14,7 @@
 
 namespace adverb::protocol {
 
-/// The protocol with one peer, over one link. It does no I/O of its own and reads no clock.
+/// The protocol with one peer, over one link and its rails at a time. It does no I/O of its own.
 ///
 /// What the link delivers only changes state and marks the session dirty; `service` does all the
 /// sending. An operation that may be in the link's or the peer's hands ends only when they are done
@@ -30,7 +30,10 @@ class Session final : public Member, private link::Sink {
     virtual void on_ended() noexcept = 0;
     /// Closing only waits for the link to drain, which may raise no event: call `service` soon.
     virtual void on_draining() noexcept = 0;
-    /// The link has stopped, and may be destroyed.
+    /// A link has failed, and the session has interrupted itself. Once the frames that had arrived
+    /// are delivered, call `suspend` or `fail`. Only if it is resumable or has rails.
+    virtual void on_interrupted(const os::Error& why) noexcept = 0;
+    /// The link has stopped, and may be destroyed. The session has too, or is suspended.
     virtual void on_stopped() noexcept = 0;
     virtual void on_fallback(const os::Error& why) = 0;
 
@@ -40,8 +43,9 @@ class Session final : public Member, private link::Sink {
 
   enum class Sent : std::uint8_t { kNo, kDone, kLeaving };
 
-  /// Starts `link`. `peer` is the subject of errors.
-  Session(Hub& hub, Owner& owner, link::Link& link, std::string peer);
+  /// Starts `link`. `peer` is the subject of errors. A `resumable` session keeps what it must to go
+  /// on over another link; so must its peer.
+  Session(Hub& hub, Owner& owner, link::Link& link, std::string peer, bool resumable = false);
   /// It has stopped, and no operation is bound to it.
   ~Session();
 
@@ -65,11 +69,22 @@ class Session final : public Member, private link::Sink {
   void drop() noexcept;
   /// Ends the session with this error, unless it has ended. `service` then stops the link.
   void fail(adv_status code, std::string_view cause) noexcept;
+  /// Runs `work`, and fails the session if that throws.
+  template <class Work>
+  void guarded(Work work) noexcept;
   /// Stops whatever is in flight, by ending the session.
   void abort() noexcept;
   /// Fails it for holding too many unmatched messages, and forgets them.
   void evict();
   void tell_revoked(std::uint64_t id) noexcept;
+
+  /// Sends no more on this link, but still takes frames in. Operations queue up meanwhile. False
+  /// if it was not running.
+  bool interrupt() noexcept;
+  /// Stops the link of an interrupted session.
+  void suspend() noexcept;
+  /// Starts `link` for a suspended session. If that throws std::bad_alloc, nothing has changed.
+  void resume(link::Link& link);
 
   /// Sends what can be sent, and moves flushing, closing and failing on.
   void service() noexcept;
@@ -85,6 +100,8 @@ class Session final : public Member, private link::Sink {
   /// Null while it takes new operations.
   [[nodiscard]] const SharedError& status() const noexcept { return status_; }
   [[nodiscard]] bool stopped() const noexcept { return state_ == State::kStopped; }
+  [[nodiscard]] bool suspended() const noexcept { return state_ == State::kSuspended && !failure_; }
+  [[nodiscard]] bool resumable() const noexcept { return resumable_ && !dropped_; }
   [[nodiscard]] std::uint64_t chunked_from() const noexcept { return chunked_from_; }
   [[nodiscard]] std::uint64_t rendezvous_from() const noexcept { return rendezvous_from_; }
   [[nodiscard]] Counters counters() const noexcept;
@@ -92,14 +109,13 @@ class Session final : public Member, private link::Sink {
   [[nodiscard]] Owner& owner() const noexcept { return owner_; }
 
  private:
-  enum class State : std::uint8_t { kRunning, kStopping, kStopped };
+  enum class State : std::uint8_t { kRunning, kInterrupted, kSuspending, kSuspended, kStopping, kStopped };
 
   // A small record that goes ahead of all data. `op`, if any, waits for it to leave.
   struct Control {
     RecordKind kind;
     std::uint64_t argument = 0;
     std::uint64_t word = 0;
-    Extent extent{};
     Operation* op = nullptr;
   };
   // The chunked message that is arriving: into `op`, into `held`, or into nothing.
@@ -120,6 +136,11 @@ class Session final : public Member, private link::Sink {
     std::uint64_t value = 0;
     bool refused = false;
   };
+  // The peer's latest revoked keys.
+  struct Revoked {
+    std::deque<std::uint64_t> order;
+    std::unordered_set<std::uint64_t> ids;
+  };
 
   // Posting a few messages and then computing should overlap; a longer burst gains more by sharing
   // frames.
@@ -132,12 +153,19 @@ class Session final : public Member, private link::Sink {
   void on_attachment() override;
   void on_ready() override { mark_dirty(); }
   void on_transfer(void* cookie, bool refused) override;
-  void on_failure(const os::Error& error) override { fail(error.code(), error.message()); }
+  void on_failure(const os::Error& error) override;
   void on_stopped() override;
 
   // session.cpp
-  template <class Work>
-  void guarded(Work work) noexcept;
+  void adopt(link::Link& link);
+  // It has a link that both sides have taken up.
+  [[nodiscard]] bool linked() const noexcept {
+    return state_ == State::kRunning && !awaits_resumption_;
+  }
+  // And nothing that was lost has yet to be sent again.
+  [[nodiscard]] bool caught_up() const noexcept {
+    return linked() && !owes_resumption_ && !backlog_.has_lost();
+  }
   void mark_dirty() noexcept;
   [[nodiscard]] bool may_start_now() noexcept;
   void kick(bool more) noexcept;
@@ -148,7 +176,8 @@ class Session final : public Member, private link::Sink {
   void end_waiting_sends(const SharedError& error) noexcept;
   void forget_messages() noexcept;
   void stop() noexcept;
-  [[nodiscard]] bool pin(Operation& op, std::uint64_t bytes, unsigned access, bool may_bounce);
+  void stop_links() noexcept;
+  void finish() noexcept;
 
   // session_frames.cpp
   void pump();
@@ -159,6 +188,7 @@ class Session final : public Member, private link::Sink {
   std::byte* dispatch(const RecordHead& head, Reader body, std::size_t attached);
   void control(const Control& record);
   void update_direct_limit() noexcept;
+  void take_head_start();
   void borrow(std::uint32_t wanted);
   void repay(std::uint32_t frames) noexcept;
 
@@ -168,7 +198,7 @@ class Session final : public Member, private link::Sink {
   [[nodiscard]] bool write_announcement(Operation& op, Writer& out);
   void write_pushed(Writer& out);
   void leave(Operation& op) noexcept;
-  void on_pull(std::uint64_t id, Extent attachable);
+  void on_pull(std::uint64_t id, const Pull& pull);
   void on_done(std::uint64_t id, std::uint64_t protocol);
 
   // session_receiving.cpp
@@ -188,22 +218,46 @@ class Session final : public Member, private link::Sink {
   void fetch(Operation& op, std::uint64_t id, std::span<const std::byte> ranges, bool pushed);
   [[nodiscard]] bool prepare_reads(Operation& op, std::span<const std::byte> ranges);
   void post_reads();
+  void write_pull(std::uint64_t id, Writer& out);
   std::byte* on_data(std::uint64_t id, Reader body, std::size_t attached);
   void note_pulled(Operation& op, std::uint64_t end);
   void conclude(Operation& op);
 
   // session_access.cpp
   void check_access(Operation& op, const RemoteKey& key) const;
+  void prepare_native(Operation& op, const RemoteKey& key);
+  [[nodiscard]] std::optional<std::size_t> atomic_rail(const Operation& op) const noexcept;
+  [[nodiscard]] SharedError refusal() const noexcept;
   void post_accesses();
-  [[nodiscard]] bool post_transfer(Operation& op, link::Transfer transfer, std::uint64_t limit);
+  void write_notification(Operation& op, RecordKind kind, Writer& out);
   [[nodiscard]] bool write_access(Operation& op, Writer& out);
   void ask(Operation& op, Extent local);
   void on_answer(const RecordHead& head, std::span<const std::byte> data);
   void on_revoked(std::uint64_t id);
 
+  // session_transfers.cpp
+  [[nodiscard]] memory::Pin pin_in(memory::Domain& domain, const Operation& op,
+                                   std::span<std::byte> bytes, unsigned access, bool may_bounce);
+  [[nodiscard]] bool pin(Operation& op, unsigned access, bool may_bounce);
+  [[nodiscard]] std::size_t rails_for(Operation& op) const;
+  void spread(Operation& op, unsigned access, unsigned mask);
+  [[nodiscard]] bool post_transfer(Operation& op, link::Transfer transfer, std::uint64_t limit,
+                                   std::size_t range, std::size_t rail = 0);
+
+  // session_resuming.cpp
+  void keep(const Writer& out) noexcept;
+  [[nodiscard]] bool exchange_resumptions();
+  void on_resumption(Reader in);
+  void restart_rendezvous();
+  void restart_accesses(std::uint64_t arrived, std::uint64_t last_refused);
+  [[nodiscard]] SharedError unknown_outcome() const noexcept;
+  void write_lost(Writer& out);
+  [[nodiscard]] bool write_again(const Backlog::Record& record, Writer& out);
+  void end_replay(std::uint64_t last_frame) noexcept;
+
   // session_answering.cpp
   void on_write(std::uint64_t id, Reader body);
-  void on_write_end(const RecordHead& head);
+  void on_write_end(const RecordHead& head, Reader body);
   void on_atomic(const RecordHead& head, const AtomicOperands& operands);
   void answer(const Answer& answer);
   void write_answers(Writer& out);
@@ -220,7 +274,8 @@ class Session final : public Member, private link::Sink {
 
   Hub& hub_;
   Owner& owner_;
-  link::Link* link_;  // Null once it has stopped.
+  link::Link* link_ = nullptr;    // Null while it has stopped.
+  std::unique_ptr<Rails> rails_;  // Null if the link has none.
   Flow flow_;
   std::uint64_t direct_below_ = 0;  // try_send takes shorter messages; 0 when it must take none.
   std::uint64_t unflushed_ = 0;     // Roughly the bytes that the link holds and has not sent.
@@ -238,6 +293,11 @@ class Session final : public Member, private link::Sink {
   bool said_goodbye_ = false;
   bool dropped_ = false;
   bool write_refused_ = false;  // Of the peer's current write.
+  const bool resumable_;
+  bool throttled_ = false;  // Messages wait for the backlog to shrink.
+  bool owes_resumption_ = false;
+  bool awaits_resumption_ = false;
+  Backlog backlog_;
   Inbox inbox_{this};
   Counters counters_;
 
@@ -248,23 +308,26 @@ class Session final : public Member, private link::Sink {
   Queue pushing_;   // Announced sends whose data the peer wants in frames.
   Queue leaving_;   // Waiting for the link's flush.
   Queue fetching_;  // Receives with reads left to post.
+  Queue rewriting_;  // Writes whose notifications were lost, in order.
   std::deque<Control> controls_;
   std::unordered_map<std::uint64_t, Operation*> announced_;
   std::unordered_map<std::uint64_t, Operation*> pulled_;
   std::uint64_t last_id_ = 0;
+  std::uint64_t last_announced_ = 0;  // By the peer.
+  std::uint64_t stale_ranges_ = 0;    // Announcements up to this id came over an earlier link.
+  std::uint64_t last_refused_ = 0;    // Of the peer's notifications.
   Incoming incoming_;
   Operation* attaching_ = nullptr;  // Where the current attachment goes, and up to which offset.
   std::uint64_t attaching_end_ = 0;
 
   std::deque<Question> questions_;
   std::deque<Answer> answers_;
-  std::deque<std::uint64_t> revoked_order_;
-  std::unordered_set<std::uint64_t> revoked_;
+  std::unique_ptr<Revoked> revoked_;  // Null until there is one.
 
-  const link::Traits traits_;
+  link::Traits traits_;
   CreditPool* pool_ = nullptr;
-  std::uint64_t rendezvous_from_;
-  std::uint64_t chunked_from_;
+  std::uint64_t rendezvous_from_ = 0;
+  std::uint64_t chunked_from_ = 0;
   std::string peer_;
   SharedError status_;       // Why it takes no new operations.
   SharedError failure_;      // Why those in flight end.
@@ -304,6 +367,9 @@ inline Session::Sent Session::try_send(std::uint64_t channel, std::uint64_t tag,
   std::byte* const body = out.add(RecordKind::kEager, channel, tag, size);
   if (size != 0) {
     std::memcpy(body, data, size);
+  }
+  if (resumable_) {
+    keep(out);
   }
   link_->commit(out.seal(flow_.depart()));
   last_data_ = flow_.sent();

@@ -12,15 +12,13 @@ using Stage = Operation::Stage;
 
 // Far more than a program revokes while a peer still holds an older key.
 constexpr std::size_t kRevokedRemembered = 1024;
-// What a transfer counts for among the bytes that await a flush: a work request's size.
-constexpr std::uint64_t kTransferWeight = 64;
 
 constexpr std::string_view kRefused =
     "the peer refused the key: it has been revoked. Ask the peer for a new one.";
 
-bool is_atomic(const Operation& op) {
-  return op.kind == Kind::kFetchAdd || op.kind == Kind::kCompareSwap;
-}
+constexpr std::string_view kNoCard =
+    "the peer's card does this key's atomics, and this endpoint cannot use it. Expose the memory "
+    "with ADV_RIGHT_ATOMIC, from an engine that does not demand verbs.";
 
 link::Transfer::Kind transfer_kind(Kind kind) {
   using To = link::Transfer::Kind;
@@ -44,10 +42,10 @@ void Session::check_access(Operation& op, const RemoteKey& key) const {
     throw os::Error(ADV_ERR_ACCESS, fmt::format("{}: {}", peer_, cause));
   };
   const bool writes = op.kind == Kind::kWrite;
-  const std::uint32_t right = is_atomic(op) ? ADV_RIGHT_ATOMIC | ADV_RIGHT_CARD_ATOMIC
+  const std::uint32_t right = op.is_atomic() ? ADV_RIGHT_ATOMIC | ADV_RIGHT_CARD_ATOMIC
                                             : (writes ? ADV_RIGHT_WRITE : ADV_RIGHT_READ);
   if ((key.rights & right) == 0) {
-    const char* const name = is_atomic(op) ? "ATOMIC" : (writes ? "WRITE" : "READ");
+    const char* const name = op.is_atomic() ? "ATOMIC" : (writes ? "WRITE" : "READ");
     refuse(fmt::format("the key does not permit this. Expose the memory with ADV_RIGHT_{}.", name));
   }
   for (const Payload::Piece& piece : op.payload.pieces()) {
@@ -55,14 +53,14 @@ void Session::check_access(Operation& op, const RemoteKey& key) const {
       refuse(fmt::format("{} bytes at offset {} lie outside the {} that the key covers.",
                          piece.size, piece.place, key.size));
     }
-    if (is_atomic(op) && (key.address + piece.place) % sizeof(std::uint64_t) != 0) {
+    if (op.is_atomic() && (key.address + piece.place) % sizeof(std::uint64_t) != 0) {
       throw os::Error(ADV_ERR_INVALID_ARGUMENT,
                       fmt::format("{}: the word at offset {} is not aligned to 8 bytes, as an "
                                   "atomic operation needs.",
                                   peer_, piece.place));
     }
   }
-  if (revoked_.contains(key.id)) {
+  if (revoked_ && revoked_->ids.contains(key.id)) {
     refuse(kRefused);
   }
 }
@@ -74,18 +72,16 @@ void Session::access(Operation& op, const RemoteKey& key, bool more) {
   op.target.address = key.address;
   if (!status_) {
     check_access(op, key);
-    const auto card_key = traits_.domain ? key.key_in(traits_.peer_domain) : std::nullopt;
-    const bool card_only = is_atomic(op) && (key.rights & ADV_RIGHT_CARD_ATOMIC) != 0;
-    if (card_key && (!is_atomic(op) || (card_only && traits_.atomics)) &&
-        pin(op, op.size, op.kind == Kind::kWrite ? 0U : memory::kLocalWrite, true)) {
+    if (op.is_atomic() && (key.rights & ADV_RIGHT_CARD_ATOMIC) != 0) {
+      // Its word is small enough to need no registration.
       op.protocol = ADV_PROTOCOL_NATIVE;
-      op.target.remote_key = *card_key;
-    } else if (card_only) {
-      throw os::Error(ADV_ERR_ACCESS,
-                      fmt::format("{}: the peer's card does this key's atomics, and this endpoint "
-                                  "cannot use it. Expose the memory with ADV_RIGHT_ATOMIC, from an "
-                                  "engine that does not demand verbs.",
-                                  peer_));
+      op.target.domain = key.rails.front().domain;
+      op.target.remote_key = key.rails.front().key;
+      if (linked() && !atomic_rail(op)) {
+        throw os::Error(ADV_ERR_ACCESS, fmt::format("{}: {}", peer_, kNoCard));
+      }
+    } else if (!op.is_atomic() && traits_.domain) {
+      prepare_native(op, key);
     }
     if (op.size == 0 && !op.notify) {
       end(op);
@@ -95,9 +91,50 @@ void Session::access(Operation& op, const RemoteKey& key, bool more) {
   enqueue(op, more);
 }
 
+void Session::prepare_native(Operation& op, const RemoteKey& key) {
+  const unsigned access = op.kind == Kind::kWrite ? 0U : memory::kLocalWrite;
+  const auto card_key = key.key_in(traits_.peer_domain);
+  if (!card_key || !pin(op, access, true)) {
+    return;
+  }
+  op.protocol = ADV_PROTOCOL_NATIVE;
+  op.target.remote_key = *card_key;
+  if (const std::size_t rails = rails_for(op); rails > 1) {
+    unsigned covered = 0;
+    for (std::uint32_t rail = 0; rail < rails; ++rail) {
+      if (const auto rail_key = key.key_in(rails_->traits(rail).peer_domain)) {
+        op.ranges.push_back({key.address, key.size, *rail_key, rail});
+        covered |= 1U << rail;
+      }
+    }
+    spread(op, access, covered);
+  }
+}
+
+// One card does all of a key's atomics, so they must go to that one.
+std::optional<std::size_t> Session::atomic_rail(const Operation& op) const noexcept {
+  for (std::size_t rail = 0; rail < (rails_ ? rails_->size() : 1); ++rail) {
+    const link::Traits& traits = rails_ ? rails_->traits(rail) : traits_;
+    if (traits.domain && traits.atomics && traits.peer_domain == op.target.domain) {
+      return rail;
+    }
+  }
+  return std::nullopt;
+}
+
+SharedError Session::refusal() const noexcept {
+  return make_error(ADV_ERR_ACCESS, peer_, kRefused);
+}
+
 void Session::post_accesses() {
   while (!sending_.empty() && sending_.front().protocol == ADV_PROTOCOL_NATIVE) {
     Operation& op = sending_.front();
+    const auto rail = op.is_atomic() ? atomic_rail(op) : std::optional<std::size_t>(0);
+    if (!rail) [[unlikely]] {
+      op.error = make_error(ADV_ERR_ACCESS, peer_, kNoCard);
+      end(op);
+      continue;
+    }
     while (op.moved < op.size) {
       const Payload::Piece& piece = op.payload.piece_at(op.moved);
       const link::Transfer transfer{
@@ -106,7 +143,7 @@ void Session::post_accesses() {
           .remote_key = op.target.remote_key,
           .operand = op.target.operand,
           .expected = op.target.expected};
-      if (!post_transfer(op, transfer, op.size)) {
+      if (!post_transfer(op, transfer, op.size, 0, *rail)) {
         return;
       }
     }
@@ -117,44 +154,23 @@ void Session::post_accesses() {
   }
 }
 
-// Posts the next run of `op`'s payload, up to `limit` bytes.
-bool Session::post_transfer(Operation& op, link::Transfer transfer, std::uint64_t limit) {
-  const auto run = op.payload.run_at(op.moved);
-  transfer.local = run.data();
-  transfer.size = std::min({run.size(), limit, traits_.max_transfer});
-  transfer.registration = op.payload.piece_at(op.moved).pin.get();
-  transfer.cookie = &op;
-  if (!link_->post(transfer)) {
-    return false;
+void Session::write_notification(Operation& op, RecordKind kind, Writer& out) {
+  if (op.target.notified_in == 0) {
+    op.serial = ++last_id_;
   }
-  op.stage = Stage::kInFlight;
-  op.moved += transfer.size;
-  ++op.holds;
-  unflushed_ += kTransferWeight;
-  return true;
-}
-
-void Session::on_transfer(void* cookie, bool refused) {
-  Operation& op = *static_cast<Operation*>(cookie);
-  if (!refused) {
-    guarded([&] { release(op); });
-  } else if (op.kind == Kind::kReceive) {
-    // No key of the program's is at fault: a dying process loses its memory before its queue pair.
-    fail(ADV_ERR_PEER_LOST,
-         "the peer withdrew a message that was being read: it has died or aborted.");
-  } else {
-    op.error = make_error(ADV_ERR_ACCESS, peer_, kRefused);
-    op.settled = true;
-  }
+  op.target.notified_in = flow_.sent() + 1;
+  out.add(kind, op.key.channel, op.tag, 0, op.serial);
 }
 
 bool Session::write_access(Operation& op, Writer& out) {
   if (op.protocol == ADV_PROTOCOL_NATIVE) {
-    if (op.moved < op.size || !op.notify || !out.fits(0)) {
+    // A frame follows the writes of its own link, but could overtake those of other rails.
+    const bool awaits_rails = op.rails != 0 && op.holds > 1;
+    if (op.moved < op.size || !op.notify || awaits_rails || !out.fits(sizeof op.serial)) {
       return false;
     }
     op.stage = Stage::kInFlight;
-    out.add(RecordKind::kEager, op.key.channel, op.tag);
+    write_notification(op, RecordKind::kWritten, out);
     leave(op);
     return true;
   }
@@ -188,9 +204,14 @@ bool Session::write_access(Operation& op, Writer& out) {
     }
     op.stage = Stage::kInFlight;
     ask(op, {});
-    out.add(op.notify ? RecordKind::kNotify : RecordKind::kWriteEnd, op.key.channel, op.tag);
+    if (op.notify) {
+      write_notification(op, RecordKind::kNotify, out);
+    } else {
+      out.add(RecordKind::kWriteEnd, 0, 0);
+    }
   }
-  release(pop(sending_));
+  op.queue_hook.unlink();
+  release(op);
   return true;
 }
 
@@ -211,10 +232,10 @@ void Session::on_answer(const RecordHead& head, std::span<const std::byte> data)
     return;
   }
   if (verdict == Verdict::kRefused) {
-    op->error = make_error(ADV_ERR_ACCESS, peer_, kRefused);
+    op->error = refusal();
   } else if (local.size != 0) {
     violation("an answer is cut short");
-  } else if (is_atomic(*op)) {
+  } else if (op->is_atomic()) {
     op->value = head.word();
   }
   Operation& answered = *op;
@@ -227,18 +248,22 @@ void Session::on_answer(const RecordHead& head, std::span<const std::byte> data)
 
 void Session::tell_revoked(std::uint64_t id) noexcept {
   // A peer that is stopped must not make these pile up.
-  if (traits_.domain && !status_ && controls_.size() < kRevokedRemembered) {
+  if ((traits_.domain || resumable_) && !status_ && controls_.size() < kRevokedRemembered) {
     guarded([&] { control({.kind = RecordKind::kRevoked, .word = id}); });
   }
 }
 
 void Session::on_revoked(std::uint64_t id) {
-  if (revoked_.insert(id).second) {
-    revoked_order_.push_back(id);
+  if (!revoked_) {
+    revoked_ = std::make_unique<Revoked>();
   }
-  if (revoked_order_.size() > kRevokedRemembered) {
-    revoked_.erase(revoked_order_.front());
-    revoked_order_.pop_front();
+  auto& [order, ids] = *revoked_;
+  if (ids.insert(id).second) {
+    order.push_back(id);
+  }
+  if (order.size() > kRevokedRemembered) {
+    ids.erase(order.front());
+    order.pop_front();
   }
 }
 

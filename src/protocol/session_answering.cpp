@@ -17,10 +17,15 @@ void Session::on_write(std::uint64_t id, Reader body) {
   }
 }
 
-void Session::on_write_end(const RecordHead& head) {
+void Session::on_write_end(const RecordHead& head, Reader body) {
   const bool refused = std::exchange(write_refused_, false);
   answer({.refused = refused});
-  if (head.kind() == RecordKind::kNotify && !refused) {
+  if (head.kind() != RecordKind::kNotify) {
+    return;
+  }
+  if (refused) {
+    last_refused_ = body.take<std::uint64_t>();
+  } else {
     on_eager(head, {});
   }
 }

@@ -36,6 +36,9 @@ void Session::service_barrier(Operation& op) noexcept {
 void Session::drop() noexcept {
   constexpr std::string_view kCause = "the endpoint was destroyed before the operation ended.";
   dropped_ = true;
+  if (state_ != State::kRunning) {
+    fail(ADV_ERR_CLOSED, kCause);
+  }
   if (!failure_) {
     service();
     begin_closing(kCause);
@@ -126,9 +129,10 @@ bool Session::closing_is_done() {
   return false;
 }
 
-// A refused key leaves the session usable, so it only fails the first flush that follows it.
+// A refused key or an unknown outcome leaves the session usable, so it only fails the first flush
+// that follows it.
 void Session::note_undelivered(Operation& op) noexcept {
-  if (op.status() != ADV_ERR_ACCESS || status_) {
+  if ((op.status() != ADV_ERR_ACCESS && op.status() != ADV_ERR_OUTCOME_UNKNOWN) || status_) {
     undelivered_ = op.error;
     return;
   }

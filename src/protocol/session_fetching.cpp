@@ -16,6 +16,7 @@ void Session::on_announce(const RecordHead& head, Reader body) {
   if (ranges.size() > kMaxRemoteRanges * sizeof(RemoteRange)) {
     violation("an announcement has too many ranges");
   }
+  last_announced_ = announcement.id;
   if (closing_) {
     // It is declined, but still uses up a receive: later messages must not slip past.
     control({.kind = RecordKind::kDone, .word = announcement.id});
@@ -32,7 +33,8 @@ void Session::on_announce(const RecordHead& head, Reader body) {
   }
   // Past the budget each message may only cost a constant.
   if (flow_.congested() && ranges.size() > sizeof(RemoteRange)) {
-    ranges = {};
+    const bool one_is_enough = body.take<RemoteRange>().size == announcement.size;
+    ranges = ranges.first(one_is_enough ? sizeof(RemoteRange) : 0);
   }
   if (Unmatched* const message =
           hold(head, Unmatched::Form::kAnnounced, announcement.size, ranges.size(), op)) {
@@ -50,7 +52,7 @@ void Session::fetch(Operation& op, std::uint64_t id, std::span<const std::byte> 
     conclude(op);
     return;
   }
-  if (!pushed && prepare_reads(op, ranges)) {
+  if (!pushed && id > stale_ranges_ && prepare_reads(op, ranges)) {
     fetching_.push_back(op);
     mark_dirty();
     return;
@@ -58,9 +60,17 @@ void Session::fetch(Operation& op, std::uint64_t id, std::span<const std::byte> 
   if (!pulled_.emplace(id, &op).second) {
     violation("it announced two messages with one id");
   }
-  if (pushed) {
-    return;
+  if (!pushed) {
+    control({.kind = RecordKind::kPull, .word = id});
   }
+}
+
+void Session::write_pull(std::uint64_t id, Writer& out) {
+  const auto found = pulled_.find(id);
+  if (found == pulled_.end()) {
+    return;  // Its data was pushed meanwhile.
+  }
+  Operation& op = *found->second;
   // An attachment needs one run of memory, so the longest is offered.
   Extent longest;
   if (traits_.attachments && op.size >= kMinAttachment) {
@@ -71,19 +81,25 @@ void Session::fetch(Operation& op, std::uint64_t id, std::span<const std::byte> 
       }
     }
   }
-  if (longest.size == 0) {
-    op.protocol = ADV_PROTOCOL_COPIED_RENDEZVOUS;
-  }
-  control({.kind = RecordKind::kPull, .word = id, .extent = longest});
+  op.protocol = longest.size != 0 ? ADV_PROTOCOL_RENDEZVOUS : ADV_PROTOCOL_COPIED_RENDEZVOUS;
+  out.add(RecordKind::kPull, 0, id, 0, Pull{op.moved, longest});
 }
 
 bool Session::prepare_reads(Operation& op, std::span<const std::byte> ranges) {
-  if (ranges.empty() || traits_.max_transfer == 0) {
+  if (ranges.empty() || traits_.max_transfer == 0 || !linked()) {
     return false;
   }
   std::uint64_t left = op.size;
+  unsigned offered = 0;
   for (Reader in(ranges); !in.rest().empty();) {
     const RemoteRange& range = op.ranges.emplace_back(in.take<RemoteRange>());
+    if (range.rail >= (rails_ ? rails_->size() : 1)) {
+      violation("an announcement names a rail that does not exist");
+    }
+    offered |= 1U << range.rail;
+    if (range.rail != 0) {
+      continue;
+    }
     if (range.size == 0 || range.size > left) {
       violation("an announcement's ranges are longer than its message");
     }
@@ -93,24 +109,33 @@ bool Session::prepare_reads(Operation& op, std::span<const std::byte> ranges) {
     violation("an announcement's ranges are shorter than its message");
   }
   const std::size_t pieces = op.payload.pieces().size();
-  return (pieces <= kMaxRemoteRanges || op.size / pieces >= kMinAverageRead) &&
-         pin(op, op.size, memory::kLocalWrite, true);
+  if ((pieces > kMaxRemoteRanges && op.size / pieces < kMinAverageRead) ||
+      !pin(op, memory::kLocalWrite, true)) {
+    return false;
+  }
+  spread(op, memory::kLocalWrite, offered);
+  return true;
 }
 
 void Session::post_reads() {
   while (!fetching_.empty()) {
     Operation& op = fetching_.front();
     std::uint64_t start = 0;
+    std::size_t index = 0;
     for (const RemoteRange& range : op.ranges) {
+      if (range.rail != 0) {
+        continue;
+      }
       for (const std::uint64_t end = start + range.size; op.moved < end;) {
         const link::Transfer read{.kind = link::Transfer::Kind::kRead,
                                   .remote_address = range.address + (op.moved - start),
-                                  .remote_key = static_cast<std::uint32_t>(range.key)};
-        if (!post_transfer(op, read, end - op.moved)) {
+                                  .remote_key = range.key};
+        if (!post_transfer(op, read, end - op.moved, index)) {
           return;
         }
       }
       start += range.size;
+      ++index;
     }
     release(pop(fetching_));
   }

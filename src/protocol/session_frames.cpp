@@ -14,8 +14,11 @@ constexpr std::uint32_t kMaxLent = 96;
 }  // namespace
 
 void Session::pump() {
+  if ((owes_resumption_ || awaits_resumption_) && !exchange_resumptions()) [[unlikely]] {
+    return;
+  }
   while (settle()) {
-    if (barriers_ != 0) [[unlikely]] {
+    if (barriers_ != 0 && caught_up()) [[unlikely]] {
       advance_flushes();
       advance_closing();
     }
@@ -31,12 +34,15 @@ void Session::pump() {
 }
 
 bool Session::settle() {
+  if (rails_) {
+    rails_->flush();
+  }
   if (unflushed_ != 0) {
     if (!link_->flush()) {
       return false;
     }
     unflushed_ = 0;
-    while (!leaving_.empty()) {
+    while (!leaving_.empty() && caught_up()) {
       release(pop(leaving_));
     }
   }
@@ -45,7 +51,7 @@ bool Session::settle() {
 
 bool Session::send_frame() {
   if (sending_.empty() && controls_.empty() && pushing_.empty() && answers_.empty() &&
-      !flow_.frame_due()) {
+      !flow_.frame_due() && !backlog_.has_lost()) {
     stalled_ = false;
     return false;
   }
@@ -56,7 +62,14 @@ bool Session::send_frame() {
   }
   stalled_ = false;
   Writer out(frame, traits_.frame_bytes);
-  write_controls(out);
+  if (backlog_.has_lost()) [[unlikely]] {
+    write_lost(out);
+  }
+  // Answers and data need not wait for what was lost, and the peer's own replay may wait for them.
+  const bool in_order = !backlog_.has_lost();
+  if (in_order) {
+    write_controls(out);
+  }
   // Each kind of bulk goes first in turn, so that none starves the others.
   switch (flow_.sent() % 3) {
     case 1:
@@ -68,11 +81,16 @@ bool Session::send_frame() {
     default:
       break;
   }
-  write_queued(out);
+  if (in_order && !throttled_) {
+    write_queued(out);
+  }
   write_answers(out);
   write_pushed(out);
   if (out.empty() && !flow_.frame_due()) {
     return false;
+  }
+  if (resumable_) {
+    keep(out);
   }
   const std::size_t bytes = out.seal(flow_.depart());
   if (out.attachment().empty()) {
@@ -92,10 +110,10 @@ void Session::control(const Control& record) {
 }
 
 void Session::write_controls(Writer& out) {
-  for (; !controls_.empty() && out.fits(sizeof(Extent)); controls_.pop_front()) {
+  for (; !controls_.empty() && out.fits(sizeof(Pull)); controls_.pop_front()) {
     const Control& record = controls_.front();
     if (record.kind == RecordKind::kPull) {
-      out.add(record.kind, 0, record.word, 0, record.extent);
+      write_pull(record.word, out);
     } else if (record.kind == RecordKind::kGiveBack) {
       out.add(record.kind, 0, flow_.give_back());
       giving_back_ = false;
@@ -126,8 +144,18 @@ std::byte* Session::on_frame(std::span<const std::byte> frame, std::size_t attac
   }
   guarded([&] {
     Reader in(frame);
+    if (awaits_resumption_) [[unlikely]] {
+      on_resumption(in);
+      return;
+    }
     const auto header = in.take<FrameHeader>();
     flow_.arrive(header);
+    backlog_.trim(flow_.acked());
+    if (throttled_ && !backlog_.full()) [[unlikely]] {
+      throttled_ = false;
+      update_direct_limit();
+      mark_dirty();
+    }
     if (((header.flags & FrameHeader::kCongested) != 0) != peer_congested_) [[unlikely]] {
       peer_congested_ = !peer_congested_;
       update_direct_limit();
@@ -171,7 +199,7 @@ std::byte* Session::dispatch(const RecordHead& head, Reader body, std::size_t at
       on_announce(head, body);
       break;
     case RecordKind::kPull:
-      on_pull(head.word(), body.take<Extent>());
+      on_pull(head.word(), body.take<Pull>());
       break;
     case RecordKind::kDone:
       on_done(head.word(), head.argument());
@@ -193,7 +221,10 @@ std::byte* Session::dispatch(const RecordHead& head, Reader body, std::size_t at
       break;
     case RecordKind::kWriteEnd:
     case RecordKind::kNotify:
-      on_write_end(head);
+      on_write_end(head, body);
+      break;
+    case RecordKind::kWritten:
+      on_eager(head, {});
       break;
     case RecordKind::kRead:
       answer({.id = head.word(), .unread = body.take<Extent>()});
@@ -215,7 +246,15 @@ std::byte* Session::dispatch(const RecordHead& head, Reader body, std::size_t at
 }
 
 void Session::update_direct_limit() noexcept {
-  direct_below_ = status_ || peer_congested_ || !controls_.empty() ? 0 : chunked_from_;
+  const bool waits = peer_congested_ || throttled_ || !controls_.empty() || !caught_up();
+  direct_below_ = status_ || waits ? 0 : chunked_from_;
+}
+
+// It lets a first burst leave without a round trip.
+void Session::take_head_start() {
+  if (pool_ != nullptr) {
+    borrow(pool_->available / 4);
+  }
 }
 
 void Session::borrow(std::uint32_t wanted) {

@@ -9,6 +9,10 @@ namespace adverb::protocol {
 using Form = Unmatched::Form;
 using Kind = Operation::Kind;
 
+// What a peer sent before it was warned may all come afterwards, if a link lost it. This is several
+// times the largest window.
+constexpr std::uint64_t kResentBytes = std::uint64_t{64} << 20;
+
 // Returns a receive or a claiming probe, which is then in flight. Other probes end on the way.
 Operation* Session::match(std::uint64_t channel, std::uint64_t tag, std::uint64_t size) {
   if (incoming_.arrived != incoming_.size) [[unlikely]] {
@@ -52,7 +56,9 @@ bool Session::truncates(Operation& op) {
 // Returns null if nobody can ever receive the message.
 Unmatched* Session::hold(const RecordHead& head, Form form, std::uint64_t size, std::size_t stored,
                          Operation* claimant) {
-  if (form != Form::kAnnounced && size != 0 && flow_.peer_was_warned()) {
+  if (form != Form::kAnnounced && size != 0 && flow_.peer_was_warned() &&
+      (counters_.failovers == 0 ||
+       inbox_.bytes - std::min(inbox_.bytes, kResentBytes) > hub_.limits.unmatched_per_peer)) {
     violation("it sent data after being told to keep it");
   }
   if (!dropped_ && hub_.matcher.held_count() >= hub_.limits.unmatched_limit) {

@@ -1,5 +1,7 @@
 // The sender's side of a message: eager, chunked, or announced and then pushed.
 
+#include <bit>
+
 #include "protocol/session.hpp"
 
 namespace adverb::protocol {
@@ -9,8 +11,6 @@ using Stage = Operation::Stage;
 
 // Bounds how long a small message waits behind a large one.
 constexpr std::uint64_t kMaxAttachment = std::uint64_t{4} << 20;
-// A shorter chunk at a frame's end is not worth its record.
-constexpr std::size_t kMinChunk = 256;
 
 // Writes a record with as much of the rest of `op`, up to `limit`, as fits after `fields`.
 template <class... Fields>
@@ -90,27 +90,31 @@ void Session::leave(Operation& op) noexcept {
 
 bool Session::write_announcement(Operation& op, Writer& out) {
   const bool pushed = op.size < rendezvous_from_ && !peer_congested_;
-  std::size_t ranges = 0;
-  if (op.size >= rendezvous_from_ && traits_.max_transfer != 0 &&
-      op.payload.pieces().size() <= kMaxRemoteRanges) {
-    ranges = op.payload.pieces().size();
-  }
-  if (!out.fits(sizeof(Announcement) + (ranges * sizeof(RemoteRange)))) {
+  // Each piece is offered on each rail, as far as a record has room.
+  const bool readable = op.size >= rendezvous_from_ && traits_.max_transfer != 0;
+  const std::size_t pieces = readable ? op.payload.pieces().size() : 0;
+  const std::size_t rails = pieces != 0 ? std::min(rails_for(op), kMaxRemoteRanges / pieces) : 0;
+  if (!out.fits(sizeof(Announcement) + (rails * pieces * sizeof(RemoteRange)))) {
     return false;
   }
-  if (ranges != 0 && !pin(op, op.size, memory::kRemoteRead, false)) {
-    ranges = 0;
+  unsigned offered = 0;
+  if (rails != 0 && pin(op, memory::kRemoteRead, false)) {
+    spread(op, memory::kRemoteRead, (1U << rails) - 1);
+    offered = op.rails | 1U;
   }
   op.serial = ++last_id_;
   announced_.emplace(op.serial, &op);
-  std::byte* to =
-      out.add(RecordKind::kAnnounce, op.key.channel, op.tag, ranges * sizeof(RemoteRange),
-              Announcement{op.size, op.serial, pushed ? 1U : 0U});
-  for (std::size_t i = 0; i < ranges; ++i, to += sizeof(RemoteRange)) {
-    const Payload::Piece& piece = op.payload.pieces()[i];
-    const RemoteRange range{reinterpret_cast<std::uintptr_t>(piece.data), piece.size,
-                            piece.pin ? piece.pin->remote_key : 0};
-    std::memcpy(to, &range, sizeof range);
+  std::byte* to = out.add(RecordKind::kAnnounce, op.key.channel, op.tag,
+                          std::popcount(offered) * pieces * sizeof(RemoteRange),
+                          Announcement{op.size, op.serial, pushed ? 1U : 0U});
+  for (; offered != 0; offered &= offered - 1) {
+    const std::uint32_t rail = std::countr_zero(offered);
+    for (const Payload::Piece& piece : op.payload.pieces()) {
+      const memory::Registration* const pin = piece.pin_on(rail);
+      const RemoteRange range{reinterpret_cast<std::uintptr_t>(piece.data), piece.size,
+                              pin != nullptr ? pin->remote_key : 0, rail};
+      std::memcpy(std::exchange(to, to + sizeof range), &range, sizeof range);
+    }
   }
   op.stage = Stage::kInFlight;
   op.queue_hook.unlink();
@@ -145,13 +149,14 @@ void Session::write_pushed(Writer& out) {
   }
 }
 
-void Session::on_pull(std::uint64_t id, Extent attachable) {
+void Session::on_pull(std::uint64_t id, const Pull& pull) {
+  const Extent& attachable = pull.attachable;
   const auto found = announced_.find(id);
   if (found == announced_.end()) {
     violation("it asked for a message that was not announced");
   }
   Operation& op = *found->second;
-  if (op.size == 0 || attachable.offset > op.size ||
+  if (pull.start >= op.size || attachable.offset > op.size ||
       attachable.size > op.size - attachable.offset || op.attachable.size != 0 ||
       (attachable.size != 0 && !traits_.attachments)) {
     violation("it asked for a message in a way that cannot be met");
@@ -159,7 +164,7 @@ void Session::on_pull(std::uint64_t id, Extent attachable) {
   // Locked memory is scarce just when a registration has failed.
   op.payload.unpin();
   op.attachable = attachable;
-  op.moved = 0;
+  op.moved = pull.start;
   if (!op.queue_hook.is_linked()) {
     pushing_.push_back(op);
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -9,6 +10,8 @@
 
 // Wire format 1. A frame is a FrameHeader and then records; a record is a RecordHead and then its
 // body. Nothing is padded, and all is little-endian. The handshake carries the version.
+// On a link that replaces another, each side's first frame has no number, and holds only a kResume
+// with the count of frames that it has taken in. Numbering goes on from the peer's count.
 
 namespace adverb::protocol {
 
@@ -32,7 +35,7 @@ enum class RecordKind : std::uint8_t {
   kFirst,     //  channel    tag       its length (8 bytes), its first chunk
   kMore,      //                       its next chunk
   kAnnounce,  //  channel    tag       Announcement, RemoteRanges
-  kPull,      //             id        Extent that may come as attachments
+  kPull,      //             id        Pull
   kData,      //             id        offset (8 bytes), data unless it is attached
   kDone,      //  protocol   id                       (protocol 0 declines the message)
   kGoodbye,   //
@@ -40,12 +43,14 @@ enum class RecordKind : std::uint8_t {
   kGiveBack,  //             credits
   kWrite,     //             key id    offset (8 bytes), data
   kWriteEnd,  //
-  kNotify,    //  channel    tag                      (kWriteEnd, with a notification)
+  kNotify,    //  channel    tag       id (8 bytes)   (kWriteEnd, with a notification)
   kRead,      //             key id    Extent
   kFetchAdd,  //             key id    AtomicOperands
   kSwap,      //             key id    AtomicOperands
   kAnswer,    //  Verdict    old word  data           (to the oldest of the four above)
   kRevoked,   //             key id
+  kWritten,   //  channel    tag       id (8 bytes)   (the notification of a card's write)
+  kResume,    //             frames    id of the last kNotify that was refused (8 bytes)
 };
 // clang-format on
 
@@ -78,16 +83,23 @@ struct Announcement {
   std::uint64_t pushed;  ///< Not zero if the data follows unasked. A receiver may ignore that data.
 };
 
-/// A piece of an announced message that the receiver may read by itself.
+/// A piece of an announced message that the receiver may read by itself. Those of each rail cover
+/// the message, in order; rail 0 must have them.
 struct RemoteRange {
   std::uint64_t address;
   std::uint64_t size;
-  std::uint64_t key;
+  std::uint32_t key;
+  std::uint32_t rail;
 };
 
 struct Extent {
   std::uint64_t offset = 0;
   std::uint64_t size = 0;
+};
+
+struct Pull {
+  std::uint64_t start;  ///< The receiver has what comes before.
+  Extent attachable;    ///< What may come as attachments.
 };
 
 struct AtomicOperands {
@@ -104,6 +116,8 @@ inline constexpr std::size_t kEagerOverhead = sizeof(FrameHeader) + sizeof(Recor
 inline constexpr unsigned kMaxRecords = 256;
 /// The longest message that a receiver must hold without a receive for it.
 inline constexpr std::uint64_t kMaxHeldBytes = std::uint64_t{256} << 10;
+/// A shorter chunk at a frame's end is not worth its record.
+inline constexpr std::size_t kMinChunk = 256;
 /// As many as fit the smallest frame.
 inline constexpr std::size_t kMaxRemoteRanges = 32;
 /// Reads, writes and atomics that may await an answer; bounds what a target must remember.
@@ -162,6 +176,15 @@ class Writer {
     return std::exchange(next_, next_ + extra);
   }
 
+  /// Writes a record like `head`, with `body`. False if it does not fit.
+  [[nodiscard]] bool add_if_room(const RecordHead& head, std::span<const std::byte> body) {
+    if (!fits(body.size())) {
+      return false;
+    }
+    std::ranges::copy(body, add(head.kind(), head.argument(), head.word(), body.size()));
+    return true;
+  }
+
   /// Lets `data` follow the frame, which takes no more records.
   void attach(std::span<const std::byte> data) {
     attachment_ = data;
@@ -175,6 +198,9 @@ class Writer {
   }
 
   [[nodiscard]] bool empty() const { return records_ == 0; }
+  [[nodiscard]] std::span<const std::byte> records() const {
+    return {frame_ + sizeof(FrameHeader), next_};
+  }
   [[nodiscard]] std::span<const std::byte> attachment() const { return attachment_; }
 
  private:

@@ -27,13 +27,15 @@ Link::Link(std::shared_ptr<Hub> hub, os::Descriptor socket)
     : hub_(std::move(hub)), socket_(std::move(socket)), writer_(*hub_) {
   const int on = 1;
   setsockopt(socket_.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+  const auto local = os::SocketAddress::local_end(socket_.get());
   traits_ = {.frame_bytes = kFrameBytes,
              .floor = kFloor,
              .pool_frames = kPoolFrames,
              .pool = hub_.get(),
              .rendezvous_from = kRendezvousFrom,
-             .attachments = true};
-  route_ = describe_route(os::SocketAddress::local_end(socket_.get()),
+             .attachments = true,
+             .fallible = !local.is_loopback()};
+  route_ = describe_route(local,
                           os::SocketAddress::remote_end(socket_.get()), os::interface_addresses());
 }
 

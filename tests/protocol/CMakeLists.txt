@@ -1,3 +1,4 @@
 adverb_test(protocol LABEL protocol
-  SOURCES memory_link.cpp scenario.cpp sessions.cpp simulation.cpp world.cpp
+  SOURCES failover.cpp memory_link.cpp paces.cpp scenario.cpp sessions.cpp side.cpp simulation.cpp
+          world.cpp
   USES adverb_protocol)

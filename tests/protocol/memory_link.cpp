@@ -39,14 +39,22 @@ bool MemoryDomain::permits(std::uint32_t key, std::uint64_t address, std::size_t
   return offset <= entry.size && size <= entry.size - offset && (access & ~entry.access) == 0;
 }
 
-MemoryLink::MemoryLink(Dice& dice, link::Traits traits, unsigned denial_percent)
-    : dice_(dice), denial_percent_(denial_percent) {
+MemoryLink::MemoryLink(Dice& dice, link::Traits traits, unsigned denial_percent, bool stepwise)
+    : dice_(dice), denial_percent_(denial_percent), stepwise_(stepwise) {
   traits_ = std::move(traits);
 }
 
 void MemoryLink::join(MemoryLink& a, MemoryLink& b) {
   a.peer_ = &b;
   b.peer_ = &a;
+}
+
+std::vector<MemoryLink*> MemoryLink::all_rails() {
+  std::vector<MemoryLink*> all{this};
+  for (const auto& rail : rails_) {
+    all.push_back(&dynamic_cast<MemoryLink&>(*rail));
+  }
+  return all;
 }
 
 bool MemoryLink::deny() {
@@ -75,6 +83,7 @@ bool MemoryLink::post(const link::Transfer& transfer) {
   if (deny()) {
     return false;
   }
+  ++transfers_;
   queued_.push_back({.transfer = transfer});
   return true;
 }
@@ -86,6 +95,7 @@ bool MemoryLink::flush() {
     }
     Item& item = queued_.front();
     item.attachment.assign(item.unsent.begin(), item.unsent.end());
+    lost_ |= broken_;
     if (!broken_) {
       in_flight_.push_back(std::move(item));
     }
@@ -95,7 +105,7 @@ bool MemoryLink::flush() {
 
 bool MemoryLink::drained() {
   denied_ |= !in_flight_.empty();
-  return in_flight_.empty();
+  return in_flight_.empty() && !lost_;
 }
 
 bool MemoryLink::stop() {
@@ -112,8 +122,17 @@ bool MemoryLink::stop() {
 void MemoryLink::cut() {
   for (MemoryLink* const end : {this, peer_}) {
     end->broken_ = true;
+    end->unaware_ = false;
+    end->lost_ |= !end->in_flight_.empty();
     end->in_flight_.clear();
   }
+}
+
+void MemoryLink::cut_one_rail() {
+  MemoryLink& rail = *all_rails()[dice_.below(1 + rails_.size())];
+  const bool unnoticed = !rail.broken_ && dice_.percent(30);
+  rail.cut();
+  rail.peer_->unaware_ = unnoticed;
 }
 
 void MemoryLink::corrupt() {
@@ -198,12 +217,21 @@ void MemoryLink::deliver() {
 }
 
 bool MemoryLink::poll() {
-  const bool fails = broken_ && !failure_told_;
+  bool worked = poll_own();
+  for (const auto& rail : rails_) {
+    worked |= dynamic_cast<MemoryLink&>(*rail).poll_own();
+  }
+  return worked;
+}
+
+bool MemoryLink::poll_own() {
+  const bool fails = broken_ && !unaware_ && !failure_told_;
   if (stopped_ || (!stopping_ && in_flight_.empty() && arrived_.empty() && completed_.empty() &&
                    !denied_ && !fails)) {
     return false;
   }
-  while (!in_flight_.empty() && dice_.percent(70)) {
+  int done = 0;
+  for (; !in_flight_.empty() && goes_on(done); ++done) {
     carry();
   }
   in_sink_ = true;
@@ -214,10 +242,10 @@ bool MemoryLink::poll() {
       sink_->on_stopped();
     }
   } else {
-    while (!arrived_.empty() && dice_.percent(70)) {
+    for (; !arrived_.empty() && goes_on(done); ++done) {
       deliver();
     }
-    for (; !completed_.empty() && dice_.percent(70); completed_.pop_front()) {
+    for (; !completed_.empty() && goes_on(done); completed_.pop_front(), ++done) {
       sink_->on_transfer(completed_.front().first, completed_.front().second);
     }
     if (denied_ && dice_.percent(50)) {

@@ -33,7 +33,7 @@ class Dice {
 class MemoryDomain final : public memory::Domain {
  public:
   MemoryDomain(Dice& dice, std::uint32_t id, unsigned refusal_percent)
-      : dice_(dice), id_(id), refusal_percent_(refusal_percent) {}
+      : dice_(dice), id_(id), refusal_percent_(refusal_percent), last_key_(id << 20) {}
 
   std::unique_ptr<memory::Registration> add(const void* data, std::size_t size,
                                             unsigned access) override;
@@ -55,24 +55,32 @@ class MemoryDomain final : public memory::Domain {
   Dice& dice_;
   std::uint32_t id_;
   unsigned refusal_percent_;
-  std::uint32_t last_key_ = 0;
+  std::uint32_t last_key_;
   std::map<std::uint32_t, Entry> entries_;
 };
 
 /// One end of a link that does everything as late, and denies as much, as its contract allows.
 class MemoryLink final : public link::Link {
  public:
-  MemoryLink(Dice& dice, link::Traits traits, unsigned denial_percent);
+  /// If `stepwise`, one thing happens in each poll.
+  MemoryLink(Dice& dice, link::Traits traits, unsigned denial_percent, bool stepwise);
+  void add_rail(std::unique_ptr<MemoryLink> rail) { rails_.push_back(std::move(rail)); }
+  /// Itself, and then its rails.
+  [[nodiscard]] std::vector<MemoryLink*> all_rails();
   static void join(MemoryLink& a, MemoryLink& b);
 
-  /// Does a random part of what it could. False if there is nothing left to do.
+  /// Does a random part of what it and its rails could. False if there is nothing left to do.
   bool poll();
   /// Cuts the cable: what is in flight is lost, and each end notices in its own time.
   void cut();
+  /// The same for itself or a rail, and the other end may never notice.
+  void cut_one_rail();
   /// Changes one byte of a frame in flight, if there is one.
   void corrupt();
   /// Frames that occupy this end's buffers, or are about to.
   [[nodiscard]] std::size_t unread() const;
+  [[nodiscard]] bool has_arrivals() const { return !stopping_ && !arrived_.empty(); }
+  [[nodiscard]] std::size_t transfers() const { return transfers_; }
 
   void start(link::Sink& sink) override { sink_ = &sink; }
   std::byte* reserve(std::size_t bytes) override;
@@ -93,12 +101,16 @@ class MemoryLink final : public link::Link {
   };
 
   bool deny();
+  bool poll_own();
+  bool goes_on(int done) { return stepwise_ ? done == 0 : dice_.percent(70); }
   void carry();
   void execute(const link::Transfer& transfer);
   void deliver();
 
   Dice& dice_;
   unsigned denial_percent_;
+  bool stepwise_;
+  std::size_t transfers_ = 0;
   MemoryLink* peer_ = nullptr;
   link::Sink* sink_ = nullptr;
   Bytes room_;
@@ -110,6 +122,8 @@ class MemoryLink final : public link::Link {
   bool attaching_ = false;
   bool denied_ = false;
   bool broken_ = false;
+  bool lost_ = false;  // Something that was flushed has not arrived.
+  bool unaware_ = false;
   bool failure_told_ = false;
   bool stopping_ = false;
   bool stopped_ = false;

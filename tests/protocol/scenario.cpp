@@ -20,10 +20,15 @@ constexpr std::size_t kArenaBytes = 400'000;
 Shape shape_for(Dice& dice, Trouble trouble) {
   Shape shape = Shape::random(dice);
   shape.honest = trouble != Trouble::kCorruption;
-  // Without keys, a damaged address would be this process's own problem.
-  if (!shape.honest && !shape.registers) {
-    shape.traits.max_transfer = 0;
+  if (trouble == Trouble::kFailovers || dice.percent(40)) {
+    shape.spare_ways = {Way::random(dice), dice.percent(50) ? Way(shape) : Way::random(dice)};
   }
+  // Without keys, a damaged address would be this process's own problem.
+  const auto guard = [&](Way& way) {
+    way.traits.max_transfer = shape.honest || way.registers ? way.traits.max_transfer : 0;
+  };
+  guard(shape);
+  std::ranges::for_each(shape.spare_ways, guard);
   return shape;
 }
 
@@ -45,8 +50,7 @@ Scenario::Scenario(std::uint64_t seed, Trouble trouble)
                  .id = arenas_.size(),
                  .address = reinterpret_cast<std::uintptr_t>(arena.memory.data()),
                  .size = kArenaBytes};
-    const std::shared_ptr<memory::Domain> domain = node.domain;
-    node.hub.exposures.add(arena.key, {&domain, domain ? 1U : 0U});
+    node.hub.exposures.add(arena.key, node.domains);
   }
 }
 
@@ -84,19 +88,43 @@ void Scenario::run() {
   for (Side* const side : sides) {
     ASSERT_TRUE(side->session.stopped());
     check_matches(*side);
+    failovers += side->session.counters().failovers;
   }
-  for (const Job& job : world_.jobs) {
-    const bool spare =
-        job.size == Job::kUnmatched && job.kind >= Kind::kReceive && job.kind <= Kind::kClaim;
-    if (trouble_ == Trouble::kNone && !spare && job.status() != ADV_ERR_CANCELLED &&
-        job.status() != ADV_ERR_TRUNCATED) {
-      ASSERT_EQ(job.ends, 1);
-      ASSERT_FALSE(job.error) << job.error->message();
+  if (trouble_ != Trouble::kEndings) {
+    for (const Job& job : world_.jobs) {
+      check_success(job);
     }
   }
   for (auto& [node, arena] : arenas_) {
-    std::ranges::sort(arena.counts_seen);
-    EXPECT_EQ(std::ranges::adjacent_find(arena.counts_seen), arena.counts_seen.end());
+    check_arena(arena);
+  }
+}
+
+void Scenario::check_success(const Job& job) const {
+  const bool spare =
+      job.size == Job::kUnmatched && job.kind >= Kind::kReceive && job.kind <= Kind::kClaim;
+  // An atomic may be interrupted or lose its card, and then the next flush or close says so.
+  const bool excused =
+      (job.is_atomic() || job.kind >= Kind::kFlush) && !shape_.spare_ways.empty() && job.error &&
+      ((job.status() == ADV_ERR_OUTCOME_UNKNOWN && trouble_ == Trouble::kFailovers) ||
+       job.error->message().find("card does this key's atomics") != std::string::npos);
+  if (!spare && !excused && job.status() != ADV_ERR_CANCELLED &&
+      job.status() != ADV_ERR_TRUNCATED) {
+    ASSERT_EQ(job.ends, 1);
+    ASSERT_FALSE(job.error) << job.error->message();
+  }
+}
+
+void Scenario::check_arena(Arena& arena) const {
+  std::ranges::sort(arena.counts_seen);
+  EXPECT_EQ(std::ranges::adjacent_find(arena.counts_seen), arena.counts_seen.end());
+  std::uint64_t count = 0;
+  std::memcpy(&count, arena.memory.data(), sizeof count);
+  EXPECT_GE(count, arena.counts_seen.size());
+  EXPECT_TRUE(trouble_ == Trouble::kEndings ||
+              count <= arena.counts_seen.size() + arena.counts_unknown);
+  for (const protocol::Extent& range : arena.cleared) {
+    EXPECT_TRUE(has(arena.memory, range.offset, Bytes(range.size))) << "a write landed late";
   }
 }
 
@@ -203,9 +231,14 @@ void Scenario::access(Side& side) {
     check = [&, place, size, seed] {
       EXPECT_TRUE(
           has(arena.memory, place, job.kind == Kind::kRead ? job.contents : pattern(seed, size)));
+      if (job.kind == Kind::kWrite) {
+        std::fill_n(&arena.memory[place], size, std::byte{0});
+        arena.cleared.push_back({place, size});
+      }
     };
   }
-  job.then = [this, &job, check] {
+  job.then = [this, &job, &arena, check] {
+    arena.counts_unknown += job.status() == ADV_ERR_OUTCOME_UNKNOWN ? 1 : 0;
     if (!job.error && trouble_ != Trouble::kCorruption) {
       ++protocols[job.protocol];
       check();
@@ -215,7 +248,12 @@ void Scenario::access(Side& side) {
     job.notify = true;
     sent_[&side].push_back({0, 0, 0, 0, &job});
   }
-  side.session.access(job, arena.key, dice_.percent(20));
+  try {
+    side.session.access(job, arena.key, dice_.percent(20));
+  } catch (const os::Error& error) {
+    job.error = std::make_shared<const os::Error>(error);
+    side.node.hub.end(job);
+  }
 }
 
 Job& Scenario::barrier(Side& side, Kind kind) {
@@ -232,7 +270,8 @@ Job& Scenario::barrier(Side& side, Kind kind) {
     }
     // What has been proved must not depend on anything that is still in flight.
     if (trouble_ == Trouble::kEndings && dice_.percent(20)) {
-      side.link.cut();
+      side.link().cut();
+      side.unreachable = true;
     }
   };
   if (kind == Kind::kFlush) {
@@ -247,7 +286,7 @@ void Scenario::cancel(Side& side) {
   for (Job& job : world_.jobs) {
     const bool harmless = job.stage == Stage::kWaiting;
     if (job.session == &side.session && job.stage != Stage::kEnded && dice_.percent(10) &&
-        (harmless || (trouble_ != Trouble::kNone && dice_.percent(10)))) {
+        (harmless || (trouble_ >= Trouble::kEndings && dice_.percent(10)))) {
       side.node.hub.cancel(job);
       EXPECT_TRUE(!harmless || job.status() == ADV_ERR_CANCELLED);
       return;
@@ -256,13 +295,22 @@ void Scenario::cancel(Side& side) {
 }
 
 void Scenario::make_trouble(Side& side) {
+  if (!shape_.spare_ways.empty() && (trouble_ == Trouble::kFailovers || dice_.percent(40))) {
+    if (dice_.percent(75)) {
+      side.link().cut_one_rail();
+    } else {
+      world_.relink(side);
+    }
+    return;
+  }
   if (trouble_ == Trouble::kCorruption) {
-    side.link.corrupt();
+    side.link().corrupt();
     return;
   }
   switch (dice_.below(8)) {
     case 0:
-      side.link.cut();
+      side.link().cut();
+      side.unreachable = true;
       break;
     case 1:
     case 2:

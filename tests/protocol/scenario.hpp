@@ -10,6 +10,7 @@ namespace adverb::simulation {
 /// What may go wrong in a run.
 enum class Trouble : std::uint8_t {
   kNone,        ///< Only harmless cancellations. Everything must succeed.
+  kFailovers,   ///< Links fail and are replaced. Everything but an atomic must succeed.
   kEndings,     ///< Cuts, aborts, closes and drops. What succeeds must be right.
   kCorruption,  ///< Damaged frames. Everything must still end, within its own memory.
 };
@@ -23,6 +24,7 @@ class Scenario {
 
   /// Receives that ended well, by protocol.
   std::map<int, int> protocols;
+  std::uint64_t failovers = 0;
 
  private:
   struct Message {
@@ -45,6 +47,8 @@ class Scenario {
     protocol::RemoteKey key;
     std::size_t next_free = 0;
     std::vector<std::uint64_t> counts_seen;
+    std::uint64_t counts_unknown = 0;
+    std::vector<protocol::Extent> cleared;  // By the target, after a write had ended.
   };
 
   void act(Side& side);
@@ -57,6 +61,8 @@ class Scenario {
   void make_trouble(Side& side);
   void receive_the_rest(Side& side);
   void check_matches(Side& side);
+  void check_success(const Job& job) const;
+  void check_arena(Arena& arena) const;
   [[nodiscard]] std::size_t random_size(const Side& side);
 
   Dice dice_;

@@ -25,12 +25,15 @@ void run_seeds(Trouble trouble) {
   const std::uint64_t first = number_from("SIMULATION_FIRST", 1);
   const std::uint64_t count = number_from("SIMULATION_SEEDS", kSeeds);
   std::map<int, int> protocols;
+  std::uint64_t failovers = 0;
   for (std::uint64_t seed = first; seed < first + count && !testing::Test::HasFailure(); ++seed) {
     SCOPED_TRACE("SIMULATION_FIRST=" + std::to_string(seed));
     Scenario scenario(seed, trouble);
     scenario.run();
     protocols.merge(scenario.protocols);
+    failovers += scenario.failovers;
   }
+  EXPECT_TRUE(count < kSeeds || trouble != Trouble::kFailovers || failovers > count);
   if (count >= kSeeds && trouble != Trouble::kCorruption) {
     for (int protocol = ADV_PROTOCOL_EAGER; protocol <= ADV_PROTOCOL_EMULATED; ++protocol) {
       EXPECT_TRUE(protocols.contains(protocol))
@@ -40,6 +43,8 @@ void run_seeds(Trouble trouble) {
 }
 
 TEST(Simulation, MessagesArriveOnceWholeAndInOrder) { run_seeds(Trouble::kNone); }
+
+TEST(Simulation, FailoverLosesRepeatsAndReordersNothing) { run_seeds(Trouble::kFailovers); }
 
 TEST(Simulation, EveryOperationEndsOnceAndNoProofIsFalse) { run_seeds(Trouble::kEndings); }
 

@@ -4,10 +4,15 @@
 
 namespace adverb::simulation {
 
-Shape Shape::random(Dice& dice) {
-  Shape shape;
-  shape.peers = dice.among({1, 1, 2, 4});
-  link::Traits& traits = shape.traits;
+namespace {
+
+constexpr std::uint32_t kMostRails = 3;
+
+}  // namespace
+
+Way Way::random(Dice& dice) {
+  Way way;
+  link::Traits& traits = way.traits;
   traits.frame_bytes = dice.among({1024, 1500, 8192, 32768});
   traits.floor = dice.among({4, 4, 5, 32});
   traits.pool_frames = dice.among({0, 1, 8, 40, 256});
@@ -17,7 +22,8 @@ Shape Shape::random(Dice& dice) {
       traits.attachments = true;
       break;
     case 1:
-      shape.registers = traits.atomics = true;
+      way.registers = traits.atomics = true;
+      way.rails = 1 + dice.below(kMostRails);
       traits.bounce_bytes = 256;
       [[fallthrough]];
     case 2:
@@ -26,6 +32,14 @@ Shape Shape::random(Dice& dice) {
     default:
       break;
   }
+  return way;
+}
+
+Shape Shape::random(Dice& dice) {
+  Shape shape{Way::random(dice)};
+  shape.peers = dice.among({1, 1, 2, 4});
+  shape.limits.stripe_from = dice.among({1, 5000});
+  shape.limits.backlog_total = dice.among({0, 1 << 24});
   if (dice.percent(25)) {
     shape.limits.rendezvous_from = dice.among<std::uint64_t>({0, ~std::uint64_t{0}});
   }
@@ -36,13 +50,15 @@ Shape Shape::random(Dice& dice) {
   return shape;
 }
 
-Side::Side(Node& owner, Dice& dice, const link::Traits& traits, unsigned denial_percent)
-    : node(owner), link(dice, traits, denial_percent), session(node.hub, *this, link, "peer") {}
-
 Node::Node(Dice& dice, const Shape& shape, std::uint32_t id)
-    : domain(shape.registers ? std::make_shared<MemoryDomain>(dice, id, shape.refusal_percent)
-                             : nullptr),
-      hub(shape.limits, regions, id * 0xd1342543de82ef95) {}
+    : hub(shape.limits, regions, id * 0xd1342543de82ef95) {
+  if (shape.registers || std::ranges::any_of(shape.spare_ways, &Way::registers)) {
+    for (std::uint32_t rail = 0; rail < kMostRails; ++rail) {
+      domains.push_back(
+          std::make_shared<MemoryDomain>(dice, (id * kMostRails) + rail, shape.refusal_percent));
+    }
+  }
+}
 
 Bytes pattern(std::uint64_t seed, std::size_t size) {
   Bytes bytes((size + 7) / 8 * 8);
@@ -72,28 +88,61 @@ void Job::allocate(Dice& dice, std::size_t length, std::size_t parts, std::uint6
 }
 
 World::World(Dice& dice, const Shape& shape) : dice_(dice), shape_(shape) {
-  const auto add_side = [&](Node& node, const Node& other) -> Side& {
-    link::Traits traits = shape.traits;
-    traits.pool = &node;
-    traits.domain = node.domain;
-    traits.peer_domain = other.domain ? other.domain->id() : 0;
-    return node.sides.emplace_back(node, dice, traits, shape.denial_percent);
+  const auto add_node = [&]() -> Node& {
+    Node& node = nodes.emplace_back(dice, shape, nodes.size() + 1);
+    node.hub.clock = [this] { return now_ += std::chrono::microseconds(dice_.below(100)); };
+    return node;
   };
-  Node& middle = nodes.emplace_back(dice, shape, 1);
+  const bool resumable = !shape.spare_ways.empty();
+  Node& middle = add_node();
   while (nodes.size() <= shape.peers) {
-    Node& outer = nodes.emplace_back(dice, shape, nodes.size() + 1);
-    Side& a = add_side(middle, outer);
-    Side& b = add_side(outer, middle);
+    Node& outer = add_node();
+    Ends ends = make_link(shape_, middle, outer);
+    Side& a = middle.sides.emplace_back(middle, dice, std::move(ends[0]), resumable);
+    Side& b = outer.sides.emplace_back(outer, dice, std::move(ends[1]), resumable);
     a.peer = &b;
     b.peer = &a;
-    MemoryLink::join(a.link, b.link);
   }
+}
+
+World::Ends World::make_link(const Way& way, const Node& a, const Node& b) {
+  const auto make_end = [&](std::size_t rail, const Node& own, const Node& other) {
+    link::Traits traits = way.traits;
+    traits.pool = &way.traits;
+    if (way.registers) {
+      // Spare ways begin with another device.
+      const std::size_t device = (rail + (&way == &shape_ ? 0 : way.rails)) % kMostRails;
+      traits.domain = own.domains[device];
+      traits.peer_domain = other.domains[device]->id();
+    }
+    return std::make_unique<MemoryLink>(dice_, traits, shape_.denial_percent, shape_.stepwise);
+  };
+  Ends main;
+  for (std::size_t rail = 0; rail < way.rails; ++rail) {
+    Ends ends{make_end(rail, a, b), make_end(rail, b, a)};
+    MemoryLink::join(*ends[0], *ends[1]);
+    if (rail == 0) {
+      main = std::move(ends);
+    } else {
+      main[0]->add_rail(std::move(ends[0]));
+      main[1]->add_rail(std::move(ends[1]));
+    }
+  }
+  return main;
+}
+
+void World::relink(Side& side) {
+  const Way& way = shape_.spare_ways[dice_.below(shape_.spare_ways.size())];
+  Ends ends = make_link(way, side.node, side.peer->node);
+  side.offer(std::move(ends[0]));
+  side.peer->offer(std::move(ends[1]));
 }
 
 // Whatever has happened, everything must end and be given back.
 World::~World() {
   for (Side& side : nodes.front().sides) {
-    side.link.cut();
+    side.link().cut();
+    side.unreachable = true;
   }
   settle();
   for (Node& node : nodes) {
@@ -106,9 +155,12 @@ World::~World() {
     }
     node.hub.exposures.clear();
     EXPECT_EQ(node.hub.matcher.held_bytes(), 0U);
-    EXPECT_EQ(node.domain ? node.domain->registered() : 0, 0U);
+    EXPECT_EQ(node.hub.backlogs.bytes, 0U);
+    for (const auto& domain : node.domains) {
+      EXPECT_EQ(dynamic_cast<MemoryDomain&>(*domain).registered(), 0U);
+    }
     for (const auto& [key, pool] : node.hub.pools) {
-      EXPECT_EQ(pool.available, shape_.traits.pool_frames);
+      EXPECT_EQ(pool.available, static_cast<const link::Traits*>(key)->pool_frames);
     }
   }
   for (const Job& job : jobs) {
@@ -145,18 +197,28 @@ Job& World::receive(Side& side, std::uint64_t tag, std::size_t size) {
   return job;
 }
 
+void World::check_pools(Node& node) const {
+  std::map<const void*, std::size_t> borrowed;
+  for (const Side& side : node.sides) {
+    const link::Traits& traits = side.link().traits();
+    borrowed[traits.pool] += std::max<std::size_t>(side.link().unread(), traits.floor) - traits.floor;
+    EXPECT_TRUE(!shape_.honest || borrowed[traits.pool] <= traits.pool_frames)
+        << "more frames in flight than buffers posted";
+  }
+}
+
 bool World::step(Node& node) {
   node.hub.begin_round();
   bool worked = node.hub.service();
-  std::size_t borrowed = 0;
+  check_pools(node);
   for (Side& side : node.sides) {
-    borrowed +=
-        std::max<std::size_t>(side.link.unread(), shape_.traits.floor) - shape_.traits.floor;
-  }
-  EXPECT_TRUE(!shape_.honest || borrowed <= shape_.traits.pool_frames)
-      << "more frames in flight than buffers posted";
-  for (Side& side : node.sides) {
-    worked |= side.link.poll();
+    worked |= side.step();
+    if (side.wants_link && !side.unreachable) {
+      worked = true;
+      if (dice_.percent(40)) {
+        relink(side);
+      }
+    }
   }
   worked |= node.hub.service();
   while (!node.hub.ended.empty()) {

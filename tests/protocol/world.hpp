@@ -1,53 +1,45 @@
 #pragma once
 
+#include <array>
 #include <functional>
 #include <list>
 #include <memory>
 #include <vector>
 
-#include "protocol/session.hpp"
-#include "tests/protocol/memory_link.hpp"
+#include "tests/protocol/side.hpp"
 
 namespace adverb::simulation {
 
 using protocol::Operation;
 
-/// What the links and the limits of a world are like.
-struct Shape {
-  [[nodiscard]] static Shape random(Dice& dice);
+/// What one kind of link is like.
+struct Way {
+  [[nodiscard]] static Way random(Dice& dice);
 
-  std::size_t peers = 1;
   link::Traits traits{.frame_bytes = 1024, .floor = 4, .rendezvous_from = 4096};
   bool registers = false;
+  std::size_t rails = 1;
+};
+
+/// The first links of a world, and its limits.
+struct Shape : Way {
+  [[nodiscard]] static Shape random(Dice& dice);
+
+  /// What links are replaced with. If there is none, sessions are not resumable.
+  std::vector<Way> spare_ways;
+  std::size_t peers = 1;
   bool honest = true;  ///< Frames arrive as they were sent.
+  bool stepwise = false;
   protocol::Limits limits{{}, 1 << 20, 1 << 20, 1 << 20};
   unsigned denial_percent = 0;
   unsigned refusal_percent = 0;
-};
-
-struct Node;
-
-/// One end of a connection.
-struct Side final : protocol::Session::Owner {
-  Side(Node& owner, Dice& dice, const link::Traits& traits, unsigned denial_percent);
-
-  void on_ended() noexcept override { ++events; }
-  void on_draining() noexcept override {}
-  void on_stopped() noexcept override {}
-  void on_fallback(const os::Error& /*why*/) override {}
-
-  Node& node;
-  Side* peer = nullptr;
-  MemoryLink link;
-  protocol::Session session;
-  int events = 0;
 };
 
 /// An engine without its I/O.
 struct Node {
   Node(Dice& dice, const Shape& shape, std::uint32_t id);
 
-  std::shared_ptr<MemoryDomain> domain;
+  std::vector<std::shared_ptr<memory::Domain>> domains;  ///< One for each rail.
   memory::RegionTable regions;
   protocol::Hub hub;
   std::list<Side> sides;
@@ -87,6 +79,8 @@ class World {
   Job& send(Side& side, std::uint64_t tag, std::size_t size);
   Job& receive(Side& side, std::uint64_t tag, std::size_t size);
 
+  /// Offers both ends another link, as the control thread would.
+  void relink(Side& side);
   /// One round of one node. False if it had nothing to do.
   bool step(Node& node);
   /// Runs every node until none has anything to do.
@@ -96,8 +90,14 @@ class World {
   std::list<Job> jobs;
 
  private:
+  using Ends = std::array<std::unique_ptr<MemoryLink>, 2>;
+
+  [[nodiscard]] Ends make_link(const Way& way, const Node& a, const Node& b);
+  void check_pools(Node& node) const;
+
   Dice& dice_;
   Shape shape_;
+  os::Deadline now_;
 };
 
 }  // namespace adverb::simulation

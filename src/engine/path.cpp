@@ -1,0 +1,33 @@
+#include "engine/path.hpp"
+
+#include <fmt/core.h>
+
+namespace adverb::engine {
+
+Path::Path(std::string name, const link::Link& link, const std::vector<std::string>& refusals)
+    : transport(std::move(name)),
+      device(link.route().device),
+      description(link.route().description) {
+  for (const std::string& refusal : refusals) {
+    why += refusal + '\n';
+  }
+  if (!link.route().caveat.empty()) {
+    explain(transport, link.route().caveat);
+  }
+}
+
+void Path::explain(std::string_view subject, std::string_view reason) {
+  why += fmt::format("{}: {}\n", subject, reason);
+}
+
+std::string Path::summary() const {
+  std::string line = description;
+  for (std::string_view rest = why; !rest.empty();) {
+    const std::string_view reason = rest.substr(0, rest.find('\n'));
+    line += fmt::format("; {}", reason);
+    rest.remove_prefix(reason.size() + 1);
+  }
+  return line;
+}
+
+}  // namespace adverb::engine

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "link/link.hpp"
+#include "protocol/pace.hpp"
+
+namespace adverb::protocol {
+
+using Clock = std::function<os::Deadline()>;
+
+/// A link and its rails, which one sink sees as one link that fails when any of them does. Rail 0
+/// is the link itself. That sink's on_failure may come before the last frames that have arrived.
+class Rails {
+ public:
+  /// Starts them all. `clock` outlives it.
+  Rails(link::Link& main, link::Sink& sink, const Clock& clock);
+
+  [[nodiscard]] std::size_t size() const noexcept { return rails_.size(); }
+  [[nodiscard]] const link::Traits& traits(std::size_t rail) const noexcept {
+    return rails_[rail].link.traits();
+  }
+
+  /// See Pace::choose.
+  [[nodiscard]] std::optional<std::size_t> choose(unsigned mask, std::uint64_t chunk,
+                                                  std::uint64_t rest) noexcept {
+    return Pace::choose(paces_, mask, chunk, rest);
+  }
+  /// As Link::post. Only a chunk is long enough to tell of the rail's speed.
+  [[nodiscard]] bool post(std::size_t rail, const link::Transfer& transfer, bool is_chunk);
+  /// Sends what is queued on all but rail 0.
+  void flush();
+  /// As Link::stop. From then on, only the destructor may be called.
+  [[nodiscard]] bool stop();
+
+ private:
+  struct Rail final : link::Sink {
+    Rail(Rails& all, link::Link& own) : owner(all), link(own), index(all.rails_.size()) {}
+
+    std::byte* on_frame(std::span<const std::byte> frame, std::size_t attached) override;
+    void on_attachment() override;
+    void on_ready() override { owner.sink_.on_ready(); }
+    void on_transfer(void* cookie, bool refused) override;
+    void on_failure(const os::Error& error) override;
+    void on_stopped() override;
+
+    Rails& owner;
+    link::Link& link;
+    std::size_t index;
+    std::deque<std::uint64_t> chunks;  // Of each transfer under way, its size or else zero.
+    bool unflushed = false;
+  };
+
+  link::Sink& sink_;
+  const Clock& clock_;
+  std::vector<Rail> rails_;
+  std::vector<Pace> paces_;
+  std::size_t stopping_ = 0;
+  bool failed_ = false;
+};
+
+}  // namespace adverb::protocol
