@@ -13,7 +13,7 @@ function(adverb_test name)
   set_tests_properties(${name} PROPERTIES LABELS ${arg_LABEL} TIMEOUT 600)
 endfunction()
 
-set(folders model lab bootstrap link verbs api conformance)
+set(folders model lab bootstrap link verbs api conformance failover)
 # ThreadSanitizer only runs those, in which threads meet.
 if(NOT ADVERB_SANITIZE MATCHES thread)
   list(APPEND folders os topology memory protocol tcp shm settings perf examples package)

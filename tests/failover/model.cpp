@@ -1,0 +1,208 @@
+// Two engines with two modelled devices each, whose ports and devices fail under traffic.
+
+#include <gtest/gtest.h>
+#include <sys/mman.h>
+
+#include <cerrno>
+#include <functional>
+#include <thread>
+
+#include "tests/failover/traffic.hpp"
+#include "tests/model/model.hpp"
+
+// Without shared memory, two engines of one process choose between verbs and TCP.
+extern "C" [[gnu::visibility("default")]] int memfd_create(const char* /*name*/,
+                                                           unsigned /*flags*/) noexcept {
+  errno = ENOSYS;
+  return -1;
+}
+
+namespace adverb::failover {
+namespace {
+
+using Settings = std::vector<std::pair<std::string, std::string>>;
+
+// Side S has device 2S on network 0, and 2S + 1 on network 1. Side 1 dials.
+std::vector<model::Profile> devices_like(const model::Profile& profile) {
+  std::vector<model::Profile> devices(4, profile);
+  devices[1].ports[0].network = devices[3].ports[0].network = 1;
+  return devices;
+}
+
+class Failover : public testing::TestWithParam<model::Kind> {
+ protected:
+  void connect(const Settings& settings = {}) {
+    for (const char* devices : {"model_0,model_1", "model_2,model_3"}) {
+      Config config{{"device", devices}};
+      for (const auto& [name, value] : settings) {
+        config.set(name, value);
+      }
+      engines_.emplace_back(config);
+    }
+    const Listener listener = engines_[0].listen("127.0.0.1:0");
+    Endpoint dialled = engines_[1].connect(listener.address()).wait();
+    sides_.emplace_back(listener.accept().wait());
+    sides_.emplace_back(std::move(dialled));
+    flow_over("model_0:1,model_1:1");
+  }
+
+  void TearDown() override {
+    sides_.clear();
+    engines_.clear();
+    // A transfer may meet a key whose owner has moved to another link.
+    fabric_.take(model::Rule::remote_access);
+    for (const model::Violation& violation : fabric_.finish()) {
+      ADD_FAILURE() << violation;
+    }
+  }
+
+  void run_until(const std::function<bool()>& done) {
+    const auto deadline = Clock::now() + std::chrono::minutes(2);
+    while (!done()) {
+      if (Clock::now() > deadline) {
+        throw std::runtime_error("stuck on " + sides_[0].peer().path().description + "; " +
+                                 sides_[0].peer().path().why);
+      }
+      for (std::size_t side = 0; side < 2; ++side) {
+        engines_[side].progress();
+        sides_[side].step();
+      }
+      std::this_thread::yield();
+    }
+  }
+
+  void flow() {
+    constexpr std::uint64_t kMessages = 30;
+    for (const Traffic& side : sides_) {
+      run_until([&, enough = side.received() + kMessages] { return side.received() >= enough; });
+    }
+  }
+
+  void flow_over(const std::string& devices) {
+    run_until([&] { return sides_[0].peer().path().device == devices; });
+    flow();
+  }
+
+  void finish() {
+    sides_[0].finish();
+    run_until([&] { return sides_[0].finished() && sides_[1].finished(); });
+    Request close = sides_[0].peer().close();
+    run_until([&] { return close.test(); });
+    close.wait();
+  }
+
+  // The error that ends a side's traffic.
+  Error await_error() {
+    try {
+      run_until([] { return false; });
+    } catch (const Error& error) {
+      return error;
+    }
+    throw std::logic_error("unreachable");
+  }
+
+  model::Fabric fabric_{devices_like(model::profile_of(GetParam()))};
+  std::vector<Engine> engines_;
+  std::deque<Traffic> sides_;
+};
+
+TEST_P(Failover, LargeTransfersUseBothRails) {
+  connect();
+  finish();
+  for (int device = 0; device < 4; ++device) {
+    EXPECT_GT(fabric_.counters(device).bytes, 128U << 10) << device;
+  }
+}
+
+TEST_P(Failover, TrafficMovesToTheOtherRailThenToTcpAndBack) {
+  connect();
+  fabric_.set_port_active(0, 1, false);
+  flow_over("model_1:1");
+  EXPECT_NE(sides_[0].peer().path().why.find("model_0:1"), std::string::npos);
+  fabric_.set_port_active(3, 1, false);
+  flow_over("lo");
+  EXPECT_EQ(sides_[1].peer().path().transport, "tcp");
+  fabric_.set_port_active(0, 1, true);
+  fabric_.set_port_active(3, 1, true);
+  flow_over("model_0:1,model_1:1");
+  for (std::size_t side = 0; side < 2; ++side) {
+    const auto event = engines_[side].next_event();
+    ASSERT_TRUE(event);
+    EXPECT_TRUE(event->kind == ADV_EVENT_PATH_CHANGED && event->endpoint == sides_[side].peer());
+    EXPECT_FALSE(engines_[side].next_event());
+    EXPECT_GE(sides_[side].peer().counters().at("failovers"), 3U);
+  }
+  finish();
+}
+
+TEST_P(Failover, RemovedDeviceIsLeftAndTakenUpAgain) {
+  connect();
+  fabric_.remove(2);
+  flow_over("model_1:1");
+  fabric_.restore(2);
+  flow_over("model_0:1,model_1:1");
+  finish();
+}
+
+TEST_P(Failover, StripedWriteIsWholeAtItsNotificationThoughRailFails) {
+  connect();
+  std::vector<std::byte> memory(8 << 20);
+  const Exposure exposure = engines_[1].expose(memory, ADV_RIGHT_WRITE);
+  for (const bool fails : {false, true}) {
+    const std::vector data(memory.size(), std::byte(fails ? 2 : 1));
+    const std::uint64_t before = fabric_.counters(1).writes;
+    Request told = sides_[1].peer().recv(5, MutableBuffer(), {.channel = 1});
+    Request write = sides_[0].peer().write(exposure.key(), 0, data, {.channel = 1, .notify = 5});
+    run_until([&] { return fabric_.counters(1).writes > before; });
+    fabric_.set_port_active(1, 1, !fails);
+    run_until([&] { return told.test(); });
+    EXPECT_TRUE(memory == data);
+    run_until([&] { return write.test(); });
+    write.wait();
+  }
+  finish();
+}
+
+TEST_P(Failover, DemandedTransportIsNeverLeft) {
+  connect({{"transport", "verbs"}, {"timeout", "4s"}});
+  fabric_.set_port_active(0, 1, false);
+  fabric_.set_port_active(1, 1, false);
+  const Error error = await_error();
+  EXPECT_EQ(error.code(), Errc::peer_lost) << error.what();
+  for (const Traffic& side : sides_) {
+    EXPECT_EQ(side.peer().path().transport, "verbs");
+  }
+}
+
+TEST_P(Failover, EndpointFailsWithItsLinkWhenFailoverIsOff) {
+  connect({{"failover", "off"}});
+  fabric_.set_port_active(1, 1, false);
+  const Error error = await_error();
+  EXPECT_EQ(error.code(), Errc::peer_lost) << error.what();
+  EXPECT_EQ(sides_[0].peer().counters().at("failovers"), 0U);
+}
+
+TEST_P(Failover, EitherSideMayBeDestroyedAtAnyMomentOfIt) {
+  for (std::size_t round = 0; round < 12; ++round) {
+    connect();
+    fabric_.break_qps(0);
+    const auto until = Clock::now() + std::chrono::milliseconds(round * round / 8);
+    run_until([&] { return Clock::now() >= until; });
+    const std::size_t stays = round % 2;
+    engines_[1 - stays] = Engine();
+    while (!sides_[stays].peer().error()) {
+      engines_[stays].wait();
+    }
+    const Errc code = sides_[stays].peer().error()->code();
+    EXPECT_TRUE(code == Errc::peer_lost || code == Errc::closed);
+    sides_.clear();
+    engines_.clear();
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Model, Failover,
+                         testing::Values(model::Kind::infiniband, model::Kind::roce,
+                                         model::Kind::iwarp));
+
+}  // namespace
+}  // namespace adverb::failover
