@@ -378,10 +378,13 @@ CASE(Keys, RevokedOneIsRefusedAndTheEndpointLives) {
 }
 
 CASE(Keys, RevokedOneChangesNothingEvenBeforeThePeerHearsOfIt) {
-  after_revoking({.card_checks_keys = true}, stand_by, [](Side& side, const RemoteKey& key) {
-    expect_refused(side, key, 0, ADV_RIGHT_WRITE);
-    EXPECT_TRUE(target().verbs() || !side.peer.error());
-  });
+  after_revoking(
+      {.card_checks_keys = true}, [](Side& side) { receive(side.peer, 1, 8); },
+      [](Side& side, const RemoteKey& key) {
+        expect_refused(side, key, 0, ADV_RIGHT_WRITE);
+        send(side.peer, 1, 8);
+        EXPECT_FALSE(side.peer.error());
+      });
 }
 
 }  // namespace
