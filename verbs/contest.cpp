@@ -209,7 +209,8 @@ std::unique_ptr<Link> Contest::assemble() {
     main->add_caveat(sentence);
   }
   // On a port that is in use, only a way that was better than the main link's is worth a word.
-  if (const auto& [way, first] = *attempts_.begin(); first.failure() && used[first.path().end.port]) {
+  if (const auto& [way, first] = *attempts_.begin();
+      first.failure() && used[first.path().end.port]) {
     main->add_caveat("a better path failed: " + first.failure()->message());
   }
   return main;

@@ -27,7 +27,8 @@ using Waiter =
 ///
 /// The engine may be busy for hours, so the control thread reads the completion queue itself when
 /// it tries a link or destroys one, and leaves the rest in the links' backlogs. The turnstile
-/// guards that queue and all that a poll touches. Sending does not pass it: that state is the engine's alone.
+/// guards that queue and all that a poll touches. Sending does not pass it: that state is the
+/// engine's alone.
 class Hub final : public FaultObserver, public std::enable_shared_from_this<Hub> {
  public:
   /// Throws an os::Error.
@@ -127,8 +128,8 @@ class Hub final : public FaultObserver, public std::enable_shared_from_this<Hub>
   Turnstile turnstile_;
   Receiver shared_;
   boost::unordered_flat_map<std::uint32_t, Link*> links_;
-  Link* recent_ = nullptr;     // Whose completion came last.
-  Link* recycling_ = nullptr;  // Without a shared queue, whose receives are not yet posted.
+  Link* recent_ = nullptr;       // Whose completion came last.
+  Link* recycling_ = nullptr;    // Without a shared queue, whose receives are not yet posted.
   std::vector<Link*> enlisted_;  // Those that have started, failed, a backlog, or are stopping.
   std::vector<Link*> attended_;
   std::vector<Link*> condemned_;

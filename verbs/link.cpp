@@ -165,8 +165,7 @@ bool Link::on_unusual_receive(const ibv_wc& completion) {
   if (completion.status != IBV_WC_SUCCESS) {
     fail(completion);
   } else if (completion.opcode != IBV_WC_RECV) {
-    fail(
-        {ADV_ERR_PROTOCOL, name_ + ": the peer sent immediate data, which is not in use."});
+    fail({ADV_ERR_PROTOCOL, name_ + ": the peer sent immediate data, which is not in use."});
   } else if (phase_ == Phase::kNew) {
     early_.push_back(completion);
     return false;

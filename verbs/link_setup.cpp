@@ -24,8 +24,9 @@ link::Route route_of(const Path& path) {
   const std::uint32_t megabits = path.port.megabits;
   const std::string rate = megabits > 0 ? fmt::format(", {:g} Gb/s", megabits / 1000.0) : "";
   link::Route route{.device = path.port.name()};
-  route.description = fmt::format("{}{} ({}{}{}{})", kTransport, route.device, name_of(path.port.fabric),
-                                  version, rate, path.rdmacm ? ", rdmacm" : "");
+  route.description =
+      fmt::format("{}{} ({}{}{}{})", kTransport, route.device, name_of(path.port.fabric), version,
+                  rate, path.rdmacm ? ", rdmacm" : "");
   return route;
 }
 
@@ -96,7 +97,8 @@ bool Link::is_cut_by(const Fault& fault) const {
 }
 
 void Link::agree(const LinkDetails& peer) {
-  if ((hub_.role() == Role::kMain && peer.floor < link::kMinFloor) || peer.domain == 0 || peer.max_transfer < peer.frame_bytes) {
+  if ((hub_.role() == Role::kMain && peer.floor < link::kMinFloor) || peer.domain == 0 ||
+      peer.max_transfer < peer.frame_bytes) {
     throw os::Error(ADV_ERR_PROTOCOL, "the peer's details of its link are out of range.");
   }
   const std::size_t frame_bytes = std::min(details_.frame_bytes, peer.frame_bytes);

@@ -6,7 +6,8 @@
 
 namespace adverb::verbs {
 
-/// A main link carries frames and transfers. A rail carries only transfers, and so receives nothing.
+/// A main link carries frames and transfers. A rail carries only transfers, and so receives
+/// nothing.
 enum class Role : std::uint8_t { kMain, kRail };
 
 /// How large a hub's queues and pools are. The completion queue has an entry for every request that

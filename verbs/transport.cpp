@@ -41,8 +41,8 @@ bool Transport::arm() {
   return quiet;
 }
 
-std::unique_ptr<Link> Transport::make_link(const std::shared_ptr<Device>& device,
-                                           const Path& path, Role role) {
+std::unique_ptr<Link> Transport::make_link(const std::shared_ptr<Device>& device, const Path& path,
+                                           Role role) {
   auto hub = std::find_if(hubs_.begin(), hubs_.end(), [&](const std::shared_ptr<Hub>& candidate) {
     return candidate->device() == device && candidate->role() == role && candidate->has_vacancy();
   });

@@ -23,7 +23,8 @@ class Transport final : public link::Transport, public std::enable_shared_from_t
  private:
   [[nodiscard]] std::unique_ptr<Link> make_link(const std::shared_ptr<Device>& device,
                                                 const Path& path, Role role);
-  [[nodiscard]] std::shared_ptr<Hub> make_hub(const std::shared_ptr<Device>& device, Role role) const;
+  [[nodiscard]] std::shared_ptr<Hub> make_hub(const std::shared_ptr<Device>& device,
+                                              Role role) const;
 
   const std::shared_ptr<Devices> devices_;
   const std::shared_ptr<os::Poller> poller_;

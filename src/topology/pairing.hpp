@@ -37,9 +37,9 @@ struct Pairing {
 [[nodiscard]] std::vector<Pairing> pair_ports(const Offer& active, const Offer& passive,
                                               bool rdmacm);
 
-/// Those of `candidates`, which are indexes into `ways`, that can be rails of one link: each in turn
-/// whose two ports are still free, up to `most`. Confined ways do not mix with others: a port that
-/// nobody has given an address is rarely meant to be used.
+/// Those of `candidates`, which are indexes into `ways`, that can be rails of one link: each in
+/// turn whose two ports are still free, up to `most`. Confined ways do not mix with others: a port
+/// that nobody has given an address is rarely meant to be used.
 [[nodiscard]] std::vector<std::size_t> disjoint(const std::vector<Pairing>& ways,
                                                 const std::vector<std::size_t>& candidates,
                                                 std::size_t most);

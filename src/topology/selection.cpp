@@ -44,10 +44,10 @@ void Selection::check(const std::map<std::string, std::uint8_t>& devices) const 
       return is_on(name, device.first) && (device.second == 0 || name.port <= device.second);
     };
     if (std::ranges::none_of(devices, fits)) {
-      throw os::Error(ADV_ERR_NO_TRANSPORT,
-                      fmt::format("ADVERB_DEVICE {} {}, but this host has: {}. Correct the name.",
-                                  excludes ? "excludes" : "asks for", name.show(),
-                                  list(devices, show_ports)));
+      throw os::Error(
+          ADV_ERR_NO_TRANSPORT,
+          fmt::format("ADVERB_DEVICE {} {}, but this host has: {}. Correct the name.",
+                      excludes ? "excludes" : "asks for", name.show(), list(devices, show_ports)));
     }
   }
 }

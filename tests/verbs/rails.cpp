@@ -208,9 +208,11 @@ TEST(Resuming, FlapsAndRemovalsLeakNothing) {
         expect_room_for_all_credits(rig, pair);
         if (!removal) {
           const model::Counters now = rig.fabric.counters();
-          // The model's librdmacm keeps a descriptor for each life of a device, as the real one may.
+          // The model's librdmacm keeps a descriptor for each life of a device, as the real one
+          // may.
           const auto descriptors = rdmacm ? now.channels : std::uint64_t(open_descriptors());
-          held.push_back({now.contexts, now.cqs, now.qps, now.cm_ids, now.locked_bytes, descriptors});
+          held.push_back(
+              {now.contexts, now.cqs, now.qps, now.cm_ids, now.locked_bytes, descriptors});
         }
         rig.send(pair.b, pair.a, pattern(4000, 0));
         removal ? rig.fabric.remove(0) : rig.fabric.set_port_active(0, 1, false);
