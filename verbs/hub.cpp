@@ -239,7 +239,7 @@ bool Hub::condemn(Link& link) {
   if (posted) {
     condemned_.push_back(&link);
   } else {
-    link.queue_pair_.destroy();
+    link.queue_pair_.destroy(reaper_);
     forget(link);
   }
   return !posted;

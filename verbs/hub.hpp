@@ -10,6 +10,7 @@
 
 #include "os/poller.hpp"
 #include "verbs/devices.hpp"
+#include "verbs/reaper.hpp"
 #include "verbs/receiver.hpp"
 #include "verbs/send_queue.hpp"
 #include "verbs/turnstile.hpp"
@@ -140,6 +141,8 @@ class Hub final : public FaultObserver, public std::enable_shared_from_this<Hub>
   bool has_served_ = false;
   bool armed_ = false;
   bool failed_ = false;
+
+  Reaper reaper_;  // Last, so that it ends before the queues that its queue pairs use.
 };
 
 }  // namespace adverb::verbs

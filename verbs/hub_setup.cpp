@@ -99,7 +99,7 @@ bool Hub::has_vacancy() {
 bool Hub::unused() {
   const std::lock_guard membership(membership_);
   const std::lock_guard turn(turnstile_);
-  return polled_ == nullptr && members_ == 0 && (failed_ || !has_served_);
+  return polled_ == nullptr && members_ == 0 && (failed_ || !has_served_) && !reaper_.busy();
 }
 
 bool Hub::failed() {
@@ -141,7 +141,7 @@ void Hub::destroy_queue_pair(Link& link) {
   std::unique_lock turn(turnstile_);
   discard_completions(link);
   turn.unlock();
-  link.queue_pair_.destroy();
+  link.queue_pair_.destroy(reaper_);
   turn.lock();
   forget(link);
 }

@@ -53,7 +53,8 @@ ibv_ah_attr address_vector(const Path& path) {
 QueuePair::QueuePair(const Device& device, const Path& path, const Sizes& sizes, ibv_cq* cq,
                      ibv_srq* srq)
     : access_(IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
-              (device.has_atomics() ? IBV_ACCESS_REMOTE_ATOMIC : 0)) {
+              (device.has_atomics() ? IBV_ACCESS_REMOTE_ATOMIC : 0)),
+      iwarp_(device.is_iwarp()) {
   const std::uint32_t receives = std::max(sizes.floor, 1U);  // Some devices take no empty queue.
   ibv_qp* made = nullptr;
   for (const std::uint32_t bytes : kInlineRequests) {
@@ -173,9 +174,15 @@ bool QueuePair::halt() noexcept {
   return api().modify_qp(qp_.get(), &attributes, IBV_QP_STATE) == 0;
 }
 
-void QueuePair::destroy() noexcept {
+void QueuePair::destroy(Reaper& reaper) noexcept {
   if (cm_) {
     cm_->disconnect();
+  }
+  // Once reset it uses no memory and completes nothing, so the rest may take its time. iWARP has no
+  // such state, and its connection must outlive the queue pair.
+  ibv_qp_attr attributes{.qp_state = IBV_QPS_RESET};
+  if (!iwarp_ && api().modify_qp(qp_.get(), &attributes, IBV_QP_STATE) == 0) {
+    reaper.take(std::move(qp_));
   }
   qp_.reset();
   cm_.reset();

@@ -7,6 +7,7 @@
 #include "rdmacm/connection.hpp"
 #include "topology/pairing.hpp"
 #include "verbs/device.hpp"
+#include "verbs/reaper.hpp"
 #include "verbs/sizes.hpp"
 
 namespace adverb::verbs {
@@ -48,7 +49,7 @@ class QueuePair {
   /// Returns false if the device refuses.
   [[nodiscard]] bool halt() noexcept;
   /// After this, `get` returns null and the device touches none of the requests' memory.
-  void destroy() noexcept;
+  void destroy(Reaper& reaper) noexcept;
 
   [[nodiscard]] ibv_qp* get() const noexcept { return qp_.get(); }
   [[nodiscard]] std::uint32_t max_inline() const noexcept { return max_inline_; }
@@ -62,6 +63,7 @@ class QueuePair {
   QueuePairDetails details_;
   std::uint32_t max_inline_ = 0;
   unsigned access_;
+  bool iwarp_;
   bool dialled_ = false;
 };
 

@@ -68,9 +68,6 @@ std::uint64_t retries(int rail) {
 class Rails : public testing::Test {
  protected:
   void connect(seconds timeout = seconds(30)) {
-    for (int number = 0; number < 3; ++number) {
-      set_interface(number, true);
-    }
     while (!rail_is_ready(0) || !rail_is_ready(1)) {
       std::this_thread::sleep_for(milliseconds(20));
     }
@@ -80,6 +77,14 @@ class Rails : public testing::Test {
     const std::string port = meet("listening", std::to_string(listener.port()));
     streams_.emplace_back(engine_.connect(variable("LAB_PEER_ADDRESS") + ":" + port).wait());
     streams_.emplace_back(listener.accept().wait());
+  }
+
+  // Soft-RoCE cannot destroy a queue pair whose packets are stuck in a dead interface, and Linux
+  // 6.12 crashes if they are still there after 50 s. So no interface stays down that long.
+  void TearDown() override {
+    for (int number = 0; number < 3; ++number) {
+      set_interface(number, true);
+    }
   }
 
   // Runs `faults` in guest 0, and then ends the streams in good order.
@@ -215,11 +220,14 @@ TEST_F(Rails, PeerStoppedForTenTimeOutsGoesOnThoughOneFails) {
     set_interface(0, false);
     const pid_t waker = fork();
     if (waker == 0) {
-      sleep((10 * kTimeout).count());
+      std::this_thread::sleep_for(2 * kTimeout);
+      set_interface(0, true);
+      std::this_thread::sleep_for(8 * kTimeout);
       _exit(kill(getppid(), SIGCONT));
     }
     ASSERT_TRUE(waker > 0 && raise(SIGSTOP) == 0 && waitpid(waker, nullptr, 0) == waker);
-    flow_over("rxe1:1", nullptr);
+    run_until([&] { return streams_[0].peer().counters().at("failovers") != 0; });
+    flow_over(kBothRails, nullptr);
   });
 }
 

@@ -47,6 +47,7 @@ class Failover : public testing::TestWithParam<model::Kind> {
   }
 
   void TearDown() override {
+    fabric_.hold_qps(0, false);
     sides_.clear();
     engines_.clear();
     // A transfer may meet a key whose owner has moved to another link.
@@ -141,6 +142,17 @@ TEST_P(Failover, RemovedDeviceIsLeftAndTakenUpAgain) {
   flow_over("model_1:1");
   fabric_.restore(2);
   flow_over("model_0:1,model_1:1");
+  finish();
+}
+
+TEST_P(Failover, GoesOnWhileTheOldQueuePairsCannotBeDestroyed) {
+  connect();
+  // iWARP's are destroyed in place.
+  const bool held = GetParam() != model::Kind::iwarp;
+  fabric_.hold_qps(0, held);
+  fabric_.set_port_active(0, 1, false);
+  flow_over("model_1:1");
+  EXPECT_TRUE(!held || fabric_.counters(0).qps == 1);
   finish();
 }
 

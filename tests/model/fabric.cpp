@@ -267,6 +267,12 @@ void Fabric::set_memlock(int device, uint64_t bytes) {
   device_at(device).profile.memlock = bytes;
 }
 
+void Fabric::hold_qps(int device, bool held) {
+  const std::scoped_lock lock(world().mutex);
+  device_at(device).holds_qps = held;
+  world().acknowledged.notify_all();
+}
+
 size_t Fabric::break_qps(int device, uint32_t qp_num) {
   const std::scoped_lock lock(world().mutex);
   const Device* target = &device_at(device);

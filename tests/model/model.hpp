@@ -171,6 +171,8 @@ class Fabric {
   /// Changes the address, moves its GID entries to other indexes and raises GID_CHANGE.
   void set_address(int device, int port, const std::string& address);
   void set_memlock(int device, uint64_t bytes);
+  /// While they are held, ibv_destroy_qp blocks, as it does on Soft-RoCE behind a dead interface.
+  void hold_qps(int device, bool held);
   /// Moves the device's QPs (or only QP `qp_num`) to ERR with QP_FATAL; says how many.
   size_t break_qps(int device, uint32_t qp_num = 0);
   /// Packets with more payload than `bytes` vanish, so their requests get retry-exceeded.

@@ -67,6 +67,7 @@ struct Device : ibv_device {
   bool dead = false;
   bool removed = false;
   bool paused = false;
+  bool holds_qps = false;
 };
 
 /// Anything that a caller creates and must destroy. The world owns it.

@@ -203,6 +203,7 @@ Qp* create_qp(ibv_pd* pd, ibv_qp_init_attr& init) {
 }
 
 int destroy_qp(Call& call, Qp& qp) {
+  world().acknowledged.wait(call.lock, [&] { return !qp.owner->holds_qps; });
   if (const int error = prepare_destroy(call, qp, "queue pair")) {
     return error;
   }

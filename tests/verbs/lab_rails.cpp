@@ -56,7 +56,7 @@ class Guests {
 
   // On the first guest only.
   void run(const char* command) const {
-    // NOLINTNEXTLINE(concurrency-mt-unsafe,cert-env33-c): a fixed command, from one thread.
+    // NOLINTNEXTLINE(concurrency-mt-unsafe,bugprone-command-processor): a fixed command.
     EXPECT_TRUE(!first || std::system(command) == 0) << command;
   }
 

@@ -16,7 +16,7 @@ using BothOptions = std::array<verbs::Options, 2>;
 
 /// Allows only these devices.
 template <class... Names>
-[[nodiscard]] topology::Selection only(Names... names) {
+[[nodiscard]] topology::Selection only(const Names&... names) {
   return {.names = {topology::PortName{.device = names}...}};
 }
 
