@@ -49,7 +49,8 @@ Awaitable<void> Handshake::prove_as_dialler() {
   const Party dialler = fresh_party(profile_.engine_id);
   wire_.send(Kind::kChallenge, message_of(dialler.nonce));
   Record challenge = co_await next();
-  const Party listener{peer_.engine_id, expect(Kind::kChallenge, std::move(challenge)).get<Nonce>()};
+  const Party listener{peer_.engine_id,
+                       expect(Kind::kChallenge, std::move(challenge)).get<Nonce>()};
   wire_.send(Kind::kProof, message_of(secret.prove(statement("dialler", dialler, listener))));
   Record answer = co_await next();
   const auto proof = expect(Kind::kProof, std::move(answer)).get<Secret::Proof>();

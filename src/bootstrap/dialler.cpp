@@ -137,7 +137,8 @@ std::vector<Path> DiallerHandshake::paths_for(link::Message& offer) const {
   if (!chose && !peer_chose) {
     // After a failure, only this pair of addresses is known to work.
     const os::SocketAddress local(reinterpret_cast<const sockaddr*>(&meeting().local));
-    return {Path{.to = remote_, .from = meeting().resuming ? local.with_port(0) : os::SocketAddress()}};
+    return {
+        Path{.to = remote_, .from = meeting().resuming ? local.with_port(0) : os::SocketAddress()}};
   }
   const std::string text = offer.get_text();
   const std::optional<Addresses> offered = split_ips(text);

@@ -19,7 +19,8 @@ class DiallerHandshake final : public Handshake {
 };
 
 /// As Service::connect.
-[[nodiscard]] std::unique_ptr<Activity> start_dialler(boost::asio::io_context& io, Registry& registry,
+[[nodiscard]] std::unique_ptr<Activity> start_dialler(boost::asio::io_context& io,
+                                                      Registry& registry,
                                                       std::shared_ptr<Resolver> resolver,
                                                       const std::string& address,
                                                       std::shared_ptr<const Profile> profile,

@@ -162,7 +162,8 @@ Awaitable<Relinked> Handshake::choose(const std::vector<Offer>& offers, const De
 }
 
 // The listener speaks second, so that a connection that loses the dialler's race starts nothing.
-Awaitable<std::vector<Handshake::Offer>> Handshake::exchange_candidates(std::optional<Record> first) {
+Awaitable<std::vector<Handshake::Offer>> Handshake::exchange_candidates(
+    std::optional<Record> first) {
   link::Message mine;
   mine.put(static_cast<std::uint32_t>(profile_.candidates.size()));
   for (const Candidate& candidate : profile_.candidates) {

@@ -340,8 +340,8 @@ std::unique_ptr<Listening> start_listener(boost::asio::io_context& io, Registry&
   const std::uint16_t port = doors.port;
   std::string opaque = opaque_address({.engine_id = profile->engine_id, .host_id = host_id()}, port,
                                       doors.control_ips);
-  const auto listener = std::make_shared<Listener>(io, registry, std::move(doors), std::move(profile),
-                                                   std::move(accepted));
+  const auto listener = std::make_shared<Listener>(io, registry, std::move(doors),
+                                                   std::move(profile), std::move(accepted));
   auto handle = std::make_unique<Handle>(Mailbox(io), listener, port, std::move(opaque));
   listener->start();
   return handle;

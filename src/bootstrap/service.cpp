@@ -71,13 +71,15 @@ Service::~Service() {
 std::unique_ptr<Listening> Service::listen(const std::string& address,
                                            std::shared_ptr<const Profile> profile,
                                            std::function<void(Outcome)> accepted) {
-  return start_listener(state_->io, state_->registry, address, std::move(profile), std::move(accepted));
+  return start_listener(state_->io, state_->registry, address, std::move(profile),
+                        std::move(accepted));
 }
 
 std::unique_ptr<Activity> Service::connect(const std::string& address,
                                            std::shared_ptr<const Profile> profile,
                                            std::function<void(Outcome)> done) {
-  return start_dialler(state_->io, state_->registry, state_->resolver, address, std::move(profile), std::move(done));
+  return start_dialler(state_->io, state_->registry, state_->resolver, address, std::move(profile),
+                       std::move(done));
 }
 
 void Service::retire(std::unique_ptr<link::Link> link, std::unique_ptr<Connection> connection) {

@@ -20,8 +20,8 @@ class Child {
     if (pid_ == 0) {
       prctl(PR_SET_PDEATHSIG, SIGKILL);
       Service service(os::Log{});
-      const auto listening = service.listen(
-          "127.0.0.1:0", std::make_shared<Profile>(settings), Inbox<Outcome>());
+      const auto listening =
+          service.listen("127.0.0.1:0", std::make_shared<Profile>(settings), Inbox<Outcome>());
       port = listening->port();
       if (write(ends[1], &port, sizeof port) == sizeof port) {
         pause();

@@ -15,7 +15,8 @@ using namespace std::chrono_literals;
 /// Carries one connection to a port on loopback, and then refuses others.
 class Proxy {
  public:
-  explicit Proxy(std::uint16_t to) : thread_([this, to](const std::stop_token& stop) { carry(to, stop); }) {}
+  explicit Proxy(std::uint16_t to)
+      : thread_([this, to](const std::stop_token& stop) { carry(to, stop); }) {}
 
   [[nodiscard]] std::uint16_t port() const { return port_; }
 
