@@ -84,8 +84,9 @@ std::shared_ptr<const bootstrap::Profile> Context::make_profile(
   add("shm", [&] { return shm::make_transport(poller, settings_.cross_memory); });
   add("verbs", [&] { return verbs_.make_transport(poller); });
   add("tcp", [&] { return tcp::make_transport(poller); });
-  return std::make_shared<const bootstrap::Profile>(bootstrap::Profile{
-      engine_id, settings_.timeout, settings_.interface, std::move(candidates), secret_, settings_.failover});
+  return std::make_shared<const bootstrap::Profile>(
+      bootstrap::Profile{engine_id, settings_.timeout, settings_.interface, std::move(candidates),
+                         secret_, settings_.failover});
 }
 
 void throw_forked() {

@@ -193,7 +193,8 @@ void Engine::use(const std::shared_ptr<link::Transport>& transport, const link::
     transports_.push_back(transport);
   }
   const auto add = [&](const std::shared_ptr<memory::Domain>& domain) {
-    if (domain && std::ranges::none_of(domains_, [&](auto& known) { return known.lock() == domain; })) {
+    if (domain &&
+        std::ranges::none_of(domains_, [&](auto& known) { return known.lock() == domain; })) {
       domains_.push_back(domain);
     }
   };

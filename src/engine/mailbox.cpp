@@ -10,10 +10,10 @@ void Mailbox::post(Letter letter) {
     }
     // Only the latest counts of an endpoint's new links, and of a listener's refusals, of which
     // strangers can cause any number.
-    const auto same = std::holds_alternative<bootstrap::Established>(letter.news)
-                          ? letters_.size()
-                          : places_.try_emplace({letter.id, letter.news.index()}, letters_.size())
-                                .first->second;
+    const auto same =
+        std::holds_alternative<bootstrap::Established>(letter.news)
+            ? letters_.size()
+            : places_.try_emplace({letter.id, letter.news.index()}, letters_.size()).first->second;
     if (same < letters_.size()) {
       // The older one is destroyed outside the lock, since that is slow for a link.
       std::swap(letters_[same], letter);

@@ -55,8 +55,9 @@ bool Backlog::keep(std::uint64_t number, std::span<const std::byte> records) {
   if (size == records.size()) [[likely]] {
     std::ranges::copy(records, to);
   } else {
-    for_each_kept(records,
-                  [&](std::span<const std::byte> record) { to = std::ranges::copy(record, to).out; });
+    for_each_kept(records, [&](std::span<const std::byte> record) {
+      to = std::ranges::copy(record, to).out;
+    });
   }
   kept_.push_back(*block);
   const std::size_t footprint = memory::BlockCache::footprint(sizeof(Block) + size);

@@ -62,9 +62,8 @@ class Backlog {
   static constexpr std::uint64_t kFloor = std::uint64_t{32} << 10;
 
   // The records of one frame follow it in memory.
-  struct Block
-      : boost::intrusive::slist_base_hook<
-            boost::intrusive::link_mode<boost::intrusive::normal_link>> {
+  struct Block : boost::intrusive::slist_base_hook<
+                     boost::intrusive::link_mode<boost::intrusive::normal_link>> {
     [[nodiscard]] std::byte* records() noexcept { return reinterpret_cast<std::byte*>(this + 1); }
 
     std::uint64_t number = 0;

@@ -20,7 +20,7 @@ constexpr std::array kPlain{Plain{"frames_sent", &Counters::frames_sent},
                             Plain{"credit_stalls", &Counters::credit_stalls},
                             Plain{"registrations", &Counters::registrations},
                             Plain{"fallbacks", &Counters::fallbacks},
- Plain{"failovers", &Counters::failovers}};
+                            Plain{"failovers", &Counters::failovers}};
 
 struct PerProtocol {
   const char* name;

@@ -45,7 +45,7 @@ class Flow {
     acked_ += static_cast<std::uint16_t>(header.ack - acked_);
     credits_ += header.grant;
     if (header.number != static_cast<std::uint16_t>(++received_) || acked_ > sent_ ||
-        ++owed_ > window_ || credits_ > kMaxWindow) [[unlikely]] {
+        ++owed_ > window_ || credits_ + (sent_ - acked_) > kMaxWindow) [[unlikely]] {
       violation("a frame is out of order, or has no credit");
     }
     urgent_ |= (header.flags & FrameHeader::kAckNow) != 0;
@@ -120,8 +120,8 @@ class Flow {
   [[nodiscard]] std::uint64_t acked() const noexcept { return acked_; }
 
  private:
-  // Keeps the 16-bit numbers on the wire unambiguous.
-  static constexpr std::uint32_t kMaxWindow = 1U << 14;
+  // Far above any link's. It bounds what a peer that never acknowledges can make a sender keep.
+  static constexpr std::uint32_t kMaxWindow = 1U << 11;
 
   std::uint32_t floor_;
   std::uint32_t credits_;   // Frames that this side may send.

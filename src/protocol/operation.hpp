@@ -69,8 +69,8 @@ struct Operation : Keyed {
   Kind kind;
   Stage stage = Stage::kWaiting;
   std::uint8_t protocol = ADV_PROTOCOL_NONE;
-  bool settled = false;  ///< Its outcome is known, whatever becomes of the link.
-  bool notify = false;   ///< A write that ends with a message.
+  bool settled = false;    ///< Its outcome is known, whatever becomes of the link.
+  bool notify = false;     ///< A write that ends with a message.
   std::uint8_t rails = 0;  ///< If it is striped, a bit for each rail that it may use.
   /// What it waits for: a queue, transfers, answers, a frame's departure. At zero it ends.
   std::uint32_t holds = 0;
@@ -81,11 +81,12 @@ struct Operation : Keyed {
   Payload payload;
   memory::Region* region = nullptr;  ///< The user's hint.
 
-  std::uint64_t serial = 0;  ///< Its place among receives, or the id of its announcement or notification.
-  std::uint64_t size = 0;    ///< The message's length.
-  std::uint64_t tag = 0;     ///< The message's tag.
-  std::uint64_t moved = 0;   ///< Bytes sent, asked for or received so far.
-  std::uint64_t value = 0;   ///< A ticket, an atomic's old word, or the frame that a flush awaits.
+  std::uint64_t serial =
+      0;  ///< Its place among receives, or the id of its announcement or notification.
+  std::uint64_t size = 0;   ///< The message's length.
+  std::uint64_t tag = 0;    ///< The message's tag.
+  std::uint64_t moved = 0;  ///< Bytes sent, asked for or received so far.
+  std::uint64_t value = 0;  ///< A ticket, an atomic's old word, or the frame that a flush awaits.
   SharedError error;
 
   Extent attachable;                ///< Of a pulled send, what may go as attachments.

@@ -109,7 +109,14 @@ class Session final : public Member, private link::Sink {
   [[nodiscard]] Owner& owner() const noexcept { return owner_; }
 
  private:
-  enum class State : std::uint8_t { kRunning, kInterrupted, kSuspending, kSuspended, kStopping, kStopped };
+  enum class State : std::uint8_t {
+    kRunning,
+    kInterrupted,
+    kSuspending,
+    kSuspended,
+    kStopping,
+    kStopped
+  };
 
   // A small record that goes ahead of all data. `op`, if any, waits for it to leave.
   struct Control {
@@ -304,10 +311,10 @@ class Session final : public Member, private link::Sink {
   Order outgoing_;   // Sends, one-sided operations and flushes, in the order posted.
   Order receiving_;  // Matched receives that have not ended.
   Order closers_;
-  Queue sending_;   // Not yet wholly written, announced or posted.
-  Queue pushing_;   // Announced sends whose data the peer wants in frames.
-  Queue leaving_;   // Waiting for the link's flush.
-  Queue fetching_;  // Receives with reads left to post.
+  Queue sending_;    // Not yet wholly written, announced or posted.
+  Queue pushing_;    // Announced sends whose data the peer wants in frames.
+  Queue leaving_;    // Waiting for the link's flush.
+  Queue fetching_;   // Receives with reads left to post.
   Queue rewriting_;  // Writes whose notifications were lost, in order.
   std::deque<Control> controls_;
   std::unordered_map<std::uint64_t, Operation*> announced_;

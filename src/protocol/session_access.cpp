@@ -43,7 +43,7 @@ void Session::check_access(Operation& op, const RemoteKey& key) const {
   };
   const bool writes = op.kind == Kind::kWrite;
   const std::uint32_t right = op.is_atomic() ? ADV_RIGHT_ATOMIC | ADV_RIGHT_CARD_ATOMIC
-                                            : (writes ? ADV_RIGHT_WRITE : ADV_RIGHT_READ);
+                                             : (writes ? ADV_RIGHT_WRITE : ADV_RIGHT_READ);
   if ((key.rights & right) == 0) {
     const char* const name = op.is_atomic() ? "ATOMIC" : (writes ? "WRITE" : "READ");
     refuse(fmt::format("the key does not permit this. Expose the memory with ADV_RIGHT_{}.", name));

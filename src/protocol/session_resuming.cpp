@@ -133,8 +133,10 @@ void Session::restart_rendezvous() {
     if (op.settled || &op == incoming_.op) {
       continue;
     }
-    if (pulled_.emplace(op.serial, &op).second) {
+    if (const auto [entry, was_reading] = pulled_.emplace(op.serial, &op); was_reading) {
       op.start_again();
+    } else if (entry->second != &op) {
+      violation("it announced two messages with one id");
     }
     control({.kind = RecordKind::kPull, .word = op.serial});
   }

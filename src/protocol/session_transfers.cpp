@@ -25,8 +25,8 @@ std::uint32_t key_on(std::size_t rail, std::span<const RemoteRange> ranges, std:
 
 }  // namespace
 
-memory::Pin Session::pin_in(memory::Domain& domain, const Operation& op,
-                            std::span<std::byte> bytes, unsigned access, bool may_bounce) {
+memory::Pin Session::pin_in(memory::Domain& domain, const Operation& op, std::span<std::byte> bytes,
+                            unsigned access, bool may_bounce) {
   memory::Pin pin;
   if (op.region != nullptr && op.region->contains(bytes.data(), bytes.size())) {
     pin = op.region->pin(domain, access);

@@ -35,8 +35,8 @@ Link::Link(std::shared_ptr<Hub> hub, os::Descriptor socket)
              .rendezvous_from = kRendezvousFrom,
              .attachments = true,
              .fallible = !local.is_loopback()};
-  route_ = describe_route(local,
-                          os::SocketAddress::remote_end(socket_.get()), os::interface_addresses());
+  route_ = describe_route(local, os::SocketAddress::remote_end(socket_.get()),
+                          os::interface_addresses());
 }
 
 Link::~Link() { leave(); }

@@ -149,7 +149,7 @@ class Rails : public testing::Test {
 };
 
 void shell(const std::string& command) {
-  ASSERT_EQ(std::system(command.c_str()), 0) << command;  // NOLINT(cert-env33-c)
+  ASSERT_EQ(std::system(command.c_str()), 0) << command;  // NOLINT(bugprone-command-processor,cert-env33-c)
 }
 
 TEST_F(Rails, LoseNothingToPacketLoss) {

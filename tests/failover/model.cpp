@@ -5,6 +5,7 @@
 
 #include <cerrno>
 #include <functional>
+#include <numeric>
 #include <thread>
 
 #include "tests/failover/traffic.hpp"
@@ -110,6 +111,7 @@ class Failover : public testing::TestWithParam<model::Kind> {
 TEST_P(Failover, LargeTransfersUseBothRails) {
   connect();
   finish();
+  EXPECT_EQ(sides_[0].peer().counters().at("failovers"), 0U);
   for (int device = 0; device < 4; ++device) {
     EXPECT_GT(fabric_.counters(device).bytes, 128U << 10) << device;
   }
@@ -173,6 +175,27 @@ TEST_P(Failover, StripedWriteIsWholeAtItsNotificationThoughRailFails) {
     write.wait();
   }
   finish();
+}
+
+TEST_P(Failover, ByteStreamGoesOnUnbroken) {
+  connect();
+  std::vector<std::uint32_t> written(4 << 20);
+  std::iota(written.begin(), written.end(), 0U);
+  std::vector<std::uint32_t> read(written.size());
+  const ByteStream writer(sides_[0].peer());
+  const ByteStream reader(sides_[1].peer());
+  Request write = writer.write(written);
+  const std::size_t part = read.size() / 4;
+  for (std::size_t start = 0; start < read.size(); start += part) {
+    Request request = reader.read(std::span(read).subspan(start, part), {.fill = true});
+    fabric_.break_qps(0);
+    run_until([&] { return request.test(); });
+    request.wait();
+  }
+  run_until([&] { return write.test(); });
+  write.wait();
+  EXPECT_TRUE(read == written);
+  EXPECT_GE(sides_[0].peer().counters().at("failovers"), 1U);
 }
 
 TEST_P(Failover, DemandedTransportIsNeverLeft) {

@@ -12,7 +12,7 @@ namespace {
 constexpr std::size_t kWindow = 8;
 constexpr Tag kLast = Tag{1} << 63;
 // Eager, chunked and rendezvous on each link; the longest is striped.
-constexpr std::array<std::size_t, 11> kSizes{8, 0,   30'000,  1000, 64,     100'000,
+constexpr std::array<std::size_t, 11> kSizes{8, 0,   30'000,  1000, 64,    100'000,
                                              8, 300, 600'000, 8168, 12'000};
 constexpr std::size_t kLongest = std::ranges::max(kSizes);
 constexpr std::size_t kShifts = 4099;

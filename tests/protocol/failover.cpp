@@ -44,6 +44,11 @@ class Exchange {
     }
     message(3, 8);
     flush_ = &world.make(Kind::kFlush, &world.leaf());
+    flush_->then = [this] {
+      for (const auto& [receive, tag] : receives_) {
+        EXPECT_TRUE(receive->stage > Operation::Stage::kInFlight) << "the flush ended too soon";
+      }
+    };
     world.leaf().session.flush(*flush_);
   }
 
@@ -199,7 +204,7 @@ TEST(Failover, SenderKeepsOnlyItsBudgetForPeersThatDoNotAcknowledge) {
   Shape shape;
   shape.peers = 4;
   shape.traits.floor = 1000;
-  shape.spare_ways = {shape};
+  shape.spare_ways = {Way{shape.traits}};
   shape.limits.backlog_total = 100'000;
   World world(dice, shape);
   Node& centre = world.centre().node;
@@ -217,29 +222,90 @@ TEST(Failover, SenderKeepsOnlyItsBudgetForPeersThatDoNotAcknowledge) {
   }
 }
 
-TEST(Failover, RevokedKeyThatBreaksTheLinkFailsItsOperationAlone) {
-  Dice dice(2);
-  Shape shape{kVerbs};
-  shape.spare_ways = {kVerbs};
-  World world(dice, shape);
-  Bytes memory(5000);
+// Writes with a notification to memory whose key the centre has just revoked.
+Job& write_with_revoked_key(Dice& dice, World& world, Bytes& memory) {
   protocol::RemoteKey key{.rights = ADV_RIGHT_WRITE,
                           .id = 9,
                           .address = reinterpret_cast<std::uintptr_t>(memory.data()),
                           .size = memory.size()};
   Node& centre = world.centre().node;
   centre.hub.exposures.add(key, centre.domains);
-  ASSERT_TRUE(centre.hub.revoke(key.id));
+  EXPECT_TRUE(centre.hub.revoke(key.id));
   Job& write = world.make(Kind::kWrite, &world.leaf());
   write.allocate(dice, memory.size(), 1, 1);
   write.notify = true;
   world.leaf().session.access(write, key, false);
+  return write;
+}
+
+Shape resumable(const Way& from, const Way& to) {
+  Shape shape{from};
+  shape.spare_ways = {to};
+  return shape;
+}
+
+TEST(Failover, RevokedKeyThatBreaksTheLinkFailsItsOperationAlone) {
+  Dice dice(2);
+  World world(dice, resumable(kVerbs, kVerbs));
+  Bytes memory(5000);
+  const Job& write = write_with_revoked_key(dice, world, memory);
   world.send(world.leaf(), 1, 8);
   world.settle();
   EXPECT_EQ(write.status(), ADV_ERR_ACCESS);
   EXPECT_EQ(world.leaf().session.counters().failovers, 1U);
   EXPECT_EQ(world.centre().session.inbox().count, 1U);
   EXPECT_EQ(world.receive(world.centre(), 1, 8).status(), ADV_OK);
+}
+
+TEST(Failover, RefusalThatIsLostWithTheLinkIsStillReported) {
+  for (int steps = 0; steps < 20; ++steps) {
+    Dice dice(2);
+    Shape shape = resumable(kTcp, kTcp);
+    shape.stepwise = true;
+    World world(dice, shape);
+    Bytes memory(100);
+    const Job& write = write_with_revoked_key(dice, world, memory);
+    for (int step = 0; step < steps; ++step) {
+      world.step(step % 2 == 0 ? world.leaf().node : world.centre().node);
+    }
+    world.leaf().link().cut();
+    world.settle();
+    ASSERT_EQ(write.status(), ADV_ERR_ACCESS) << steps;
+    ASSERT_EQ(world.centre().session.inbox().count, 0U);
+  }
+}
+
+TEST(Failover, PeerThatGaveTwoMessagesOneIdFailsItsEndpoint) {
+  Dice dice(1);
+  Shape shape = resumable(kTwoRails, kTcp);
+  shape.traits.pool_frames = 0;
+  World world(dice, shape);
+  constexpr std::uint64_t kSize = 1 << 20;
+  world.receive(world.centre(), 1, kSize);
+  const Job& second = world.receive(world.centre(), 1, kSize);
+  Bytes frame(1024);
+  protocol::Writer out(frame.data(), frame.size());
+  // The keys are wrong, so the reads break the link.
+  for (int i = 0; i < 2; ++i) {
+    out.add(protocol::RecordKind::kAnnounce, 0, 1, 0, protocol::Announcement{kSize, 7, 0},
+            protocol::RemoteRange{8, kSize, 1, 0}, protocol::RemoteRange{8, kSize, 1, 1});
+  }
+  frame.resize(out.seal({.number = 1}));
+  world.send(world.leaf(), 1, 8);
+  world.leaf().link().replace_last_frame(frame);
+  world.settle();
+  EXPECT_EQ(second.status(), ADV_ERR_PROTOCOL);
+}
+
+TEST(Failover, PeerThatGrantsWithoutAcknowledgingIsRefused) {
+  protocol::Flow flow(4);
+  const auto go_on = [&] {
+    for (std::uint16_t number = 1; number < 10'000; ++number) {
+      std::ignore = flow.depart();
+      flow.arrive({.number = number, .ack = 0, .grant = 1});
+    }
+  };
+  EXPECT_THROW(go_on(), os::Error);
 }
 
 TEST(Striping, LargeMessageUsesEveryRailAndSmallOneOnlyTheFirst) {

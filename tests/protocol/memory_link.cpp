@@ -125,6 +125,11 @@ void MemoryLink::cut() {
     end->unaware_ = false;
     end->lost_ |= !end->in_flight_.empty();
     end->in_flight_.clear();
+    // The rest of an attachment never comes, nor anything behind it.
+    if (end->attaching_) {
+      end->attaching_ = false;
+      end->arrived_.clear();
+    }
   }
 }
 

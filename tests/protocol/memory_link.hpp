@@ -77,6 +77,7 @@ class MemoryLink final : public link::Link {
   void cut_one_rail();
   /// Changes one byte of a frame in flight, if there is one.
   void corrupt();
+  void replace_last_frame(const Bytes& frame) { in_flight_.back().frame = frame; }
   /// Frames that occupy this end's buffers, or are about to.
   [[nodiscard]] std::size_t unread() const;
   [[nodiscard]] bool has_arrivals() const { return !stopping_ && !arrived_.empty(); }

@@ -21,7 +21,8 @@ Shape shape_for(Dice& dice, Trouble trouble) {
   Shape shape = Shape::random(dice);
   shape.honest = trouble != Trouble::kCorruption;
   if (trouble == Trouble::kFailovers || dice.percent(40)) {
-    shape.spare_ways = {Way::random(dice), dice.percent(50) ? Way(shape) : Way::random(dice)};
+    const Way& first = shape;
+    shape.spare_ways = {Way::random(dice), dice.percent(50) ? first : Way::random(dice)};
   }
   // Without keys, a damaged address would be this process's own problem.
   const auto guard = [&](Way& way) {

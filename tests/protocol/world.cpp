@@ -201,7 +201,8 @@ void World::check_pools(Node& node) const {
   std::map<const void*, std::size_t> borrowed;
   for (const Side& side : node.sides) {
     const link::Traits& traits = side.link().traits();
-    borrowed[traits.pool] += std::max<std::size_t>(side.link().unread(), traits.floor) - traits.floor;
+    borrowed[traits.pool] +=
+        std::max<std::size_t>(side.link().unread(), traits.floor) - traits.floor;
     EXPECT_TRUE(!shape_.honest || borrowed[traits.pool] <= traits.pool_frames)
         << "more frames in flight than buffers posted";
   }
