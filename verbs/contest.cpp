@@ -28,6 +28,7 @@ constexpr Patience kResuming{.grace = 200ms, .stagger = 200ms, .total = 750ms};
 constexpr os::Duration kFirstNap = 20us;
 // How long the healthy ways wait for a silent one at each step.
 constexpr os::Duration kReportEvery = 20ms;
+constexpr os::Duration kLongestRound = 5 * kReportEvery;
 
 enum Clock : std::uint8_t { kStaggered = 1, kClosed = 2, kOver = 4 };
 
@@ -158,6 +159,11 @@ std::uint8_t Contest::read_clock() const {
 }
 
 Awaitable<void> Contest::compare_notes() {
+  // While either control thread was held up, as by another peer's ARP, no path could answer.
+  const os::Deadline now = os::Clock::now();
+  if (const os::Duration round = now - std::exchange(compared_at_, now); round > kLongestRound) {
+    news_at_ = std::min(now, news_at_ + round);
+  }
   const Indexes pending = in_state(State::kPending);
   link::Message notes;
   for (const std::size_t way : pending) {

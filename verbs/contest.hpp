@@ -55,6 +55,7 @@ class Contest {
   os::Deadline close_at_;
   os::Deadline end_at_;
   os::Deadline news_at_;
+  os::Deadline compared_at_ = news_at_;
 };
 
 }  // namespace adverb::verbs

@@ -84,6 +84,7 @@ Survey Devices::survey(int node) {
   if (control_ == nullptr) {
     throw os::Error(ADV_ERR_CLOSED, "the context is closed.");
   }
+  std::erase_if(kept_, [](const auto& busy) { return !busy(); });
   std::erase_if(open_, [](const auto& entry) { return entry.second.device->gone(); });
 
   const Api& verbs = api();
@@ -153,7 +154,19 @@ bool Devices::post(std::function<void()> work) {
   return control_ != nullptr;
 }
 
+void Devices::keep_while(std::function<bool()> busy) noexcept {
+  const std::lock_guard lock(mutex_);
+  try {
+    if (control_ != nullptr) {
+      kept_.push_back(std::move(busy));
+    }
+  } catch (const std::bad_alloc&) {
+    log_.write(ADV_LOG_DEBUG, "verbs: out of memory, so a queue pair's end is waited for");
+  }
+}
+
 void Devices::close() {
+  std::list<std::function<bool()>> kept;  // It may block, so it goes after the locks.
   const std::scoped_lock lock(mutex_, posting_);
   for (const auto& [name, entry] : open_) {
     asio::post(*control_, [weak = entry.watcher] {
@@ -163,6 +176,7 @@ void Devices::close() {
     });
   }
   open_.clear();
+  kept.swap(kept_);
   control_ = nullptr;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <list>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -30,6 +31,8 @@ class Devices {
   [[nodiscard]] Survey survey(int node);
   /// Leaves `work` to the control thread. Returns false if that can no longer be done.
   [[nodiscard]] bool post(std::function<void()> work);
+  /// Keeps `busy`, and what it holds, until it returns false at a survey, or until `close`.
+  void keep_while(std::function<bool()> busy) noexcept;
   /// Ends the watching and every later use of the control thread.
   void close();
 
@@ -51,6 +54,7 @@ class Devices {
   std::mutex posting_;                // Spares an engine the wait for a survey.
   boost::asio::io_context* control_;  // Null once closed. Changes under both locks.
   std::map<std::string, Entry> open_;
+  std::list<std::function<bool()>> kept_;
   // Each device that was ever listed, with its count of ports. Naming a removed one is no mistake.
   std::map<std::string, std::uint8_t> seen_;
 };

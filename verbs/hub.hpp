@@ -47,6 +47,8 @@ class Hub final : public FaultObserver, public std::enable_shared_from_this<Hub>
   [[nodiscard]] bool has_vacancy();
   [[nodiscard]] bool unused();
   [[nodiscard]] bool failed();
+  /// Destroying it now would block.
+  [[nodiscard]] bool reaping() { return reaper_.busy(); }
 
   [[nodiscard]] Role role() const noexcept { return sizes_.role; }
   [[nodiscard]] const std::shared_ptr<Device>& device() const noexcept { return device_; }

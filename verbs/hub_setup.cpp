@@ -99,7 +99,7 @@ bool Hub::has_vacancy() {
 bool Hub::unused() {
   const std::lock_guard membership(membership_);
   const std::lock_guard turn(turnstile_);
-  return polled_ == nullptr && members_ == 0 && (failed_ || !has_served_) && !reaper_.busy();
+  return polled_ == nullptr && members_ == 0 && (failed_ || !has_served_) && !reaping();
 }
 
 bool Hub::failed() {
@@ -110,7 +110,7 @@ bool Hub::failed() {
 ibv_srq* Hub::provide_floor() {
   const std::lock_guard turn(turnstile_);
   if (shared_.srq() != nullptr) {
-    shared_.provide(*device_, sizes_, links_.size() + 1);
+    shared_.provide(*device_, sizes_, links_.size() + 1, links_.empty() && !reaping());
   }
   return shared_.srq();
 }

@@ -29,6 +29,7 @@ constexpr std::uint8_t kRnrRetries = 7;
 constexpr std::uint8_t kRnrTimer = 12;
 // The TTL of RoCE v2.
 constexpr std::uint8_t kHopLimit = 255;
+constexpr std::uint32_t kSoftRoceVendor = 0xffffff;
 // Packet sequence numbers have 24 bits.
 constexpr std::uint32_t kPacketMask = 0xffffff;
 
@@ -54,7 +55,7 @@ QueuePair::QueuePair(const Device& device, const Path& path, const Sizes& sizes,
                      ibv_srq* srq)
     : access_(IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
               (device.has_atomics() ? IBV_ACCESS_REMOTE_ATOMIC : 0)),
-      iwarp_(device.is_iwarp()) {
+      soft_roce_(device.limits().vendor_id == kSoftRoceVendor) {
   const std::uint32_t receives = std::max(sizes.floor, 1U);  // Some devices take no empty queue.
   ibv_qp* made = nullptr;
   for (const std::uint32_t bytes : kInlineRequests) {
@@ -178,10 +179,10 @@ void QueuePair::destroy(Reaper& reaper) noexcept {
   if (cm_) {
     cm_->disconnect();
   }
-  // Once reset it uses no memory and completes nothing, so the rest may take its time. iWARP has no
-  // such state, and its connection must outlive the queue pair.
+  // Once Soft-RoCE has reset it, it uses no memory and completes nothing, so the rest may take its
+  // time. Cards are quick, and to irdma a reset is no more than a halt.
   ibv_qp_attr attributes{.qp_state = IBV_QPS_RESET};
-  if (!iwarp_ && api().modify_qp(qp_.get(), &attributes, IBV_QP_STATE) == 0) {
+  if (soft_roce_ && api().modify_qp(qp_.get(), &attributes, IBV_QP_STATE) == 0) {
     reaper.take(std::move(qp_));
   }
   qp_.reset();

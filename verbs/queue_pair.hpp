@@ -63,7 +63,7 @@ class QueuePair {
   QueuePairDetails details_;
   std::uint32_t max_inline_ = 0;
   unsigned access_;
-  bool iwarp_;
+  bool soft_roce_;
   bool dialled_ = false;
 };
 

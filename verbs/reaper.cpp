@@ -3,6 +3,12 @@
 #include "os/thread.hpp"
 
 namespace adverb::verbs {
+namespace {
+
+// Whatever follows may need the locked memory that the queue pair's end sets free.
+constexpr std::chrono::milliseconds kMoment{20};
+
+}  // namespace
 
 Reaper::~Reaper() {
   if (thread_.joinable()) {
@@ -12,8 +18,9 @@ Reaper::~Reaper() {
 
 void Reaper::take(os::Handle<ibv_qp> queue_pair) noexcept {
   try {
-    const std::scoped_lock lock(mutex_);
-    if (!running_) {
+    std::unique_lock lock(mutex_);
+    const bool was_idle = !running_;
+    if (was_idle) {
       if (thread_.joinable()) {
         thread_.join();
       }
@@ -21,6 +28,9 @@ void Reaper::take(os::Handle<ibv_qp> queue_pair) noexcept {
       running_ = true;
     }
     waiting_.push_back(std::move(queue_pair));
+    if (was_idle) {
+      done_.wait_for(lock, kMoment, [this] { return !running_; });
+    }
   } catch (const std::exception&) {
     queue_pair.reset();
   }
@@ -41,6 +51,7 @@ void Reaper::run() {
     lock.lock();
   }
   running_ = false;
+  done_.notify_all();
 }
 
 }  // namespace adverb::verbs

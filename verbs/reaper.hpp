@@ -2,6 +2,7 @@
 
 #include <infiniband/verbs.h>
 
+#include <condition_variable>
 #include <deque>
 #include <mutex>
 #include <thread>
@@ -22,7 +23,8 @@ class Reaper {
   /// Waits until all are destroyed.
   ~Reaper();
 
-  /// Without a thread or memory, it destroys the queue pair at once.
+  /// Waits a moment, which is enough unless one is stuck. Without a thread or memory, it destroys
+  /// the queue pair in place.
   void take(os::Handle<ibv_qp> queue_pair) noexcept;
   [[nodiscard]] bool busy();
 
@@ -30,6 +32,7 @@ class Reaper {
   void run();
 
   std::mutex mutex_;
+  std::condition_variable done_;
   std::deque<os::Handle<ibv_qp>> waiting_;
   bool running_ = false;
   std::thread thread_;

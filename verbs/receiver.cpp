@@ -19,9 +19,9 @@ void Receiver::open_private(const Device& device, ibv_qp* qp, std::uint32_t coun
 // Soft-RoCE drops, with no completion, the buffer of a frame whose queue pair ends halfway through
 // it. Such a buffer cannot be told from one that is still filling, so it is replaced, and is itself
 // reused only once no queue pair is left.
-void Receiver::provide(const Device& device, const Sizes& sizes, std::size_t links) {
+void Receiver::provide(const Device& device, const Sizes& sizes, std::size_t links, bool unused) {
   std::size_t missing = latest_ - arrivals_;  // Those that a later one has overtaken.
-  if (links == 1 && missing > 0) {
+  if (unused && missing > 0) {
     make_srq(device, sizes);
     missing = 0;
   }

@@ -17,7 +17,8 @@ class Receiver {
   /// Fills the queue of `qp`, which must be destroyed first.
   void open_private(const Device& device, ibv_qp* qp, std::uint32_t count);
   /// Sees that the shared queue holds the pool and the floors of `links` links, one of them new.
-  void provide(const Device& device, const Sizes& sizes, std::size_t links);
+  /// It is `unused` if no queue pair exists on it.
+  void provide(const Device& device, const Sizes& sizes, std::size_t links, bool unused);
 
   /// The buffer has come back in a completion.
   void arrived(const Buffer& buffer) {

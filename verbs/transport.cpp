@@ -15,6 +15,15 @@ constexpr std::size_t kSpareFloors = 3;
 
 }  // namespace
 
+// This is usually the control thread, which other engines need.
+Transport::~Transport() {
+  for (const std::shared_ptr<Hub>& hub : hubs_) {
+    if (hub->reaping()) {
+      devices_->keep_while([hub] { return hub->reaping(); });
+    }
+  }
+}
+
 link::Awaitable<std::unique_ptr<link::Link>> Transport::connect(link::Conversation& conversation) {
   // One that has failed may be all that keeps a removed device open.
   std::erase_if(hubs_, [](const auto& hub) { return hub->failed() && hub->unused(); });

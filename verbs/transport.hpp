@@ -15,6 +15,7 @@ class Transport final : public link::Transport, public std::enable_shared_from_t
   /// `node` is the NUMA node whose ports it prefers.
   Transport(std::shared_ptr<Devices> devices, std::shared_ptr<os::Poller> poller, int node)
       : devices_(std::move(devices)), poller_(std::move(poller)), node_(node) {}
+  ~Transport() override;
 
   link::Awaitable<std::unique_ptr<link::Link>> connect(link::Conversation& conversation) override;
   std::size_t poll() override;

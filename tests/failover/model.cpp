@@ -23,9 +23,14 @@ namespace {
 
 using Settings = std::vector<std::pair<std::string, std::string>>;
 
+constexpr std::uint32_t kSoftRoce = 0xffffff;
+
 // Side S has device 2S on network 0, and 2S + 1 on network 1. Side 1 dials.
 std::vector<model::Profile> devices_like(const model::Profile& profile) {
   std::vector<model::Profile> devices(4, profile);
+  if (profile.kind == model::Kind::roce) {
+    devices[0].vendor = kSoftRoce;
+  }
   devices[1].ports[0].network = devices[3].ports[0].network = 1;
   return devices;
 }
@@ -38,7 +43,7 @@ class Failover : public testing::TestWithParam<model::Kind> {
       for (const auto& [name, value] : settings) {
         config.set(name, value);
       }
-      engines_.emplace_back(config);
+      engines_.emplace_back(contexts_.emplace_back(config));
     }
     const Listener listener = engines_[0].listen("127.0.0.1:0");
     Endpoint dialled = engines_[1].connect(listener.address()).wait();
@@ -51,6 +56,7 @@ class Failover : public testing::TestWithParam<model::Kind> {
     fabric_.hold_qps(0, false);
     sides_.clear();
     engines_.clear();
+    contexts_.clear();
     // A transfer may meet a key whose owner has moved to another link.
     fabric_.take(model::Rule::remote_access);
     for (const model::Violation& violation : fabric_.finish()) {
@@ -104,6 +110,7 @@ class Failover : public testing::TestWithParam<model::Kind> {
   }
 
   model::Fabric fabric_{devices_like(model::profile_of(GetParam()))};
+  std::vector<Context> contexts_;
   std::vector<Engine> engines_;
   std::deque<Traffic> sides_;
 };
@@ -144,17 +151,6 @@ TEST_P(Failover, RemovedDeviceIsLeftAndTakenUpAgain) {
   flow_over("model_1:1");
   fabric_.restore(2);
   flow_over("model_0:1,model_1:1");
-  finish();
-}
-
-TEST_P(Failover, GoesOnWhileTheOldQueuePairsCannotBeDestroyed) {
-  connect();
-  // iWARP's are destroyed in place.
-  const bool held = GetParam() != model::Kind::iwarp;
-  fabric_.hold_qps(0, held);
-  fabric_.set_port_active(0, 1, false);
-  flow_over("model_1:1");
-  EXPECT_TRUE(!held || fabric_.counters(0).qps == 1);
   finish();
 }
 
@@ -232,9 +228,26 @@ TEST_P(Failover, EitherSideMayBeDestroyedAtAnyMomentOfIt) {
     EXPECT_TRUE(code == Errc::peer_lost || code == Errc::closed);
     sides_.clear();
     engines_.clear();
+    contexts_.clear();
   }
 }
 
+class SoftRoce : public Failover {};
+
+TEST_P(SoftRoce, QueuePairThatCannotBeDestroyedHoldsUpNoLinkOfItsContext) {
+  connect();
+  fabric_.hold_qps(0, true);
+  fabric_.set_port_active(0, 1, false);
+  flow_over("model_1:1");
+  EXPECT_EQ(fabric_.counters(0).qps, 1U);
+  finish();
+  sides_.clear();
+  engines_[0] = Engine(contexts_[0]);
+  const Listener listener = engines_[0].listen("127.0.0.1:0");
+  EXPECT_EQ(engines_[1].connect(listener.address()).wait().path().device, "model_3:1");
+}
+
+INSTANTIATE_TEST_SUITE_P(Model, SoftRoce, testing::Values(model::Kind::roce));
 INSTANTIATE_TEST_SUITE_P(Model, Failover,
                          testing::Values(model::Kind::infiniband, model::Kind::roce,
                                          model::Kind::iwarp));

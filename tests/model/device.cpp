@@ -178,7 +178,7 @@ int ibv_query_device(ibv_context* context, ibv_device_attr* device_attr) {
       .sys_image_guid = guid_of(device, 0),
       .max_mr_size = UINT64_MAX,
       .page_size_cap = ~uint64_t{0xfff},
-      .vendor_id = device.is(Kind::iwarp) ? kIntel : kMellanox,
+      .vendor_id = profile.vendor.value_or(device.is(Kind::iwarp) ? kIntel : kMellanox),
       .max_qp = profile.max_qp,
       .max_qp_wr = profile.max_qp_wr,
       .device_cap_flags = device.is(Kind::iwarp) ? 0U : unsigned{IBV_DEVICE_RC_RNR_NAK_GEN},

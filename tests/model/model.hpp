@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <iosfwd>
 #include <limits>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -35,6 +36,7 @@ struct Profile {
   std::string name;  ///< Empty gives device N the name "model_N".
   std::vector<Port> ports = {Port{}};
   std::string sysfs;  ///< A folder that stands for the device's own in sysfs, or empty for none.
+  std::optional<uint32_t> vendor;  ///< By default Mellanox's id, or on iWARP Intel's.
   uint32_t max_inline = 828;
   uint32_t max_msg_sz = 1U << 30;
   bool srq = true;

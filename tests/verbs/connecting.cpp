@@ -115,7 +115,7 @@ TEST(Connecting, NextPairIsTriedWhenTheBestDoesNotReach) {
     expect_round_trip(rig, pair);
     EXPECT_EQ(pair.b.link->route().device, "model_1:2");
     EXPECT_TRUE(contains(pair.b.link->route().caveat, "model_1:1 is left out: "));
-    rig.await_queue_pairs(2);
+    EXPECT_EQ(rig.fabric.counters().qps, 2U);
     rig.fabric.take(model::Rule::bad_address);
   }
 }

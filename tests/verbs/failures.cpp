@@ -134,7 +134,7 @@ TEST(Failures, StopEndsOnARemovedDeviceWithTransfersInFlight) {
   pair.a.side.settle();
 }
 
-TEST(Failures, QueuePairThatNeverFlushesIsGoneBeforeOnStopped) {
+TEST(Failures, QueuePairThatNeverFlushesIsDestroyedBeforeOnStopped) {
   const Bytes source = pattern(64, 1);
   Bytes target(64);
   Rig rig;
@@ -143,10 +143,7 @@ TEST(Failures, QueuePairThatNeverFlushesIsGoneBeforeOnStopped) {
   ASSERT_TRUE(a.link->post(read_of(target, source, 0)) && a.link->flush());
   a.stop();
   a.side.sleep_until("on_stopped", [&end = a] { return end.stopped; });
-  rig.fabric.resume(0);
-  rig.fabric.settle();
-  EXPECT_EQ(target, Bytes(64));
-  rig.await_queue_pairs(1);
+  EXPECT_EQ(rig.fabric.counters(0).qps, 0U);
 }
 
 TEST(Failures, DataPathCallThatFailsBreaksTheLink) {

@@ -36,7 +36,7 @@ TEST(Rails, ComeUpOnEveryFabricAndWayOfConnecting) {
       EXPECT_EQ(devices_of(pair), "model_0:1,model_0:2 model_1:1,model_1:2");
       EXPECT_EQ(pair.a.link->route().caveat, "");
       expect_all_rails_work(rig, pair);
-      rig.await_queue_pairs(4);
+      EXPECT_EQ(rig.fabric.counters().qps, 4U);
     }
   }
 }
@@ -143,7 +143,7 @@ TEST(Resuming, SilentPortIsLeftOutWithoutWaitingForTheDevice) {
     EXPECT_EQ(devices_of(pair), "model_0:2 model_1:2");
     EXPECT_TRUE(contains(pair.a.link->route().caveat, "model_0:1 is left out: "));
     expect_room_for_all_credits(rig, pair);
-    rig.await_queue_pairs(2);
+    EXPECT_EQ(rig.fabric.counters().qps, 2U);
   }
 }
 
@@ -218,7 +218,6 @@ TEST(Resuming, FlapsAndRemovalsLeakNothing) {
         removal ? rig.fabric.remove(0) : rig.fabric.set_port_active(0, 1, false);
         std::ignore = Rig::failure_of(pair.a);
         rig.destroy_all();
-        rig.await_queue_pairs(0);
         rig.side(0).settle();
         removal ? rig.fabric.restore(0) : rig.fabric.set_port_active(0, 1, true);
       }

@@ -57,11 +57,6 @@ class Rig : public Harness {
   explicit Rig(const model::Profile& both = model::infiniband(), BothOptions options = {})
       : Rig(std::vector{both, both}, std::move(options)) {}
 
-  /// Queue pairs are destroyed in the background.
-  void await_queue_pairs(std::uint64_t count) const {
-    spin_until("the end of other queue pairs", [&] { return fabric.counters().qps == count; });
-  }
-
   /// Why no link can be made.
   [[nodiscard]] std::string refusal() {
     return error_of([this] { return connect(); });
