@@ -1,0 +1,307 @@
+// The input is a script of what a peer sends to a session, and what its program does meanwhile.
+// Every operation must end once, and nothing may touch memory that is outside a buffer, belongs to
+// an operation that has ended, or lacks the right. Each buffer is an allocation of its own, so
+// AddressSanitizer sees the first two.
+
+#include <array>
+#include <list>
+
+#include "protocol/session.hpp"
+#include "tests/fuzz/script.hpp"
+#include "tests/fuzz/scripted_link.hpp"
+
+namespace adverb::fuzz {
+namespace {
+
+using protocol::Operation;
+using protocol::RecordKind;
+using Kind = Operation::Kind;
+
+// Each is followed in the script by the numbers that its comment names.
+enum Step : std::uint8_t {
+  kRecord,    // kind, argument, word, a count and that many fields, the length of the data
+  kFrame,     // flags, attached bytes: delivers the records so far under a right header
+  kRawFrame,  // a length and that many bytes
+  kPost,      // Kind, tag, size, pieces
+  kCancel,    // which operation
+  kRevoke,    // key id
+  kHinder,    // bits
+  kAdvance,
+  kDrop,
+  kSteps,
+};
+
+// The bits of the script's first number.
+enum Shape : std::uint8_t { kAttaches = 1, kReads = 2, kPools = 4, kTight = 8, kEagerOnly = 16 };
+// The ids of the exposures, and what they permit.
+enum Key : std::uint8_t { kReadable = 1, kWritable, kAtomic };
+constexpr std::array<std::uint32_t, 3> kRights{ADV_RIGHT_READ, ADV_RIGHT_WRITE, ADV_RIGHT_ATOMIC};
+
+constexpr std::size_t kFrameBytes = link::kMinFrameBytes;
+constexpr std::size_t kExposedBytes = 3000;
+// Long enough for attachments.
+constexpr std::uint16_t kLong = 20'000;
+constexpr std::size_t kLongest = 1 << 16;
+constexpr std::size_t kMostJobs = 32;
+constexpr std::byte kUntouched{'U'};
+
+bool is_all(std::span<const std::byte> bytes, std::byte value) {
+  // A loop would spend the run in the fuzzer's counters.
+  return bytes.empty() ||
+         (bytes[0] == value && std::memcmp(bytes.data(), bytes.data() + 1, bytes.size() - 1) == 0);
+}
+
+struct Job : Operation {
+  using Operation::Operation;
+
+  std::vector<Bytes> memory;
+  bool ended = false;
+};
+
+class Program final : private protocol::Session::Owner {
+ public:
+  explicit Program(std::uint64_t shape)
+      : hub_(limits_of(shape), regions_, 1),
+        link_({.frame_bytes = kFrameBytes,
+               .floor = link::kMinFloor,
+               .pool_frames = (shape & kPools) != 0 ? 16U : 0U,
+               .pool = this,
+               .rendezvous_from = 4096,
+               .attachments = (shape & kAttaches) != 0,
+               .max_transfer = (shape & kReads) != 0 ? 8192U : 0U}),
+        session_(hub_, *this, link_, "peer") {
+    for (std::size_t i = 0; i < kRights.size(); ++i) {
+      exposed_[i].assign(kExposedBytes, kRights[i] == ADV_RIGHT_READ ? kPublic : kUntouched);
+      protocol::RemoteKey key{.rights = kRights[i],
+                              .id = i + 1,
+                              .address = reinterpret_cast<std::uintptr_t>(exposed_[i].data()),
+                              .size = kExposedBytes};
+      hub_.exposures.add(key, {});
+    }
+    // Receives for the tags 1 to 3, and the announcement with the id 1.
+    post(Kind::kReceive, 1, 8, 1);
+    post(Kind::kReceive, 2, 2000, 3);
+    post(Kind::kReceive, 3, kLong, 1);
+    post(Kind::kSend, 4, kLong, 1);
+    progress();
+  }
+
+  /// False if the session blamed the peer.
+  bool run(Script& script) {
+    while (!script.ended()) {
+      step(script);
+      progress();
+    }
+    const bool accepted = !session_.status() || session_.status()->code() != ADV_ERR_PROTOCOL;
+    session_.abort();
+    link_.advance();
+    session_.drop();
+    progress();
+    require(session_.stopped() && !session_.has_bound() && hub_.matcher.held_bytes() == 0);
+    require(std::ranges::all_of(jobs_, &Job::ended));
+    require(is_all(exposed_[kReadable - 1], kPublic));
+    return accepted;
+  }
+
+ private:
+  static protocol::Limits limits_of(std::uint64_t shape) {
+    protocol::Limits limits{{}, 1 << 20, 1 << 20, 1 << 10};
+    if ((shape & kTight) != 0) {
+      limits = {{}, 1000, 1000, 8};
+    }
+    if ((shape & kEagerOnly) != 0) {
+      limits.rendezvous_from = ~std::uint64_t{0};
+    }
+    return limits;
+  }
+
+  void on_ended() noexcept override { require(!std::exchange(heard_of_end_, true)); }
+  void on_draining() noexcept override {}
+  void on_stopped() noexcept override {}
+  void on_fallback(const os::Error& /*why*/) override {}
+
+  void step(Script& script) {
+    switch (script.next() % kSteps) {
+      case kRecord:
+        add_record(script);
+        break;
+      case kFrame: {
+        const auto header = link_.next_header(static_cast<std::uint16_t>(script.next()));
+        std::memcpy(frame_.data(), &header, sizeof header);
+        link_.deliver(frame_, script.next());
+        frame_.resize(sizeof header);
+        break;
+      }
+      case kRawFrame:
+        link_.deliver(std::as_bytes(std::span(script.bytes(script.next()))), 0);
+        break;
+      case kPost: {
+        const std::array numbers{script.next(), script.next(), script.next(), script.next()};
+        post(static_cast<Kind>(numbers[0] % static_cast<unsigned>(Kind::kForeign)), numbers[1],
+             numbers[2] % kLongest, 1 + ((numbers[3] - 1) % 4));
+        break;
+      }
+      case kCancel:
+        hub_.cancel(*std::next(jobs_.begin(), static_cast<int>(script.next() % jobs_.size())));
+        break;
+      case kRevoke:
+        if (const std::uint64_t id = script.next(); hub_.revoke(id)) {
+          exposed_.at(id - 1) = Bytes();
+        }
+        break;
+      case kHinder: {
+        const std::uint64_t bits = script.next();
+        link_.hinder((bits & 1) != 0, (bits & 2) != 0);
+        break;
+      }
+      case kAdvance:
+        link_.advance();
+        break;
+      default:
+        if (!std::exchange(dropped_, true)) {
+          session_.drop();
+        }
+    }
+  }
+
+  void add_record(Script& script) {
+    const std::array head{script.next(), script.next(), script.next()};
+    std::vector<std::uint64_t> fields(script.next() % 10);
+    std::ranges::generate(fields, [&] { return script.next(); });
+    const auto body = std::as_bytes(std::span(fields));
+    const std::size_t data = script.next() % kFrameBytes;
+    const protocol::RecordHead packed(static_cast<RecordKind>(head[0] % 64), body.size() + data,
+                                      head[1], head[2]);
+    for (const auto part : {std::as_bytes(std::span(&packed, 1).subspan(0)), body}) {
+      frame_.insert(frame_.end(), part.begin(), part.end());
+    }
+    frame_.resize(frame_.size() + data);
+  }
+
+  void post(Kind kind, std::uint64_t tag, std::size_t size, std::size_t pieces) {
+    if (dropped_ || jobs_.size() == kMostJobs) {
+      return;
+    }
+    Job& job = jobs_.emplace_back(kind);
+    session_.bind(job);
+    job.tag = job.key.tag = tag;
+    if (kind == Kind::kFetchAdd || kind == Kind::kCompareSwap) {
+      job.payload.append(&job.value, sizeof job.value);
+    } else {
+      for (; pieces != 0; --pieces) {
+        Bytes& piece = job.memory.emplace_back(size / pieces);
+        std::ranges::fill(piece, kUntouched);
+        job.payload.append(piece.data(), piece.size());
+        size -= piece.size();
+      }
+    }
+    if (kind == Kind::kSend) {
+      session_.send(job, false);
+    } else if (kind == Kind::kReceive || kind == Kind::kProbe || kind == Kind::kClaim) {
+      hub_.receive(job);
+    } else if (kind == Kind::kFlush) {
+      session_.flush(job);
+    } else if (kind == Kind::kClose) {
+      session_.close(job);
+    } else {
+      access(job);
+    }
+  }
+
+  void access(Job& job) {
+    constexpr std::uint32_t kAll = ADV_RIGHT_READ | ADV_RIGHT_WRITE | ADV_RIGHT_ATOMIC;
+    try {
+      session_.access(job, {.rights = kAll, .id = job.tag, .size = kLongest}, false);
+    } catch (const os::Error& error) {
+      require(error.code() == ADV_ERR_ACCESS, error.message());
+      session_.unbind();
+      jobs_.pop_back();
+    }
+  }
+
+  void progress() {
+    hub_.begin_round();
+    hub_.service();
+    while (!hub_.ended.empty()) {
+      finish(static_cast<Job&>(protocol::pop(hub_.ended)));
+    }
+  }
+
+  void finish(Job& job) {
+    require(!std::exchange(job.ended, true));
+    session_.unbind();
+    if (job.error) {
+      require_readable(*job.error);
+    }
+    std::uint64_t written = 0;
+    if (job.kind == Kind::kRead || (job.kind == Kind::kReceive && job.size <= job.payload.size())) {
+      written = job.size;
+    }
+    require(job.kind != Kind::kReceive || job.error || written == job.size);
+    for (const Bytes& piece : std::exchange(job.memory, {})) {
+      const std::size_t here = std::min<std::uint64_t>(written, piece.size());
+      require(is_all(std::span(piece).subspan(here), kUntouched));
+      written -= here;
+    }
+  }
+
+  memory::RegionTable regions_;
+  protocol::Hub hub_;
+  ScriptedLink link_;
+  std::array<Bytes, kRights.size()> exposed_;
+  std::list<Job> jobs_;
+  protocol::Session session_;
+  Bytes frame_ = Bytes(sizeof(protocol::FrameHeader));
+  bool heard_of_end_ = false;
+  bool dropped_ = false;
+};
+
+std::string frame(RecordKind kind, std::uint16_t argument, std::uint16_t word,
+                  std::initializer_list<std::uint16_t> fields = {}, std::uint16_t data = 0,
+                  std::uint16_t attached = 0) {
+  return Script::of({kRecord, static_cast<std::uint16_t>(kind), argument, word,
+                     static_cast<std::uint16_t>(fields.size())}) +
+         Script::of(fields) + Script::of({data, kFrame, 0, attached});
+}
+
+std::string posting(Kind kind, std::uint16_t tag, std::uint16_t size) {
+  return Script::of({kPost, static_cast<std::uint16_t>(kind), tag, size, 2});
+}
+
+}  // namespace
+
+bool run(std::string_view input) {
+  Script script(input);
+  return Program(script.next()).run(script);
+}
+
+std::vector<std::string> seeds() {
+  using enum RecordKind;
+  const auto shape = [](std::uint16_t bits) { return Script::of({bits}); };
+  const std::string advance = Script::of({kAdvance});
+  return {
+      shape(0) + frame(kEager, 0, 1, {}, 8) + frame(kFirst, 0, 2, {1500}, 900) +
+          frame(kMore, 0, 0, {}, 600),
+      shape(kTight) + frame(kFirst, 0, 9, {1500}, 900) + posting(Kind::kReceive, 9, 1500) +
+          frame(kMore, 0, 0, {}, 600) + posting(Kind::kClaim, 8, 0) + frame(kEager, 0, 8, {}, 8),
+      shape(kAttaches) + frame(kAnnounce, 0, 3, {kLong, 7, 0}) + frame(kData, 0, 7, {0}, 500) +
+          frame(kData, 0, 7, {500}, 0, kLong - 500) + advance,
+      shape(kReads) + frame(kAnnounce, 0, 9, {kLong, 7, 0, 64, kLong, 0}) +
+          posting(Kind::kReceive, 9, kLong) + advance,
+      shape(kEagerOnly) + frame(kAnnounce, 0, 2, {900, 7, 1}) + frame(kData, 0, 7, {0}, 900) +
+          posting(Kind::kSend, 5, 3000),
+      shape(kAttaches) + Script::of({kHinder, 0}) + frame(kPull, 0, 1, {0, kLong}) +
+          frame(kDone, ADV_PROTOCOL_RENDEZVOUS, 1) + posting(Kind::kFlush, 0, 0) +
+          posting(Kind::kClose, 0, 0) + frame(kGoodbye, 0, 0),
+      shape(0) + frame(kWrite, 0, kWritable, {2900}, 100) + frame(kNotify, 0, 1) +
+          frame(kRead, 0, kReadable, {0, 3000}) + Script::of({kRevoke, kReadable}) +
+          frame(kFetchAdd, 0, kAtomic, {2992, 1, 0}) + frame(kSwap, 0, kAtomic, {0, 1, 0}),
+      shape(0) + posting(Kind::kRead, 5, 200) + posting(Kind::kFetchAdd, 5, 0) +
+          frame(kAnswer, 1, 0, {}, 100) + frame(kAnswer, 1, 0, {}, 100) + frame(kAnswer, 1, 7) +
+          posting(Kind::kWrite, 5, 100) + frame(kAnswer, 2, 0) + frame(kRevoked, 0, 5),
+      shape(kPools) + frame(kRecall, 0, 0) + frame(kGiveBack, 0, 1) +
+          Script::of({kCancel, 3, kDrop}),
+  };
+}
+
+}  // namespace adverb::fuzz

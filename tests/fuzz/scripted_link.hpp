@@ -1,0 +1,140 @@
+#pragma once
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "link/link.hpp"
+#include "protocol/wire.hpp"
+#include "tests/fuzz/target.hpp"
+
+namespace adverb::fuzz {
+
+using Bytes = std::vector<std::byte>;
+
+/// What fills the memory that a peer may read, and no other.
+inline constexpr std::byte kPublic{'P'};
+
+/// A link whose far end is the fuzzer. It touches all memory that it is given, as late as the
+/// contract allows, and checks the frames that leave.
+class ScriptedLink final : public link::Link {
+ public:
+  explicit ScriptedLink(const link::Traits& traits) { traits_ = traits; }
+
+  void start(link::Sink& sink) override { sink_ = &sink; }
+  std::byte* reserve(std::size_t bytes) override {
+    require(bytes <= traits_.frame_bytes && !stopping_);
+    room_ = Bytes(bytes);
+    return blocked_ ? nullptr : room_.data();
+  }
+  void commit(std::size_t bytes) override {
+    require(bytes <= room_.size());
+    protocol::Reader frame(std::span(room_).first(bytes));
+    require(frame.take<protocol::FrameHeader>().number == ++sent_);
+    ++owed_;
+    while (!frame.rest().empty()) {
+      const auto head = frame.take<protocol::RecordHead>();
+      const auto body = frame.take(head.length());
+      require(head.kind() != protocol::RecordKind::kAnswer ||
+                  std::ranges::count(body, kPublic) == std::ssize(body),
+              "the peer read memory without the right to");
+    }
+  }
+  void attach(std::size_t bytes, std::span<const std::byte> attachment) override {
+    require(traits_.attachments);
+    commit(bytes);
+    leaving_.push_back(attachment);
+  }
+  bool post(const link::Transfer& transfer) override {
+    require(transfer.size != 0 && transfer.size <= traits_.max_transfer && !stopping_);
+    if (!blocked_) {
+      transfers_.push_back(transfer);
+    }
+    return !blocked_;
+  }
+  bool flush() override {
+    if (!slow_) {
+      read_attachments();
+    }
+    return !slow_;
+  }
+  bool drained() override { return true; }
+  bool stop() override {
+    require(!std::exchange(stopping_, true));
+    return false;
+  }
+
+  /// The header that an honest peer's next frame has.
+  [[nodiscard]] protocol::FrameHeader next_header(std::uint16_t flags) {
+    return {++received_, sent_, std::exchange(owed_, 0), flags};
+  }
+
+  /// The attachment lands at the next `advance`.
+  void deliver(std::span<const std::byte> frame, std::size_t attached) {
+    finish_attachment();
+    if (!stopping_ && !frame.empty()) {
+      const auto first = frame.first(std::min(frame.size(), traits_.frame_bytes));
+      const Bytes exact(first.begin(), first.end());
+      attached_ = traits_.attachments ? attached : 0;
+      landing_ = sink_->on_frame(exact, attached_);
+    }
+  }
+
+  /// A blocked link takes nothing more, and a slow one keeps what it has.
+  void hinder(bool blocked, bool slow) {
+    blocked_ = blocked;
+    slow_ = slow;
+    if (!stopping_) {
+      sink_->on_ready();
+    }
+  }
+
+  /// Ends what is under way.
+  void advance() {
+    finish_attachment();
+    for (const link::Transfer& transfer : std::exchange(transfers_, {})) {
+      std::fill_n(transfer.local, transfer.size, std::byte{'T'});
+      if (!stopping_) {
+        sink_->on_transfer(transfer.cookie, false);
+      }
+    }
+    if (stopping_ && !std::exchange(stopped_, true)) {
+      read_attachments();
+      sink_->on_stopped();
+    }
+  }
+
+ private:
+  void read_attachments() {
+    for (const auto attachment : std::exchange(leaving_, {})) {
+      room_.assign(attachment.begin(), attachment.end());
+    }
+  }
+
+  void finish_attachment() {
+    if (const std::size_t size = std::exchange(attached_, 0)) {
+      if (landing_ != nullptr) {
+        std::fill_n(landing_, size, std::byte{'A'});
+      }
+      if (!stopping_) {
+        sink_->on_attachment();
+      }
+    }
+  }
+
+  link::Sink* sink_ = nullptr;
+  Bytes room_;
+  std::vector<std::span<const std::byte>> leaving_;
+  std::vector<link::Transfer> transfers_;
+  std::byte* landing_ = nullptr;
+  std::size_t attached_ = 0;
+  std::uint16_t sent_ = 0;
+  std::uint16_t received_ = 0;
+  std::uint16_t owed_ = 0;
+  bool blocked_ = false;
+  bool slow_ = false;
+  bool stopping_ = false;
+  bool stopped_ = false;
+};
+
+}  // namespace adverb::fuzz
