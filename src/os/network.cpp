@@ -126,7 +126,8 @@ std::string SocketAddress::text() const {
     return fmt::format("[{}]:{}", ip(), port_);
   }
   std::array<char, IF_NAMESIZE> name{};
-  const bool named = if_indextoname(zone_, name.data()) != nullptr;
+  // `parse` takes a zone's name only after a link-local address.
+  const bool named = is_link_local() && if_indextoname(zone_, name.data()) != nullptr;
   return fmt::format("[{}%{}]:{}", ip(), named ? name.data() : std::to_string(zone_), port_);
 }
 

@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <sys/wait.h>
 
+#include "os/network.hpp"
 #include "os/library.hpp"
 #include "os/poller.hpp"
 #include "os/text.hpp"
@@ -91,6 +92,11 @@ TEST(Library, MissingLibraryOrFunctionIsAnErrorThatNamesIt) {
   EXPECT_NE(
       message_of([&] { Library("libc.so.6").require("absent", function); }).find("lacks absent"),
       std::string::npos);
+}
+
+TEST(SocketAddress, ZoneIsWrittenInAFormThatCanBeRead) {
+  EXPECT_EQ(SocketAddress::parse("fe80::2%1")->text(), "[fe80::2%lo]:0");
+  EXPECT_EQ(SocketAddress::parse("fd00::2%1")->text(), "[fd00::2%1]:0");
 }
 
 }  // namespace
