@@ -1,3 +1,8 @@
+if(ADVERB_SANITIZE MATCHES fuzzer)
+  add_subdirectory(fuzz)
+  return()
+endif()
+
 find_package(GTest REQUIRED)
 
 # The time goes into the library, so optimizing tests further would only slow the build.
@@ -16,7 +21,7 @@ endfunction()
 set(folders model lab bootstrap link verbs api conformance failover)
 # ThreadSanitizer only runs those, in which threads meet.
 if(NOT ADVERB_SANITIZE MATCHES thread)
-  list(APPEND folders os topology memory protocol tcp shm settings perf examples package)
+  list(APPEND folders os topology memory protocol tcp shm settings scale perf examples package)
 endif()
 foreach(folder IN LISTS folders)
   add_subdirectory(${folder})
