@@ -48,6 +48,11 @@ void require_readable(const os::Error& error, std::source_location where) {
 
 }  // namespace adverb::fuzz
 
+// Names the lines of a stack trace without LLVM's own tools, which are a large package.
+extern "C" [[gnu::visibility("default")]] const char* __asan_default_options() {
+  return "allow_addr2line=1";
+}
+
 extern "C" int LLVMFuzzerInitialize(int* argc, char*** argv) {
   static std::vector<char*> arguments(*argv, *argv + *argc);
   const auto input = std::find_if(arguments.begin() + 1, arguments.end(),
