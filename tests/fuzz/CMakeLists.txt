@@ -8,7 +8,7 @@ function(fuzz_target name runs)
   add_executable(fuzz_${name} ${name}.cpp)
   target_link_libraries(fuzz_${name} PRIVATE fuzz_main ${ARGN})
   add_dependencies(adverb_fuzz fuzz_${name})
-  add_test(NAME fuzz_${name} COMMAND fuzz_${name} -seed=1 -runs=${runs} -timeout=60 -verbosity=0)
+  add_test(NAME fuzz_${name} COMMAND fuzz_${name} -seed=1 -runs=${runs} -len_control=20 -timeout=60 -verbosity=0)
   set_tests_properties(fuzz_${name} PROPERTIES LABELS fuzz TIMEOUT 600)
 endfunction()
 

@@ -27,12 +27,14 @@ enum Step : std::uint8_t {
   kRevoke,    // key id
   kHinder,    // bits
   kAdvance,
+  kSuspend,   // interrupts the session, or else stops its link
+  kRelink,  // the new link's Shape
   kDrop,
   kSteps,
 };
 
 // The bits of the script's first number.
-enum Shape : std::uint8_t { kAttaches = 1, kReads = 2, kPools = 4, kTight = 8, kEagerOnly = 16 };
+enum Shape : std::uint8_t { kAttaches = 1, kReads = 2, kPools = 4, kTight = 8, kEagerOnly = 16, kResumable = 32 };
 // The ids of the exposures, and what they permit.
 enum Key : std::uint8_t { kReadable = 1, kWritable, kAtomic };
 constexpr std::array<std::uint32_t, 3> kRights{ADV_RIGHT_READ, ADV_RIGHT_WRITE, ADV_RIGHT_ATOMIC};
@@ -62,14 +64,7 @@ class Program final : private protocol::Session::Owner {
  public:
   explicit Program(std::uint64_t shape)
       : hub_(limits_of(shape), regions_, 1),
-        link_({.frame_bytes = kFrameBytes,
-               .floor = link::kMinFloor,
-               .pool_frames = (shape & kPools) != 0 ? 16U : 0U,
-               .pool = this,
-               .rendezvous_from = 4096,
-               .attachments = (shape & kAttaches) != 0,
-               .max_transfer = (shape & kReads) != 0 ? 8192U : 0U}),
-        session_(hub_, *this, link_, "peer") {
+        session_(hub_, *this, add_link(shape), "peer", (shape & kResumable) != 0) {
     for (std::size_t i = 0; i < kRights.size(); ++i) {
       exposed_[i].assign(kExposedBytes, kRights[i] == ADV_RIGHT_READ ? kPublic : kUntouched);
       protocol::RemoteKey key{.rights = kRights[i],
@@ -94,7 +89,7 @@ class Program final : private protocol::Session::Owner {
     }
     const bool accepted = !session_.status() || session_.status()->code() != ADV_ERR_PROTOCOL;
     session_.abort();
-    link_.advance();
+    links_.back().advance();
     session_.drop();
     progress();
     require(session_.stopped() && !session_.has_bound() && hub_.matcher.held_bytes() == 0);
@@ -115,8 +110,20 @@ class Program final : private protocol::Session::Owner {
     return limits;
   }
 
+  ScriptedLink& add_link(std::uint64_t shape) {
+    const link::Traits traits{.frame_bytes = kFrameBytes,
+                              .floor = link::kMinFloor,
+                              .pool_frames = (shape & kPools) != 0 ? 16U : 0U,
+                              .pool = this,
+                              .rendezvous_from = 4096,
+                              .attachments = (shape & kAttaches) != 0,
+                              .max_transfer = (shape & kReads) != 0 ? 8192U : 0U};
+    return links_.emplace_back(traits, !links_.empty());
+  }
+
   void on_ended() noexcept override { require(!std::exchange(heard_of_end_, true)); }
   void on_draining() noexcept override {}
+  void on_interrupted(const os::Error& /*why*/) noexcept override {}
   void on_stopped() noexcept override {}
   void on_fallback(const os::Error& /*why*/) override {}
 
@@ -126,14 +133,14 @@ class Program final : private protocol::Session::Owner {
         add_record(script);
         break;
       case kFrame: {
-        const auto header = link_.next_header(static_cast<std::uint16_t>(script.next()));
+        const auto header = links_.back().header_for(std::span(frame_).subspan(sizeof(protocol::FrameHeader)), static_cast<std::uint16_t>(script.next()));
         std::memcpy(frame_.data(), &header, sizeof header);
-        link_.deliver(frame_, script.next());
+        links_.back().deliver(frame_, script.next());
         frame_.resize(sizeof header);
         break;
       }
       case kRawFrame:
-        link_.deliver(std::as_bytes(std::span(script.bytes(script.next()))), 0);
+        links_.back().deliver(std::as_bytes(std::span(script.bytes(script.next()))), 0);
         break;
       case kPost: {
         const std::array numbers{script.next(), script.next(), script.next(), script.next()};
@@ -151,11 +158,21 @@ class Program final : private protocol::Session::Owner {
         break;
       case kHinder: {
         const std::uint64_t bits = script.next();
-        link_.hinder((bits & 1) != 0, (bits & 2) != 0);
+        links_.back().hinder((bits & 1) != 0, (bits & 2) != 0);
         break;
       }
       case kAdvance:
-        link_.advance();
+        links_.back().advance();
+        break;
+      case kSuspend:
+        if (session_.resumable() && !session_.interrupt()) {
+          session_.suspend();
+        }
+        break;
+      case kRelink:
+        if (const std::uint64_t shape = script.next(); session_.suspended()) {
+          session_.resume(add_link(shape));
+        }
         break;
       default:
         if (!std::exchange(dropped_, true)) {
@@ -185,6 +202,7 @@ class Program final : private protocol::Session::Owner {
     Job& job = jobs_.emplace_back(kind);
     session_.bind(job);
     job.tag = job.key.tag = tag;
+    job.notify = kind == Kind::kWrite && tag % 2 == 1;
     if (kind == Kind::kFetchAdd || kind == Kind::kCompareSwap) {
       job.payload.append(&job.value, sizeof job.value);
     } else {
@@ -247,7 +265,7 @@ class Program final : private protocol::Session::Owner {
 
   memory::RegionTable regions_;
   protocol::Hub hub_;
-  ScriptedLink link_;
+  std::list<ScriptedLink> links_;
   std::array<Bytes, kRights.size()> exposed_;
   std::list<Job> jobs_;
   protocol::Session session_;
@@ -290,15 +308,21 @@ std::vector<std::string> seeds() {
           posting(Kind::kReceive, 9, kLong) + advance,
       shape(kEagerOnly) + frame(kAnnounce, 0, 2, {900, 7, 1}) + frame(kData, 0, 7, {0}, 900) +
           posting(Kind::kSend, 5, 3000),
-      shape(kAttaches) + Script::of({kHinder, 0}) + frame(kPull, 0, 1, {0, kLong}) +
+      shape(kAttaches) + Script::of({kHinder, 0}) + frame(kPull, 0, 1, {0, 0, kLong}) +
           frame(kDone, ADV_PROTOCOL_RENDEZVOUS, 1) + posting(Kind::kFlush, 0, 0) +
           posting(Kind::kClose, 0, 0) + frame(kGoodbye, 0, 0),
-      shape(0) + frame(kWrite, 0, kWritable, {2900}, 100) + frame(kNotify, 0, 1) +
+      shape(0) + frame(kWrite, 0, kWritable, {2900}, 100) + frame(kNotify, 0, 1, {1}) +
           frame(kRead, 0, kReadable, {0, 3000}) + Script::of({kRevoke, kReadable}) +
           frame(kFetchAdd, 0, kAtomic, {2992, 1, 0}) + frame(kSwap, 0, kAtomic, {0, 1, 0}),
       shape(0) + posting(Kind::kRead, 5, 200) + posting(Kind::kFetchAdd, 5, 0) +
           frame(kAnswer, 1, 0, {}, 100) + frame(kAnswer, 1, 0, {}, 100) + frame(kAnswer, 1, 7) +
           posting(Kind::kWrite, 5, 100) + frame(kAnswer, 2, 0) + frame(kRevoked, 0, 5),
+      shape(kResumable | kReads) + frame(kAnnounce, 0, 3, {kLong, 7, 0, 64, kLong, 0}) +
+          posting(Kind::kSend, 5, 1500) + posting(Kind::kWrite, 5, 100) +
+          posting(Kind::kFlush, 0, 0) +
+          Script::of({kSuspend, kSuspend, kAdvance, kRelink, kAttaches}) +
+          frame(kResume, 0, 1, {0}) + frame(kWritten, 0, 1, {1}) +
+          frame(kData, 0, 7, {0}, 0, kLong) + frame(kPull, 0, 1, {100, 0, 0}) + advance,
       shape(kPools) + frame(kRecall, 0, 0) + frame(kGiveBack, 0, 1) +
           Script::of({kCancel, 3, kDrop}),
   };

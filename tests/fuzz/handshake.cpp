@@ -75,6 +75,13 @@ std::shared_ptr<const bootstrap::Profile> make_profile(bool has_secret) {
   return profile;
 }
 
+std::string record(Kind kind, const std::string& body) {
+  link::Message message;
+  message.put(kind);
+  message.put_text(body);
+  return message.bytes();
+}
+
 void await(const os::Descriptor& socket, short events) {
   pollfd entry{.fd = socket.get(), .events = events};
   while (poll(&entry, 1, -1) != 1) {
@@ -124,7 +131,8 @@ class Rig {
     settle();
     require(!has_secret || heard.find(kStepping) == std::string::npos,
             "a peer without the secret learnt the transports");
-    return accepted_;
+    // An input cannot guess a token either.
+    return accepted_ || heard.ends_with(record(Kind::kUnknown, ""));
   }
 
  private:
@@ -187,13 +195,6 @@ class Rig {
   std::vector<std::unique_ptr<bootstrap::Listening>> listeners_;
 };
 
-std::string record(Kind kind, const std::string& body) {
-  link::Message message;
-  message.put(kind);
-  message.put_text(body);
-  return message.bytes();
-}
-
 std::string text(std::string_view words) {
   link::Message message;
   message.put_text(words);
@@ -221,16 +222,20 @@ std::vector<std::string> seeds() {
     candidates.put_text(name);
     candidates.put_text("");
   }
+  candidates.put(std::uint8_t{1});
+  const std::string token(sizeof(bootstrap::Token), 't');
+  const std::string ticket = '\1' + token + "\1\1" + text("127.0.0.1");
+  const std::string outage = token + std::string(8, '\0') + text("why");
   const std::string step = record(Kind::kStep, text("step"));
-  const std::string stream =
-      record(Kind::kStep, std::string(sizeof(bootstrap::StreamToken) + 1, 1) + text("127.0.0.1"));
+  const std::string stream = record(Kind::kStep, token + '\1' + text("127.0.0.1"));
   // What follows the first verdict is for the fuzzer to bring into play.
   const std::string agreeing = record(Kind::kCandidates, candidates.bytes()) + step + step +
-                               record(Kind::kReady, text("")) + stream +
+                               record(Kind::kReady, text("") + ticket) + record(Kind::kKnock, outage) + stream +
                                record(Kind::kRefusal, text("why not"));
   const std::string proving =
       record(Kind::kChallenge, std::string(32, 'n')) + record(Kind::kProof, std::string(32, 'p'));
-  return {opening(0) + agreeing, opening(kDials) + agreeing,
+  return {opening(0) + record(Kind::kResume, outage + text(kStepping) + std::string(4, '\0')),
+          opening(0) + record(Kind::kKnock, outage), opening(0) + agreeing, opening(kDials) + agreeing,
           opening(kHasSecret) + proving + agreeing,
           opening(kDials | kHasSecret) + proving + agreeing};
 }
@@ -246,8 +251,9 @@ int __real_listen(int fd, int backlog);
 // An input can name any address, and none may be dialled.
 int __wrap_connect(int fd, const sockaddr* address, socklen_t size) {
   const adverb::os::SocketAddress to(address);
-  const std::uint16_t port = adverb::fuzz::permitted_port.exchange(0);
-  if (port == 0 || to.port() != port || !to.is_loopback()) {
+  std::uint16_t port = to.port();
+  if (port == 0 || to.ip() != "127.0.0.1" ||
+      !adverb::fuzz::permitted_port.compare_exchange_strong(port, 0)) {
     errno = ENETUNREACH;
     return -1;
   }

@@ -19,7 +19,9 @@ inline constexpr std::byte kPublic{'P'};
 /// contract allows, and checks the frames that leave.
 class ScriptedLink final : public link::Link {
  public:
-  explicit ScriptedLink(const link::Traits& traits) { traits_ = traits; }
+  ScriptedLink(const link::Traits& traits, bool resumes) : resumes_(resumes), opening_(resumes) {
+    traits_ = traits;
+  }
 
   void start(link::Sink& sink) override { sink_ = &sink; }
   std::byte* reserve(std::size_t bytes) override {
@@ -30,15 +32,21 @@ class ScriptedLink final : public link::Link {
   void commit(std::size_t bytes) override {
     require(bytes <= room_.size());
     protocol::Reader frame(std::span(room_).first(bytes));
-    require(frame.take<protocol::FrameHeader>().number == ++sent_);
+    const auto header = frame.take<protocol::FrameHeader>();
+    require(resumes_ || header.number == sent_ + 1);
     ++owed_;
     while (!frame.rest().empty()) {
       const auto head = frame.take<protocol::RecordHead>();
       const auto body = frame.take(head.length());
+      if (head.kind() == protocol::RecordKind::kResume) {
+        received_ = static_cast<std::uint16_t>(head.word());
+        return;
+      }
       require(head.kind() != protocol::RecordKind::kAnswer ||
                   std::ranges::count(body, kPublic) == std::ssize(body),
               "the peer read memory without the right to");
     }
+    sent_ = header.number;
   }
   void attach(std::size_t bytes, std::span<const std::byte> attachment) override {
     require(traits_.attachments);
@@ -64,8 +72,14 @@ class ScriptedLink final : public link::Link {
     return false;
   }
 
-  /// The header that an honest peer's next frame has.
-  [[nodiscard]] protocol::FrameHeader next_header(std::uint16_t flags) {
+  /// The header that an honest peer gives these records.
+  [[nodiscard]] protocol::FrameHeader header_for(std::span<const std::byte> records,
+                                                 std::uint16_t flags) {
+    if (std::exchange(opening_, false) && !records.empty()) {
+      sent_ = static_cast<std::uint16_t>(
+          protocol::Reader(records).take<protocol::RecordHead>().word());
+      return {.flags = flags};
+    }
     return {++received_, sent_, std::exchange(owed_, 0), flags};
   }
 
@@ -131,6 +145,8 @@ class ScriptedLink final : public link::Link {
   std::uint16_t sent_ = 0;
   std::uint16_t received_ = 0;
   std::uint16_t owed_ = 0;
+  bool resumes_;
+  bool opening_;  // The next frame says what arrived on the last link.
   bool blocked_ = false;
   bool slow_ = false;
   bool stopping_ = false;
