@@ -2,6 +2,7 @@
 #include <cinttypes>
 #include <cstdio>
 #include <cstring>
+#include <set>
 
 #include "tests/model/world.hpp"
 
@@ -91,16 +92,16 @@ bool ring_uses(Ring& ring, uint32_t lkey) {
 
 // Work on a QP that is in ERR, or not yet connected, cannot touch memory.
 const Qp* find_user(const Mr& mr) {
-  const ReceiveRing* searched = nullptr;
+  std::set<const ReceiveRing*> searched;
   for (const auto& [number, qp] : world().qps) {
     if (qp->owner != mr.owner || !qp->receiving()) {
       continue;
     }
     ReceiveRing& receives = qp->receives();
-    if (ring_uses(qp->sends, mr.lkey) || (&receives != searched && ring_uses(receives, mr.lkey))) {
+    const bool unseen = qp->srq == nullptr || searched.insert(&receives).second;
+    if (ring_uses(qp->sends, mr.lkey) || (unseen && ring_uses(receives, mr.lkey))) {
       return qp;
     }
-    searched = &receives;
   }
   return nullptr;
 }
