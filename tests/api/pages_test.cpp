@@ -17,16 +17,16 @@ namespace {
 class GuardPage {
  public:
   GuardPage() {
-    page = mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    page = mmap(nullptr, kSize, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     repairs = 0;
     struct sigaction action{};
     action.sa_flags = SA_SIGINFO;
     action.sa_sigaction = [](int, siginfo_t* fault, void*) {
-      if (reinterpret_cast<std::uintptr_t>(fault->si_addr) / size !=
-          reinterpret_cast<std::uintptr_t>(page) / size) {
+      if (reinterpret_cast<std::uintptr_t>(fault->si_addr) / kSize !=
+          reinterpret_cast<std::uintptr_t>(page) / kSize) {
         std::abort();
       }
-      mprotect(page, size, PROT_READ | PROT_WRITE);
+      mprotect(page, kSize, PROT_READ | PROT_WRITE);
       ++repairs;
     };
     sigaction(SIGSEGV, &action, &before_);
@@ -35,16 +35,16 @@ class GuardPage {
   GuardPage& operator=(const GuardPage&) = delete;
   ~GuardPage() {
     sigaction(SIGSEGV, &before_, nullptr);
-    munmap(page, size);
+    munmap(page, kSize);
   }
 
-  static void protect() { mprotect(page, size, PROT_NONE); }
-  static std::span<std::uint8_t> bytes() { return {static_cast<std::uint8_t*>(page), size}; }
+  static void protect() { mprotect(page, kSize, PROT_NONE); }
+  static std::span<std::uint8_t> bytes() { return {static_cast<std::uint8_t*>(page), kSize}; }
 
   static inline std::atomic<int> repairs = 0;
 
  private:
-  static inline const std::size_t size = sysconf(_SC_PAGESIZE);
+  static inline const std::size_t kSize = sysconf(_SC_PAGESIZE);
   static inline void* page = nullptr;
   struct sigaction before_{};
 };

@@ -27,14 +27,21 @@ enum Step : std::uint8_t {
   kRevoke,    // key id
   kHinder,    // bits
   kAdvance,
-  kSuspend,   // interrupts the session, or else stops its link
-  kRelink,  // the new link's Shape
+  kSuspend,  // interrupts the session, or else stops its link
+  kRelink,   // the new link's Shape
   kDrop,
   kSteps,
 };
 
 // The bits of the script's first number.
-enum Shape : std::uint8_t { kAttaches = 1, kReads = 2, kPools = 4, kTight = 8, kEagerOnly = 16, kResumable = 32 };
+enum Shape : std::uint8_t {
+  kAttaches = 1,
+  kReads = 2,
+  kPools = 4,
+  kTight = 8,
+  kEagerOnly = 16,
+  kResumable = 32
+};
 // The ids of the exposures, and what they permit.
 enum Key : std::uint8_t { kReadable = 1, kWritable, kAtomic };
 constexpr std::array<std::uint32_t, 3> kRights{ADV_RIGHT_READ, ADV_RIGHT_WRITE, ADV_RIGHT_ATOMIC};
@@ -133,7 +140,9 @@ class Program final : private protocol::Session::Owner {
         add_record(script);
         break;
       case kFrame: {
-        const auto header = links_.back().header_for(std::span(frame_).subspan(sizeof(protocol::FrameHeader)), static_cast<std::uint16_t>(script.next()));
+        const auto header =
+            links_.back().header_for(std::span(frame_).subspan(sizeof(protocol::FrameHeader)),
+                                     static_cast<std::uint16_t>(script.next()));
         std::memcpy(frame_.data(), &header, sizeof header);
         links_.back().deliver(frame_, script.next());
         frame_.resize(sizeof header);

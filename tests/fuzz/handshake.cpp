@@ -230,12 +230,15 @@ std::vector<std::string> seeds() {
   const std::string stream = record(Kind::kStep, token + '\1' + text("127.0.0.1"));
   // What follows the first verdict is for the fuzzer to bring into play.
   const std::string agreeing = record(Kind::kCandidates, candidates.bytes()) + step + step +
-                               record(Kind::kReady, text("") + ticket) + record(Kind::kKnock, outage) + stream +
+                               record(Kind::kReady, text("") + ticket) +
+                               record(Kind::kKnock, outage) + stream +
                                record(Kind::kRefusal, text("why not"));
   const std::string proving =
       record(Kind::kChallenge, std::string(32, 'n')) + record(Kind::kProof, std::string(32, 'p'));
   return {opening(0) + record(Kind::kResume, outage + text(kStepping) + std::string(4, '\0')),
-          opening(0) + record(Kind::kKnock, outage), opening(0) + agreeing, opening(kDials) + agreeing,
+          opening(0) + record(Kind::kKnock, outage),
+          opening(0) + agreeing,
+          opening(kDials) + agreeing,
           opening(kHasSecret) + proving + agreeing,
           opening(kDials | kHasSecret) + proving + agreeing};
 }

@@ -19,8 +19,8 @@ class Script {
       if (number < kShort) {
         bytes += static_cast<char>(number);
       } else {
-        bytes += {static_cast<char>(kShort), static_cast<char>(number),
-                  static_cast<char>(number >> 8)};
+        bytes +=
+            {static_cast<char>(kShort), static_cast<char>(number), static_cast<char>(number >> 8)};
       }
     }
     return bytes;

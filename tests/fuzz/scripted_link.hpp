@@ -76,8 +76,8 @@ class ScriptedLink final : public link::Link {
   [[nodiscard]] protocol::FrameHeader header_for(std::span<const std::byte> records,
                                                  std::uint16_t flags) {
     if (std::exchange(opening_, false) && !records.empty()) {
-      sent_ = static_cast<std::uint16_t>(
-          protocol::Reader(records).take<protocol::RecordHead>().word());
+      sent_ =
+          static_cast<std::uint16_t>(protocol::Reader(records).take<protocol::RecordHead>().word());
       return {.flags = flags};
     }
     return {++received_, sent_, std::exchange(owed_, 0), flags};

@@ -26,6 +26,7 @@ std::vector<const Setting*> differences(const Settings& left, const Settings& ri
 
 template <class Change>
 bool check(Settings& settings, Change change) {
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): `change` changes the original.
   const Settings before = settings;
   try {
     change();

@@ -3,8 +3,8 @@
 #include <poll.h>
 #include <sys/wait.h>
 
-#include "os/network.hpp"
 #include "os/library.hpp"
+#include "os/network.hpp"
 #include "os/poller.hpp"
 #include "os/text.hpp"
 
