@@ -14,7 +14,7 @@ endfunction()
 
 fuzz_target(addresses 20000 adverb_bootstrap)
 fuzz_target(frames 6000 adverb_protocol)
-fuzz_target(handshake 1500 adverb_bootstrap)
+fuzz_target(handshake 2500 adverb_bootstrap)
 fuzz_target(keys 50000 adverb_protocol)
 fuzz_target(offers 50000 adverb_topology adverb_rdma_headers)
 fuzz_target(settings 4000 adverb_settings)

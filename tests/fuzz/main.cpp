@@ -27,6 +27,12 @@ void plant_seeds(const std::filesystem::path& folder) {
     const std::string name = "seed-" + std::to_string(number++);
     std::ofstream(folder / name, std::ios::binary) << seed;
     require(run(seed), name + " is no longer accepted");
+    // Seeds fill their buffers exactly, so these find a check that is off by one without luck.
+    for (std::size_t at = 0; at < seed.size(); ++at) {
+      std::string neighbour = seed;
+      ++neighbour[at];
+      std::ofstream(folder / (name + '-' + std::to_string(at)), std::ios::binary) << neighbour;
+    }
   }
 }
 
@@ -50,7 +56,7 @@ void require_readable(const os::Error& error, std::source_location where) {
 
 // Names the lines of a stack trace without LLVM's own tools, which are a large package.
 extern "C" [[gnu::visibility("default")]] const char* __asan_default_options() {
-  return "allow_addr2line=1";
+  return "external_symbolizer_path=/usr/bin/addr2line";
 }
 
 extern "C" int LLVMFuzzerInitialize(int* argc, char*** argv) {
