@@ -23,88 +23,115 @@ struct Keyed {
   Selector key;
   Keyed* next = nullptr;  ///< A ring of the nodes with this key, oldest first.
   Keyed* previous = nullptr;
-  Keyed* chain =
-      nullptr;  ///< For the oldest, the bucket's next key. For the rest, the node itself.
 };
 
 /// A first-in, first-out queue for each key, all in constant time, however long any queue is.
+///
+/// The table is probed linearly, and keeps each key's hash apart from its node. So a look-up reads
+/// no other key's node, which in a large table would be a cache miss.
 class KeyedQueues {
  public:
   /// A secret `seed` keeps peers from choosing tags that collide.
-  explicit KeyedQueues(std::uint64_t seed) : buckets_(kFirstBuckets), seed_(seed) {}
+  explicit KeyedQueues(std::uint64_t seed)
+      : hashes_(kFirstSlots), oldest_(kFirstSlots), seed_(seed) {}
 
-  [[nodiscard]] Keyed* front(const Selector& key) noexcept { return *find(key); }
+  [[nodiscard]] Keyed* front(const Selector& key) noexcept {
+    const std::size_t slot = find(key, hash_of(key));
+    return hashes_[slot] != 0 ? oldest_[slot] : nullptr;
+  }
 
   /// Leaves the queues unchanged if it throws.
   void push(Keyed& node) {
-    if (keys_ == buckets_.size()) [[unlikely]] {
+    if (keys_ > mask_ / 2) [[unlikely]] {
       grow();
     }
-    Keyed** const slot = find(node.key);
-    if (Keyed* const oldest = *slot) {
-      node.chain = &node;
-      node.next = oldest;
-      node.previous = std::exchange(oldest->previous, &node);
+    const std::uint32_t hash = hash_of(node.key);
+    const std::size_t slot = find(node.key, hash);
+    if (hashes_[slot] != 0) {
+      node.next = oldest_[slot];
+      node.previous = std::exchange(node.next->previous, &node);
       node.previous->next = &node;
     } else {
-      node.chain = nullptr;
-      node.next = node.previous = *slot = &node;
+      hashes_[slot] = hash;
+      node.next = node.previous = oldest_[slot] = &node;
       ++keys_;
     }
   }
 
   void erase(Keyed& node) noexcept {
+    const std::size_t slot = find(node.key, hash_of(node.key));
     if (node.next == &node) {
-      *find(node.key) = node.chain;
-      --keys_;
+      vacate(slot);
       return;
     }
     node.previous->next = node.next;
     node.next->previous = node.previous;
-    if (node.chain != &node) {
-      *find(node.key) = node.next;
-      node.next->chain = node.chain;
+    if (oldest_[slot] == &node) {
+      oldest_[slot] = node.next;
     }
   }
 
  private:
   // Enough for most programs never to grow.
-  static constexpr std::size_t kFirstBuckets = 256;
+  static constexpr std::size_t kFirstSlots = 256;
 
-  // Folds a wide product, so that every bit of the key reaches the top ones.
-  [[nodiscard]] std::size_t bucket(const Selector& key) const noexcept {
+  // Folds a wide product, so that every bit of the key reaches the top ones. Never zero.
+  [[nodiscard]] std::uint32_t hash_of(const Selector& key) const noexcept {
     constexpr std::uint64_t kSpread = 0x9e3779b97f4a7c15;  // 2^64 over the golden ratio.
     const std::uint64_t scope =
         reinterpret_cast<std::uintptr_t>(key.source) + key.channel + key.ignore;
     const __uint128_t product =
         __uint128_t{key.tag ^ seed_} * (scope ^ std::rotl(seed_, 32) ^ kSpread);
-    return static_cast<std::uint64_t>(product ^ (product >> 64)) * kSpread >> shift_;
+    const std::uint64_t mixed = static_cast<std::uint64_t>(product ^ (product >> 64)) * kSpread;
+    return static_cast<std::uint32_t>(mixed >> 32) | 1;
   }
 
-  // The pointer to the oldest node with `key`, or the null one that ends its bucket.
-  [[nodiscard]] Keyed** find(const Selector& key) noexcept {
-    Keyed** slot = &buckets_[bucket(key)];
-    while (*slot != nullptr && (*slot)->key != key) {
-      slot = &(*slot)->chain;
+  [[nodiscard]] std::size_t home(std::uint32_t hash) const noexcept {
+    return hash * (mask_ + 1) >> 32;
+  }
+
+  // The slot that holds `key`, or the empty one that would.
+  [[nodiscard]] std::size_t find(const Selector& key, std::uint32_t hash) const noexcept {
+    std::size_t slot = home(hash);
+    while (hashes_[slot] != 0 && (hashes_[slot] != hash || oldest_[slot]->key != key)) {
+      slot = (slot + 1) & mask_;
     }
     return slot;
   }
 
+  // Moves up the keys that the gap would cut off from their homes.
+  void vacate(std::size_t gap) noexcept {
+    for (std::size_t slot = (gap + 1) & mask_; hashes_[slot] != 0; slot = (slot + 1) & mask_) {
+      if (((slot - home(hashes_[slot])) & mask_) >= ((slot - gap) & mask_)) {
+        hashes_[gap] = hashes_[slot];
+        oldest_[gap] = oldest_[slot];
+        gap = slot;
+      }
+    }
+    hashes_[gap] = 0;
+    --keys_;
+  }
+
   void grow() {
-    const auto old = std::exchange(buckets_, std::vector<Keyed*>(buckets_.size() * 2));
-    --shift_;
-    for (Keyed* node : old) {
-      while (node != nullptr) {
-        Keyed* const moved = std::exchange(node, node->chain);
-        moved->chain = std::exchange(buckets_[bucket(moved->key)], moved);
+    std::vector<std::uint32_t> hashes(2 * hashes_.size());
+    std::vector<Keyed*> oldest(hashes.size());
+    hashes_.swap(hashes);
+    oldest_.swap(oldest);
+    mask_ = hashes_.size() - 1;
+    for (std::size_t old = 0; old < hashes.size(); ++old) {
+      if (hashes[old] != 0) {
+        const std::size_t slot = find(oldest[old]->key, hashes[old]);
+        hashes_[slot] = hashes[old];
+        oldest_[slot] = oldest[old];
       }
     }
   }
 
-  std::vector<Keyed*> buckets_;
+  std::vector<std::uint32_t> hashes_;  // Zero in an empty slot. At least half are empty.
+  std::vector<Keyed*> oldest_;
   std::uint64_t seed_;
   std::size_t keys_ = 0;
-  int shift_ = 64 - std::countr_zero(kFirstBuckets);
+  std::size_t mask_ = kFirstSlots - 1;
 };
 
 }  // namespace adverb::protocol

@@ -1,4 +1,5 @@
-adverb_test(scale LABEL scale SOURCES crowds_test.cpp USES api_support adverb_with_model)
+adverb_test(scale LABEL scale SOURCES crowds_test.cpp queues_test.cpp
+            USES api_support adverb_with_model)
 target_compile_options(scale_test PRIVATE -O0)
 
 # The benchmarks that need the model.

@@ -1,0 +1,33 @@
+#include <gtest/gtest.h>
+
+#include <list>
+#include <random>
+
+#include "protocol/keyed_queues.hpp"
+
+namespace adverb::protocol {
+namespace {
+
+TEST(KeyedQueues, KeepEachKeysOrderWhileTheTableFillsAndEmpties) {
+  // The first nearly fills the table as it starts out; the second makes it grow.
+  for (const std::size_t keys : {127, 4000}) {
+    std::mt19937 random(1);
+    KeyedQueues queues(random());
+    std::vector<std::list<Keyed>> expected(keys);
+    for (int step = 0; step < 60'000; ++step) {
+      const std::size_t tag = random() % keys;
+      std::list<Keyed>& nodes = expected[tag];
+      ASSERT_EQ(queues.front({.tag = tag}), nodes.empty() ? nullptr : &nodes.front()) << step;
+      if (random() % 4 >= nodes.size() + (step / 20'000)) {
+        queues.push(nodes.emplace_back(Keyed{.key = {.tag = tag}}));
+      } else if (!nodes.empty()) {
+        const auto node = std::next(nodes.begin(), static_cast<int>(random() % nodes.size()));
+        queues.erase(*node);
+        nodes.erase(node);
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace adverb::protocol
