@@ -128,6 +128,7 @@ Awaitable<os::Descriptor> DiallerHandshake::open_stream() {
   os::Error late(ADV_ERR_UNREACHABLE,
                  "the data connection got no answer. Check ADVERB_INTERFACE and any firewall.");
   Race::Winner winner = co_await race.run(task_, deadline, std::move(late));
+  guard_stream(winner.wire.descriptor());
   co_return winner.wire.release();
 }
 
@@ -145,9 +146,10 @@ std::vector<Path> DiallerHandshake::paths_for(link::Message& offer) const {
   if (!offered) {
     throw os::Error(ADV_ERR_PROTOCOL, "the peer's list of addresses is malformed");
   }
+  const Interfaces local = os::interface_addresses();
   std::vector<Path> paths =
-      stream_paths(*offered, remote_, meeting().same_host,
-                   select_interface(os::interface_addresses(), profile_.interface), chose);
+      stream_paths(*offered, remote_, meeting().same_host && is_this_host(remote_, local),
+                   select_interface(local, profile_.interface), chose);
   if (paths.empty()) {
     throw os::Error(ADV_ERR_UNREACHABLE,
                     fmt::format("none of the listener's addresses ({}) can be reached from {}. "

@@ -295,6 +295,13 @@ Awaitable<void> Handshake::pause(int fd, os::Deadline until) {
   throw_if_refused();
 }
 
+void Handshake::guard_stream(int fd) const {
+  if (!os::SocketAddress::local_end(fd).is_loopback()) {
+    // The other half is for redialling.
+    probe_when_idle(fd, both_fail_over_ ? profile_.timeout / 2 : profile_.timeout);
+  }
+}
+
 // The sides go in step, so the peer is never more than one record of each sort ahead.
 void Handshake::file(Record record) {
   if (record.kind == Kind::kStep && !step_ && !verdict_) {

@@ -65,6 +65,8 @@ class Handshake : public link::Conversation {
 
   /// Sleeps once, as Task::wait does. Throws if the peer has given up or the time is over.
   [[nodiscard]] Awaitable<void> pause(int fd, os::Deadline until);
+  /// For a new data connection, whose path may not be the control connection's.
+  void guard_stream(int fd) const;
 
   Task& task_;
   const Profile& profile_;

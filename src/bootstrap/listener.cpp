@@ -11,7 +11,6 @@
 #include "bootstrap/registry.hpp"
 #include "bootstrap/socket.hpp"
 #include "bootstrap/tether.hpp"
-#include "os/random.hpp"
 
 namespace adverb::bootstrap {
 namespace {
@@ -60,7 +59,7 @@ class ListenerHandshake final : public Handshake {
         slots_(slots) {}
 
   Awaitable<os::Descriptor> open_stream() override {
-    const Token token{os::random_id(), os::random_id()};
+    const Token token = Token::random();
     StreamSlot slot{.task = &task_};
     const Entry<StreamSlots> entry(slots_, token, &slot);
     link::Message offer;
@@ -71,6 +70,7 @@ class ListenerHandshake final : public Handshake {
     while (!slot.stream) {
       co_await pause(-1, os::kNever);
     }
+    guard_stream(slot.stream.get());
     co_return std::move(slot.stream);
   }
 
@@ -261,13 +261,13 @@ class Listener : public std::enable_shared_from_this<Listener> {
   }
 
   Awaitable<void> resume(Task& task, Handshake& handshake, Record call) {
-    const std::shared_ptr<Tether> tether = registry_.find(*profile_, call.body.get<Token>());
+    const std::shared_ptr<Tether> tether = registry_.find(*profile_, call.body.get<Token::Half>());
     if (!tether) {
       handshake.wire().send(Kind::kUnknown, {});
       throw os::Error(ADV_ERR_PROTOCOL, "no endpoint has its token.");
     }
     try {
-      co_await tether->receive(task, handshake, std::move(call));
+      co_await tether->receive(task, handshake, call.kind);
     } catch (const os::Error& error) {
       // With its own code, it would fail an accept.
       throw os::Error(ADV_ERR_UNREACHABLE, error.message());

@@ -19,6 +19,14 @@ bool is_own(const Interfaces& local, const os::SocketAddress& ip) {
   return std::ranges::any_of(local, [&](const auto& own) { return own.address.same_ip(ip); });
 }
 
+// The kernel would take the unspecified address for loopback.
+bool is_unicast(const os::SocketAddress& ip) {
+  const auto within = [&](const char* network, unsigned bits) {
+    return ip.same_ip(os::SocketAddress::parse(network).value(), bits);
+  };
+  return !ip.is_wildcard() && !within("224.0.0.0", 4) && !within("ff00::", 8);
+}
+
 // A zone means nothing on another host, so a link-local address is tried on every link.
 void add_paths(std::vector<Path>& paths, const os::SocketAddress& to, const Interfaces& local) {
   if (!to.is_link_local()) {
@@ -97,7 +105,8 @@ std::vector<Path> control_paths(const Address& address, bool same_host, const In
   const bool has_loopback = std::ranges::any_of(address.ips, &os::SocketAddress::is_loopback);
   std::vector<Path> paths;
   for (const os::SocketAddress& ip : address.ips) {
-    if (ip.is_loopback() ? same_host : !is_own(local, ip) || (same_host && !has_loopback)) {
+    if (is_unicast(ip) &&
+        (ip.is_loopback() ? same_host : !is_own(local, ip) || (same_host && !has_loopback))) {
       add_paths(paths, ip.with_port(address.port), local);
     }
   }
@@ -110,9 +119,21 @@ std::vector<Path> control_paths(const Address& address, bool same_host, const In
   return paths;
 }
 
+bool is_this_host(const os::SocketAddress& ip, const Interfaces& local) {
+  return ip.is_loopback() || is_own(local, ip);
+}
+
+std::vector<Path> door_paths(const Address& door, const os::SocketAddress& met, bool same_host,
+                             const Interfaces& local) {
+  std::vector<Path> paths = control_paths(door, same_host && is_this_host(met, local), local);
+  std::ranges::stable_partition(paths, [&](const Path& path) { return path.to.same_ip(met); });
+  return paths;
+}
+
 std::vector<Path> stream_paths(Addresses offered, const os::SocketAddress& control, bool same_host,
                                const Interfaces& local, bool bind) {
-  std::erase_if(offered, [&](const auto& ip) { return ip.is_loopback() && !same_host; });
+  std::erase_if(
+      offered, [&](const auto& ip) { return !is_unicast(ip) || (ip.is_loopback() && !same_host); });
   std::ranges::stable_partition(offered, [&](const auto& ip) { return ip.same_ip(control); });
   for (os::SocketAddress& ip : offered) {
     ip = ip.with_port(control.port());

@@ -29,6 +29,13 @@ struct Path {
 [[nodiscard]] std::vector<Path> control_paths(const Address& address, bool same_host,
                                               const Interfaces& local);
 
+/// Whether a connection with `ip` stays on this host. A peer's host hash is only its word.
+[[nodiscard]] bool is_this_host(const os::SocketAddress& ip, const Interfaces& local);
+
+/// The paths to the resume door of a peer that was first met at `met`, best first.
+[[nodiscard]] std::vector<Path> door_paths(const Address& door, const os::SocketAddress& met,
+                                           bool same_host, const Interfaces& local);
+
 /// The paths to those `offered` IPs of a listener whose control connection ends at `control`.
 /// With `bind`, each starts at one of the addresses in `local`.
 [[nodiscard]] std::vector<Path> stream_paths(Addresses offered, const os::SocketAddress& control,

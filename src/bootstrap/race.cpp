@@ -14,6 +14,12 @@ namespace {
 constexpr os::Duration kStagger = std::chrono::milliseconds(250);
 constexpr os::Duration kResumeStagger = std::chrono::milliseconds(50);
 
+// By closing, or by what it said. A path that falls silent may still lead to a stopped peer.
+bool ended_by_far_end(const Wire& wire) {
+  const int number = wire.ended_by().value_or(0);
+  return number == 0 || number == ECONNRESET || number == EPIPE;
+}
+
 }  // namespace
 
 Race::Race(const std::vector<Path>& paths, Record hello, std::optional<std::uint64_t> engine_id,
@@ -66,6 +72,7 @@ std::optional<Race::Winner> Race::advance(os::Duration stagger) {
     } catch (const os::Error& error) {
       runner.vacant |= runner.wire ? runner.wire->ended_by() == ECONNREFUSED
                                    : error.message().starts_with(os::errno_text(ECONNREFUSED));
+      runner.hung_up = runner.wire && ended_by_far_end(*runner.wire);
       runner.wire.reset();
       runner.error = error;
     }
@@ -105,15 +112,23 @@ bool Race::found_nobody(const os::SocketAddress& place) const {
          (!runners_.empty() && std::ranges::all_of(runners_, &Runner::vacant));
 }
 
-bool Race::restart_unconnected() {
-  const auto connected = [](const Runner& runner) {
-    return runner.wire &&
+bool Race::keep_connected(std::set<std::string>& hung_up, bool redial) {
+  for (const Runner& runner : runners_) {
+    if (runner.hung_up) {
+      hung_up.insert(runner.path.to.text());
+    }
+  }
+  const auto connected = [&](const Runner& runner) {
+    return runner.wire && !hung_up.contains(runner.path.to.text()) &&
            os::SocketAddress::remote_end(runner.wire->descriptor()).family() != AF_UNSPEC;
   };
   const auto others = std::ranges::stable_partition(runners_, connected);
   started_ = runners_.size() - others.size();
   for (Runner& runner : others) {
     runner = {.path = runner.path};
+  }
+  if (!redial) {
+    runners_.resize(started_);
   }
   return started_ > 0;
 }

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
+#include <string>
 #include <vector>
 
 #include "bootstrap/paths.hpp"
@@ -28,15 +30,18 @@ class Race {
 
   /// After a run has failed: the engine is not at `place`, or at none of the paths.
   [[nodiscard]] bool found_nobody(const os::SocketAddress& place) const;
-  /// If any path has connected and still waits, lets the next run dial the others anew.
-  [[nodiscard]] bool restart_unconnected();
+  /// After a run has failed: whether a path has connected and still waits, as to a stopped peer.
+  /// The next run keeps those, and with `redial` dials the others anew. A place that has ever hung
+  /// up does not count; `hung_up` collects them.
+  [[nodiscard]] bool keep_connected(std::set<std::string>& hung_up, bool redial);
 
  private:
   struct Runner {
     Path path;
     std::optional<Wire> wire;
     std::optional<os::Error> error;
-    bool vacant = false;  ///< It was refused, or leads to another engine.
+    bool vacant = false;   ///< It was refused, or leads to another engine.
+    bool hung_up = false;  ///< It had connected, and the far end gave no welcome.
   };
 
   std::optional<Winner> advance(os::Duration stagger);

@@ -33,10 +33,10 @@ void Registry::leave(Tether& tether, const Profile& profile) noexcept {
 }
 
 // A search tree's timing would tell how much of a guess is right.
-std::shared_ptr<Tether> Registry::find(const Profile& profile, const Token& token) const {
+std::shared_ptr<Tether> Registry::find(const Profile& profile, const Token::Half& name) const {
   if (const auto engine = engines_.find(&profile); engine != engines_.end()) {
     for (Tether* const tether : engine->second.tethers) {
-      if (same_token(tether->token(), token)) {
+      if (same_half(tether->token().name, name)) {
         return tether->shared_from_this();
       }
     }

@@ -24,8 +24,8 @@ class Registry {
                               const std::shared_ptr<const Profile>& profile,
                               const os::SocketAddress& local);
   void leave(Tether& tether, const Profile& profile) noexcept;
-  /// Null if that engine has none with this token.
-  [[nodiscard]] std::shared_ptr<Tether> find(const Profile& profile, const Token& token) const;
+  /// Null if that engine has none with this name.
+  [[nodiscard]] std::shared_ptr<Tether> find(const Profile& profile, const Token::Half& name) const;
 
   [[nodiscard]] const os::Log& log() const noexcept { return log_; }
 

@@ -6,6 +6,7 @@
 
 #include "bootstrap/dialler.hpp"
 #include "bootstrap/registry.hpp"
+#include "bootstrap/socket.hpp"
 #include "bootstrap/tether.hpp"
 #include "os/text.hpp"
 
@@ -88,6 +89,9 @@ void Tether::on_failed_attempt(const os::Error& error, os::Deadline began) {
   }
   const bool skipped = active_ && pace_.shunned();
   due_ = std::min(began + (active_ ? pace_.on_failed_repair() : kKnockEvery), deadline());
+  if (began < outage_->redial_due) {
+    due_ = std::min(due_, outage_->redial_due);
+  }
   if (os::Clock::now() >= deadline() && !skipped) {
     end(ADV_ERR_PEER_LOST,
         fmt::format("no longer answers on any permitted path, after {:g} s. Check its host and the "
@@ -116,42 +120,44 @@ void Tether::spare_if_late(os::Deadline planned) {
 std::vector<Path> Tether::paths() const {
   std::vector<Path> paths;
   if (theirs_) {
-    paths = control_paths(theirs_->door, peer_.host_id == host_id(), os::interface_addresses());
+    paths = door_paths(theirs_->door, first_remote_, peer_.host_id == host_id(),
+                       os::interface_addresses());
   }
-  std::ranges::stable_partition(paths,
-                                [&](const Path& path) { return path.to.same_ip(first_remote_); });
-  if (active_) {
+  if (active_ && !(outage_ && outage_->listener_disowned)) {
     // A firewall may let nothing else through.
     paths.push_back({.to = first_remote_});
   }
   return paths;
 }
 
-bool Tether::is_gone(const Race& race) const {
-  return outage_ && outage_->witness && theirs_ &&
-         race.found_nobody(outage_->witness->with_port(theirs_->door.port));
+bool Tether::is_gone(const Race& race) {
+  if (!outage_ || !outage_->witness || !theirs_ ||
+      !race.found_nobody(outage_->witness->with_port(theirs_->door.port))) {
+    return false;
+  }
+  outage_->door_refused = true;
+  return visitor_.expired() && os::Clock::now() >= outage_->redial_due;
 }
 
 Awaitable<Race::Winner> Tether::reach(Task& task) {
   Race race(paths(), {.kind = Kind::kHello, .body = introduce(*profile_)}, peer_.engine_id, true);
+  const os::Deadline time_out = outage_ ? outage_->deadline : os::deadline_after(profile_->timeout);
   for (;;) {
     const os::Deadline now = os::Clock::now();
     const os::Duration round = outage_ && outage_->witness ? kShortRound : kRound;
     const os::Deadline until = std::clamp(deadline(), now + kLastRound, now + round);
     try {
       os::Error late(ADV_ERR_UNREACHABLE, "no answer.");
-      Race::Winner winner = co_await race.run(task, until, std::move(late));
-      if (outage_) {
-        outage_->witness = os::SocketAddress::remote_end(winner.wire.descriptor());
-      }
-      co_return winner;
+      co_return co_await race.run(task, until, std::move(late));
     } catch (const os::Error&) {
       task.throw_if_cancelled();
       spare_if_late(until);
-      if (is_gone(race)) {
-        end_as_closed();
-      }
-      if (ended_ || !race.restart_unconnected()) {
+      const bool gone = is_gone(race);
+      // The peer chose the addresses, and must not have them dialled for ever.
+      if (!race.keep_connected(hung_up_, !control_ || os::Clock::now() < time_out)) {
+        if (gone) {
+          end_as_closed();
+        }
         throw;
       }
     }
@@ -168,17 +174,43 @@ link::Message Tether::call_body(std::uint64_t generation) const {
   return body;
 }
 
+// Anyone may have answered, so it gets only the name until it has proved itself.
 Awaitable<void> Tether::call(Handshake& handshake, Kind kind, link::Message body) {
+  const Ticket theirs = theirs_.value_or(Ticket{});
+  const os::SocketAddress remote(reinterpret_cast<const sockaddr*>(&handshake.meeting().remote));
   handshake.begin_resuming();
   co_await handshake.prove_as_dialler();
-  handshake.wire().send(kind, body);
+  link::Message name;
+  name.put(theirs.token.name);
+  handshake.wire().send(kind, name);
   Record answer = co_await handshake.next();
-  if (answer.kind == Kind::kUnknown) {
-    end_as_closed();
+  if (answer.kind == Kind::kUnknown ||
+      !same_half(expect(Kind::kKnown, answer).get<Token::Half>(), token_.proof)) {
+    // The door stays open as long as the endpoint, while a listener's port may change hands.
+    const bool at_door = theirs.door.port == 0 || remote.port() == theirs.door.port;
+    if (at_door && answer.kind == Kind::kUnknown) {
+      end_as_closed();
+    } else if (!at_door && outage_) {
+      outage_->listener_disowned = true;
+    }
+    throw os::Error(ADV_ERR_ACCESS, remote.text() + ": whoever listens there is not the peer.");
   }
-  if (!same_token(expect(Kind::kKnown, std::move(answer)).get<Token>(), token_)) {
-    throw os::Error(ADV_ERR_ACCESS, "whoever listens there is not the peer.");
+  if (outage_) {
+    outage_->witness = remote;
   }
+  handshake.wire().send(Kind::kRequest, body);
+}
+
+Awaitable<link::Message> Tether::hear_request(Handshake& handshake) {
+  link::Message known;
+  known.put(theirs_ ? theirs_->token.proof : Token::Half{});
+  handshake.wire().send(Kind::kKnown, known);
+  Record record = co_await handshake.next();
+  link::Message request = expect(Kind::kRequest, std::move(record));
+  if (!same_half(request.get<Token>().proof, token_.proof) || ended_) {
+    throw os::Error(ADV_ERR_ACCESS, "no endpoint has its token.");
+  }
+  co_return request;
 }
 
 Profile Tether::narrowed_profile() const {
@@ -230,7 +262,10 @@ Awaitable<void> Tether::relink(Task& task) {
 
 Awaitable<void> Tether::knock(Task& task) {
   due_ = os::deadline_after(kKnockEvery);
-  if (visitor_.expired()) {
+  if (control_ && outage_ && os::Clock::now() >= outage_->deadline) {
+    // A control connection that has lasted so long has carried the knock.
+    due_ = os::kNever;
+  } else if (visitor_.expired()) {
     Race::Winner winner = co_await reach(task);
     DiallerHandshake handshake(task, std::move(winner), *profile_,
                                os::deadline_after(profile_->timeout));
@@ -243,25 +278,25 @@ Awaitable<void> Tether::knock(Task& task) {
       }
       throw;
     }
+    // A reset could lose the request.
+    reset_on_close(handshake.wire().descriptor(), false);
     spare();
   }
 }
 
-Awaitable<void> Tether::receive(Task& task, Handshake& handshake, Record call) {
-  if (!theirs_ || active_ != (call.kind == Kind::kKnock)) {
+Awaitable<void> Tether::receive(Task& task, Handshake& handshake, Kind call) {
+  if (!theirs_ || active_ != (call == Kind::kKnock)) {
     throw os::Error(ADV_ERR_PROTOCOL, "it came out of turn.");
   }
-  link::Message known;
-  known.put(theirs_->token);
+  link::Message request = co_await hear_request(handshake);
   if (active_) {
-    handshake.wire().send(Kind::kKnown, known);
-    on_knock(call.body);
+    on_knock(request);
     co_return;
   }
-  const auto generation = call.body.get<std::uint64_t>();
-  const std::string failure = call.body.get_text();
-  Handshake::Demand demand{.transport = call.body.get_text()};
-  demand.least_rails = call.body.get<std::uint32_t>();
+  const auto generation = request.get<std::uint64_t>();
+  const std::string failure = request.get_text();
+  Handshake::Demand demand{.transport = request.get_text()};
+  demand.least_rails = request.get<std::uint32_t>();
   if (generation <= last_attempt_) {
     throw os::Error(ADV_ERR_PROTOCOL, "a later attempt has overtaken it.");
   }
@@ -272,11 +307,14 @@ Awaitable<void> Tether::receive(Task& task, Handshake& handshake, Record call) {
   // It owns nothing, and tells only whether this coroutine still lives.
   const std::shared_ptr<Task> visit(&task, [](Task* /*unowned*/) {});
   visitor_ = visit;
+  if (outage_ && outage_->door_refused) {
+    // So that was a firewall, and it will refuse between the dialler's attempts too.
+    outage_->witness.reset();
+  }
   if (failure_.empty() && !failure.empty()) {
     failure_ = "on the peer: " + os::printable(failure);
   }
   handshake.begin_resuming();
-  handshake.wire().send(Kind::kKnown, known);
   try {
     Relinked made = co_await handshake.agree_again(demand);
     made.generation = generation;

@@ -14,8 +14,9 @@ namespace {
 constexpr int kFlags = SOCK_NONBLOCK | SOCK_CLOEXEC;
 // The port that the kernel picked for the first address may be taken on another.
 constexpr int kPortTries = 16;
-// The most that Linux takes for the keepalive times.
+// The most that Linux takes for keepalive.
 constexpr std::int64_t kMaxKeepaliveSeconds = 32767;
+constexpr std::int64_t kMaxKeepaliveProbes = 127;
 
 void set_option(int fd, int level, int name, std::int64_t value) {
   const auto narrow = static_cast<int>(value);
@@ -145,18 +146,24 @@ os::SocketAddress wildcard() {
   return os::SocketAddress::parse(try_socket(AF_INET6) ? "::" : "0.0.0.0").value();
 }
 
-void keep_alive(int fd, os::Duration timeout) {
-  const std::int64_t milliseconds =
-      std::min<std::int64_t>(std::chrono::ceil<std::chrono::milliseconds>(timeout).count(),
-                             std::numeric_limits<int>::max());
-  const auto share = [&](std::int64_t parts) {
-    return std::clamp<std::int64_t>(milliseconds / 1000 / parts, 1, kMaxKeepaliveSeconds);
-  };
-  // Five probes in the second half of the time-out, so that a few lost packets kill nothing.
+void probe_when_idle(int fd, os::Duration timeout) {
+  const std::int64_t seconds = std::chrono::floor<std::chrono::seconds>(timeout).count();
+  // Several probes in the second half of the time-out, so that a lost packet kills nothing.
+  const auto idle = std::clamp<std::int64_t>(seconds / 2, 1, kMaxKeepaliveSeconds);
+  const auto interval = std::clamp<std::int64_t>(seconds / 10, 1, kMaxKeepaliveSeconds);
   set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
-  set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, share(2));
-  set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, share(10));
-  set_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, milliseconds);
+  set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, idle);
+  set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, interval);
+  set_option(fd, IPPROTO_TCP, TCP_KEEPCNT,
+             std::clamp<std::int64_t>((seconds - idle) / interval, 2, kMaxKeepaliveProbes));
+}
+
+void keep_alive(int fd, os::Duration timeout) {
+  probe_when_idle(fd, timeout);
+  // It overrides the count of probes.
+  set_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT,
+             std::min<std::int64_t>(std::chrono::ceil<std::chrono::milliseconds>(timeout).count(),
+                                    std::numeric_limits<int>::max()));
 }
 
 void hasten(int fd) {

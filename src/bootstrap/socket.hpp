@@ -24,6 +24,10 @@ namespace adverb::bootstrap {
 /// The address that covers every interface: IPv6's where the kernel has that.
 [[nodiscard]] os::SocketAddress wildcard();
 
+/// Makes the kernel fail the socket after about `timeout` of silence, but only while it has nothing
+/// to send. A peer that merely does not read is safe.
+void probe_when_idle(int fd, os::Duration timeout);
+
 /// Makes the kernel fail the socket once the peer's kernel has been silent for `timeout`.
 void keep_alive(int fd, os::Duration timeout);
 

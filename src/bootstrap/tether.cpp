@@ -6,7 +6,6 @@
 
 #include "bootstrap/registry.hpp"
 #include "bootstrap/socket.hpp"
-#include "os/random.hpp"
 #include "os/text.hpp"
 
 namespace adverb::bootstrap {
@@ -19,6 +18,8 @@ using namespace std::chrono_literals;
 constexpr os::Duration kProbeGrace = 250ms;
 // The head start of a knock on the control socket, which usually makes dialling needless.
 constexpr os::Duration kKnockDelay = 50ms;
+// Enough for a redial, and short enough to report a killed peer within a second.
+constexpr os::Duration kRedialGrace = 400ms;
 
 }  // namespace
 
@@ -49,7 +50,7 @@ Tether::Tether(boost::asio::io_context& io, Registry& registry,
       active_(meeting.active),
       peer_(peer),
       first_remote_(reinterpret_cast<const sockaddr*>(&meeting.remote)),
-      token_{os::random_id(), os::random_id()} {}
+      token_(Token::random()) {}
 
 Tether::~Tether() { registry_.leave(*this, *profile_); }
 
@@ -92,6 +93,7 @@ void Tether::adopt(Relinked made, Wire control) {
   failure_.clear();
   refusals_.clear();
   obstacle_.clear();
+  hung_up_.clear();
   probing_ = false;
   visitor_.reset();
   if (task_) {
@@ -142,6 +144,7 @@ Tether::Outage& Tether::begin_outage(const std::string& why) {
     return *outage_;
   }
   failure_ = why;
+  hung_up_.clear();
   if (probing_ && task_) {
     task_->cancel_at(due_ + kProbeGrace);
   }
@@ -199,6 +202,9 @@ void Tether::on_control_ended(const os::Error& error) {
   os::Duration left = timeout;
   if (*number == ECONNRESET || *number == EPIPE) {
     outage.witness = control_remote_;
+    if (!active_) {
+      outage.redial_due = os::deadline_after(kRedialGrace);
+    }
   } else {
     left = std::clamp(timeout - silence, std::min<os::Duration>(1s, timeout / 2), timeout / 2);
   }

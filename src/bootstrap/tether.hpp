@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -44,8 +45,8 @@ class Tether : public std::enable_shared_from_this<Tether> {
   void link_failed(std::uint64_t generation, const std::string& why);
   void close();
 
-  /// Serves a resume or a knock that has shown the token. Throws an os::Error.
-  [[nodiscard]] Awaitable<void> receive(Task& task, Handshake& handshake, Record call);
+  /// Serves a resume or a knock that has shown the token's name. Throws an os::Error.
+  [[nodiscard]] Awaitable<void> receive(Task& task, Handshake& handshake, Kind call);
 
  private:
   /// How good a link is.
@@ -64,6 +65,10 @@ class Tether : public std::enable_shared_from_this<Tether> {
     bool paced = false;
     /// An IP of the peer's that has answered or sent a reset, so that a refusal there is its own.
     std::optional<os::SocketAddress> witness;
+    /// Until then the dialler of a reset connection may be on its way, past a door that refuses.
+    os::Deadline redial_due{};
+    bool door_refused = false;
+    bool listener_disowned = false;  ///< Whoever has the first address does not know the token.
   };
 
   // tether.cpp: the state, and the control socket.
@@ -85,10 +90,11 @@ class Tether : public std::enable_shared_from_this<Tether> {
   Awaitable<void> knock(Task& task);
   Awaitable<Race::Winner> reach(Task& task);
   Awaitable<void> call(Handshake& handshake, Kind kind, link::Message body);
+  Awaitable<link::Message> hear_request(Handshake& handshake);
   void on_failed_attempt(const os::Error& error, os::Deadline began);
   [[nodiscard]] Profile narrowed_profile() const;
   [[nodiscard]] std::vector<Path> paths() const;
-  [[nodiscard]] bool is_gone(const Race& race) const;
+  [[nodiscard]] bool is_gone(const Race& race);
   [[nodiscard]] link::Message call_body(std::uint64_t generation) const;
   [[nodiscard]] os::Deadline deadline() const;
   void spare();
@@ -120,6 +126,7 @@ class Tether : public std::enable_shared_from_this<Tether> {
   std::string refusals_;  ///< Of the last attempt to replace it that met the transports.
   std::string obstacle_;  ///< Why any later attempt failed.
   os::Deadline spared_until_{};
+  std::set<std::string> hung_up_;  ///< In this outage. A proxy does that, and a stopped peer never.
 
   Pace pace_;
   os::Deadline due_{};        ///< The next attempt.

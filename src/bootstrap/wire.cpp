@@ -6,6 +6,7 @@
 #include <array>
 #include <cstring>
 
+#include "os/random.hpp"
 #include "os/text.hpp"
 
 namespace adverb::bootstrap {
@@ -18,7 +19,11 @@ struct Header {
 
 }  // namespace
 
-bool same_token(const Token& one, const Token& other) noexcept {
+Token Token::random() {
+  return {.name = {os::random_id(), os::random_id()}, .proof = {os::random_id(), os::random_id()}};
+}
+
+bool same_half(const Token::Half& one, const Token::Half& other) noexcept {
   // Volatile, so that the compiler cannot stop at the first word.
   const volatile std::uint64_t difference = (one[0] ^ other[0]) | (one[1] ^ other[1]);
   return difference == 0;

@@ -39,13 +39,22 @@ enum class Kind : std::uint32_t {
   kKnown = 14,
   kUnknown = 15,
   kMoved = 16,
+  kRequest = 17,
 };
 
-/// Ties a new connection to a handshake or an endpoint. It is random, and too long to guess.
-using Token = std::array<std::uint64_t, 2>;
+/// Ties a new connection to a handshake or an endpoint. Each half is too long to guess.
+struct Token {
+  using Half = std::array<std::uint64_t, 2>;
+
+  Half name{};   ///< A redial shows it to whoever answers.
+  Half proof{};  ///< By which the token's maker knows its peer.
+
+  [[nodiscard]] static Token random();
+  auto operator<=>(const Token&) const = default;
+};
 
 /// In constant time.
-[[nodiscard]] bool same_token(const Token& one, const Token& other) noexcept;
+[[nodiscard]] bool same_half(const Token::Half& one, const Token::Half& other) noexcept;
 
 struct Record {
   Kind kind{};

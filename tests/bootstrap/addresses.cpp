@@ -120,6 +120,24 @@ TEST(Paths, ChosenInterfaceDialsItsNeighbourOrElseByRoute) {
   EXPECT_EQ(from("lo", "127.0.0.1,10.0.0.7"), Texts{});
 }
 
+TEST(Paths, UnspecifiedAndMulticastAddressesAreNeverDialled) {
+  const Addresses offered = ips("0.0.0.0,::,::ffff:0.0.0.0,224.0.0.1,239.1.1.1,ff02::1,10.0.0.7");
+  EXPECT_EQ(texts(door_paths({.ips = offered}, ip("127.0.0.1"), true, cluster_node())),
+            Texts{"10.0.0.7"});
+  EXPECT_EQ(texts(stream_paths(offered, ip("127.0.0.1"), true, cluster_node(), false)),
+            Texts{"10.0.0.7"});
+}
+
+TEST(Paths, DoorIsDialledOnThisHostOnlyIfThePeerWasMetHere) {
+  const auto met_at = [](const char* met, const char* door) {
+    return texts(door_paths({.ips = ips(door)}, ip(met), true, cluster_node()));
+  };
+  EXPECT_EQ(met_at("10.0.0.7", "127.0.0.1,::1,10.9.0.7,10.0.0.7"), (Texts{"10.0.0.7", "10.9.0.7"}));
+  EXPECT_EQ(met_at("10.0.0.7", "10.0.0.5"), Texts{});
+  EXPECT_EQ(met_at("10.0.0.5", "127.0.0.1"), Texts{"127.0.0.1"});
+  EXPECT_EQ(met_at("127.0.0.2", "127.0.0.1"), Texts{"127.0.0.1"});
+}
+
 TEST(Paths, UnknownInterfaceListsTheKnownOnes) {
   EXPECT_TRUE(
       is_error(thrown_by([] { static_cast<void>(select_interface(cluster_node(), "ib7")); }),

@@ -1,8 +1,9 @@
 // The test plays the dialler of a resumable connection, record by record.
 
+#include <thread>
+
 #include "bootstrap/handshake.hpp"
 #include "bootstrap/secret.hpp"
-#include "bootstrap/socket.hpp"
 #include "bootstrap/tether.hpp"
 #include "support.hpp"
 
@@ -11,16 +12,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Token kOwnToken{1, 2};
-
-Ticket ticket_in(Record ready) {
-  EXPECT_EQ(ready.body.get_text(), "");
-  EXPECT_EQ(ready.body.get<std::uint8_t>(), 1);
-  return Ticket::read(ready.body);
-}
-
-void reset(Wire& wire) { reset_on_close(wire.release().get(), true); }
-
 class ResumeDoor : public Bootstrap {
  protected:
   Wire connect(std::uint16_t own_door) {
@@ -28,33 +19,34 @@ class ResumeDoor : public Bootstrap {
       listening_ = service_->listen("127.0.0.1:0", settings_, accepted_);
     }
     Wire wire = begin_attempt(listening_->port(), true);
-    theirs_ = ticket_in(next(wire));
-    link::Message ready;
-    ready.put_text("");
-    ready.put(std::uint8_t{1});
-    Ticket{kOwnToken, {.ips = {ip("127.0.0.1")}, .port = own_door}}.write(ready);
-    wire.send(Kind::kReady, ready);
+    theirs_ = swap_tickets(wire, own_door);
     endpoint_ = success(accepted_.take());
     endpoint_.connection->watch(news_);
     return wire;
   }
 
-  static Wire ask(std::uint16_t port, const Token& token, std::uint64_t generation) {
+  static Wire name(std::uint16_t port, const Token& token) {
     Wire wire = say_hello(port);
+    send_half(wire, Kind::kResume, token.name);
+    return wire;
+  }
+
+  static Wire ask(std::uint16_t port, const Token& token, std::uint64_t generation) {
+    Wire wire = name(port, token);
+    EXPECT_EQ(expect(Kind::kKnown, next(wire)).get<Token::Half>(), kOwnToken.proof);
     link::Message body;
     body.put(token);
     body.put(generation);
     body.put_text("");
     body.put_text("a");
     body.put(std::uint32_t{1});
-    wire.send(Kind::kResume, body);
+    wire.send(Kind::kRequest, body);
     return wire;
   }
 
   // Up to the dialler's ready.
   Wire begin_resume(std::uint16_t port, std::uint64_t generation) const {
     Wire wire = ask(port, theirs_.token, generation);
-    EXPECT_EQ(expect(Kind::kKnown, next(wire)).get<Token>(), kOwnToken);
     offer_candidate(wire, true);
     EXPECT_EQ(next(wire).kind, Kind::kReady);
     return wire;
@@ -95,8 +87,8 @@ TEST_F(ResumeDoor, WrongTokensStraysAndNewPeersLearnNothingAndDisturbNobody) {
   const std::uint16_t door = theirs_.door.port;
   for (const std::size_t word : {0, 1}) {
     Token wrong = theirs_.token;
-    wrong.at(word) ^= 1;
-    Wire wire = ask(door, wrong, 9);
+    wrong.name.at(word) ^= 1;
+    Wire wire = name(door, wrong);
     const Record answer = next(wire);
     EXPECT_EQ(answer.kind, Kind::kUnknown);
     EXPECT_EQ(answer.body.bytes() + read_to_end(wire.descriptor()), "");
@@ -114,7 +106,7 @@ TEST_F(ResumeDoor, TokenIsOfNoUseWithoutTheSecret) {
   // Only now, so that the test could learn the token.
   settings_->secret = std::make_shared<const Secret>("right");
   endpoint_.connection->watch(news_);
-  Wire wire = ask(theirs_.door.port, theirs_.token, 1);
+  Wire wire = name(theirs_.door.port, theirs_.token);
   EXPECT_EQ(next(wire).kind, Kind::kDenied);
   EXPECT_FALSE(control.receive());
   EXPECT_TRUE(news_.empty());
@@ -144,19 +136,62 @@ TEST_F(ResumeDoor, SideThatAloneEndedAHandshakeKnocksUntilItsTokenIsUnknown) {
   Wire knock(own_door.accept());
   EXPECT_EQ(next(knock).kind, Kind::kHello);
   knock.send(Kind::kWelcome, introduce(profile(kDiallerId)));
-  link::Message body = expect(Kind::kKnock, next(knock));
+  EXPECT_EQ(expect(Kind::kKnock, next(knock)).get<Token::Half>(), kOwnToken.name);
+  send_half(knock, Kind::kKnown, theirs_.token.proof);
+  link::Message body = expect(Kind::kRequest, next(knock));
   EXPECT_EQ(body.get<Token>(), kOwnToken);
   EXPECT_EQ(body.get<std::uint64_t>(), 3U);
-  knock.send(Kind::kUnknown, {});
+  Wire again(own_door.accept());
+  EXPECT_EQ(next(again).kind, Kind::kHello);
+  again.send(Kind::kWelcome, introduce(profile(kDiallerId)));
+  EXPECT_EQ(next(again).kind, Kind::kKnock);
+  again.send(Kind::kUnknown, {});
   EXPECT_TRUE(is_error(failure(news_.take()), ADV_ERR_PEER_LOST, "or died"));
 }
 
-TEST_F(ResumeDoor, RefusalAfterAResetIsDeath) {
-  std::optional<RawServer> own_door(std::in_place);
-  Wire control = connect(own_door->port);
-  own_door.reset();
+TEST_F(ResumeDoor, RefusalAfterAResetIsDeathOnceTheDiallerHasHadTimeToRedial) {
+  const ClosedPort own_door;
+  Wire control = connect(own_door.port);
+  const os::Deadline began = os::Clock::now();
   reset(control);
   EXPECT_TRUE(is_error(failure(news_.take()), ADV_ERR_PEER_LOST, "or died"));
+  EXPECT_GE(os::Clock::now() - began, 400ms);
+}
+
+TEST_F(ResumeDoor, DiallerWhoseDoorRefusesResumesThroughTheListener) {
+  const ClosedPort own_door;
+  Wire control = connect(own_door.port);
+  Wire successor = begin_resume(listening_->port(), 1);
+  reset(control);
+  std::this_thread::sleep_for(500ms);
+  successor.send(Kind::kReady, {});
+  EXPECT_EQ(relinked(news_.take()).generation, 1U);
+}
+
+TEST_F(ResumeDoor, KnocksEndAtTheTimeOutWhileTheControlConnectionLives) {
+  const RawServer own_door;
+  Wire control = connect(own_door.port);
+  // Shorter than the head start of the knock on the control connection.
+  settings_->timeout = 20ms;
+  endpoint_.connection->link_failed(0, {ADV_ERR_SYSTEM, "cable cut"});
+  EXPECT_EQ(next(control).kind, Kind::kKnock);
+  EXPECT_FALSE(own_door.is_dialled_within(200ms));
+  EXPECT_TRUE(news_.empty());
+  reset(control);
+  EXPECT_TRUE(own_door.is_dialled_within(kPatience));
+}
+
+TEST_F(ResumeDoor, NameWithoutTheProofChangesNothing) {
+  const Wire control = connect(0);
+  Wire attempt = begin_resume(theirs_.door.port, 1);
+  for (const std::size_t word : {0, 1}) {
+    Token wrong = theirs_.token;
+    wrong.proof.at(word) ^= 1;
+    EXPECT_EQ(read_to_end(ask(theirs_.door.port, wrong, 9).descriptor()), "");
+  }
+  attempt.send(Kind::kReady, {});
+  EXPECT_EQ(relinked(news_.take()).generation, 1U);
+  static_cast<void>(resume(theirs_.door.port, 2));
 }
 
 TEST_F(ResumeDoor, PeerWithNoPathIsLostAtTheTimeOut) {

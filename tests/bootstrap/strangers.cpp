@@ -74,7 +74,7 @@ TEST_F(Bootstrap, StraysAreDroppedUnansweredAndDisturbNobody) {
   for (const std::string& bytes :
        {std::string("GET / HTTP/1.1\r\n\r\n"), std::string("?"), noise,
         opening(1, Kind::kHello, ~0U), opening(1, Kind::kHello, 3) + "abc", opening(1, Kind{99}, 0),
-        opening(1, Kind::kStreamHello, 16) + noise.substr(0, 16)}) {
+        opening(1, Kind::kStreamHello, sizeof(Token)) + noise.substr(0, sizeof(Token))}) {
     const os::Descriptor stray = raw_connect(listening_->port());
     raw_send(stray.get(), bytes);
     EXPECT_EQ(read_to_end(stray.get()), "");

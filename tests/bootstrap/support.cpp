@@ -158,6 +158,18 @@ os::Descriptor RawServer::accept() const {
   return accept_from(socket.get());
 }
 
+bool RawServer::is_dialled_within(std::chrono::milliseconds time) const {
+  pollfd entry{.fd = socket.get(), .events = POLLIN};
+  return poll(&entry, 1, static_cast<int>(time.count())) == 1;
+}
+
+ClosedPort::ClosedPort()
+    : socket(os::Descriptor::try_open([] { return ::socket(AF_INET, SOCK_STREAM, 0); })) {
+  const sockaddr_storage address = ip("127.0.0.1").storage();
+  EXPECT_EQ(bind(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), 0);
+  port = os::SocketAddress::local_end(socket.get()).port();
+}
+
 Wire say_hello(std::uint16_t port) {
   Wire wire(raw_connect(port));
   wire.send(Kind::kHello, introduce(profile(kDiallerId)));
@@ -182,6 +194,26 @@ Wire begin_attempt(std::uint16_t port, bool failover) {
   offer_candidate(wire, failover);
   return wire;
 }
+
+Ticket swap_tickets(Wire& wire, std::uint16_t own_door) {
+  link::Message theirs = expect(Kind::kReady, next(wire));
+  EXPECT_EQ(theirs.get_text(), "");
+  EXPECT_EQ(theirs.get<std::uint8_t>(), 1);
+  link::Message ready;
+  ready.put_text("");
+  ready.put(std::uint8_t{1});
+  Ticket{kOwnToken, {.ips = {ip("127.0.0.1")}, .port = own_door}}.write(ready);
+  wire.send(Kind::kReady, ready);
+  return Ticket::read(theirs);
+}
+
+void send_half(Wire& wire, Kind kind, const Token::Half& half) {
+  link::Message body;
+  body.put(half);
+  wire.send(kind, body);
+}
+
+void reset(Wire& wire) { reset_on_close(wire.release().get(), true); }
 
 void Bootstrap::listen(Profile settings, const std::string& address) {
   listening_ = service_->listen(address, std::make_shared<Profile>(std::move(settings)), accepted_);

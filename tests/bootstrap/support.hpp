@@ -9,6 +9,7 @@
 #include <stdexcept>
 
 #include "bootstrap/service.hpp"
+#include "bootstrap/tether.hpp"
 #include "bootstrap/wire.hpp"
 #include "link/transport.hpp"
 #include "os/network.hpp"
@@ -119,6 +120,15 @@ void raw_send(int fd, std::string_view bytes);
 struct RawServer {
   explicit RawServer(const std::string& host = "127.0.0.1", std::uint16_t wanted_port = 0);
   [[nodiscard]] os::Descriptor accept() const;
+  [[nodiscard]] bool is_dialled_within(std::chrono::milliseconds time) const;
+
+  os::Descriptor socket;
+  std::uint16_t port;
+};
+
+/// A port on loopback that refuses, and that nobody else can take.
+struct ClosedPort {
+  ClosedPort();
 
   os::Descriptor socket;
   std::uint16_t port;
@@ -129,6 +139,13 @@ struct RawServer {
 void offer_candidate(Wire& wire, bool failover);
 /// Plays a dialler with the one candidate "a", up to the start of that attempt.
 [[nodiscard]] Wire begin_attempt(std::uint16_t port, bool failover = false);
+
+/// The token of a peer that the test plays.
+inline constexpr Token kOwnToken{.name = {1, 2}, .proof = {3, 4}};
+/// Ends a first handshake as resumable, with a door on loopback. Returns the other side's ticket.
+[[nodiscard]] Ticket swap_tickets(Wire& wire, std::uint16_t own_door);
+void send_half(Wire& wire, Kind kind, const Token::Half& half);
+void reset(Wire& wire);
 
 /// One service, in which a listener and its diallers meet.
 class Bootstrap : public testing::Test {

@@ -1,0 +1,118 @@
+// The test plays the listener of a resumable connection, and whoever else answers a redial.
+
+#include <thread>
+
+#include "bootstrap/handshake.hpp"
+#include "support.hpp"
+
+namespace adverb::bootstrap::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+class Redialling : public Bootstrap {
+ protected:
+  static Wire welcome(const RawServer& server) {
+    Wire wire(server.accept());
+    EXPECT_EQ(next(wire).kind, Kind::kHello);
+    wire.send(Kind::kWelcome, introduce(profile(kListenerId)));
+    return wire;
+  }
+
+  Wire connect(std::uint16_t own_door) {
+    dials_.push_back(service_->connect(on_loopback(listener_.port), settings_, dialled_));
+    Wire wire = welcome(listener_);
+    offer_candidate(wire, true);
+    theirs_ = swap_tickets(wire, own_door);
+    endpoint_ = success(dialled_.take());
+    endpoint_.connection->watch(news_);
+    return wire;
+  }
+
+  void fail() const { endpoint_.connection->link_failed(0, {ADV_ERR_SYSTEM, "cable cut"}); }
+
+  static Wire hear_name(const RawServer& server) {
+    Wire wire = welcome(server);
+    link::Message name;
+    name.put(kOwnToken.name);
+    EXPECT_EQ(expect(Kind::kResume, next(wire)).bytes(), name.bytes());
+    return wire;
+  }
+
+  void expect_resume_at(const RawServer& server) const {
+    Wire wire = hear_name(server);
+    send_half(wire, Kind::kKnown, theirs_.token.proof);
+    EXPECT_EQ(expect(Kind::kRequest, next(wire)).get<Token>(), kOwnToken);
+    offer_candidate(wire, true);
+    EXPECT_EQ(next(wire).kind, Kind::kReady);
+    wire.send(Kind::kReady, {});
+    EXPECT_GT(relinked(news_.take()).generation, 0U);
+  }
+
+  const std::shared_ptr<Profile> settings_ = std::make_shared<Profile>(resuming(kDiallerId));
+  const RawServer listener_;
+  const ClosedPort closed_;
+  Ticket theirs_;
+  Established endpoint_;
+  Inbox<Outcome> news_;
+};
+
+TEST_F(Redialling, StoppedPeerWhoseDoorRefusesIsWaitedFor) {
+  Wire control = connect(closed_.port);
+  reset(control);
+  std::this_thread::sleep_for(600ms);  // More than a round.
+  ASSERT_TRUE(news_.empty());
+  expect_resume_at(listener_);
+}
+
+TEST_F(Redialling, StrangerAtTheListenersPortLearnsOnlyTheNameAndEndsNothing) {
+  for (const Kind answer : {Kind::kUnknown, Kind::kKnown}) {
+    const ClosedPort door;
+    const Wire control = connect(door.port);
+    fail();
+    Wire stranger = hear_name(listener_);
+    send_half(stranger, answer, theirs_.token.name);
+    EXPECT_EQ(read_to_end(stranger.descriptor()), "");
+    EXPECT_FALSE(listener_.is_dialled_within(100ms));
+    EXPECT_TRUE(news_.empty());
+    endpoint_ = {};
+  }
+}
+
+TEST_F(Redialling, UnknownAtTheListenerIsDeathIfThereIsNoDoor) {
+  const Wire control = connect(0);
+  fail();
+  Wire wire = hear_name(listener_);
+  wire.send(Kind::kUnknown, {});
+  EXPECT_TRUE(is_error(failure(news_.take()), ADV_ERR_PEER_LOST, "or died"));
+}
+
+TEST_F(Redialling, UnknownAtTheListenerLeavesTheVerdictToTheDoor) {
+  Wire control = connect(closed_.port);
+  reset(control);
+  Wire wire = hear_name(listener_);
+  wire.send(Kind::kUnknown, {});
+  EXPECT_TRUE(is_error(failure(news_.take()), ADV_ERR_PEER_LOST, "or died"));
+}
+
+TEST_F(Redialling, ProxyThatHasHungUpIsNoStoppedPeer) {
+  const Wire control = connect(0);
+  settings_->timeout = 200ms;
+  fail();
+  // Later connections stay in the backlog.
+  static_cast<void>(listener_.accept());
+  EXPECT_TRUE(is_error(failure(news_.take()), ADV_ERR_PEER_LOST, "no longer answers"));
+}
+
+TEST_F(Redialling, PastTheTimeOutAStoppedPeerIsWaitedForWithoutDialling) {
+  const RawServer door;
+  const Wire control = connect(door.port);
+  settings_->timeout = 100ms;  // Shorter than a round.
+  fail();
+  static_cast<void>(door.accept());
+  EXPECT_FALSE(door.is_dialled_within(500ms));
+  EXPECT_TRUE(news_.empty());
+}
+
+}  // namespace
+}  // namespace adverb::bootstrap::test
