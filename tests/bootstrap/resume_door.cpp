@@ -158,12 +158,16 @@ TEST_F(ResumeDoor, RefusalAfterAResetIsDeathOnceTheDiallerHasHadTimeToRedial) {
   EXPECT_GE(os::Clock::now() - began, 400ms);
 }
 
-TEST_F(ResumeDoor, DiallerWhoseDoorRefusesResumesThroughTheListener) {
-  const ClosedPort own_door;
+TEST_F(ResumeDoor, DiallerThatIsResumingNeedNotBeFoundAtItsDoor) {
+  const RawServer own_door;
   Wire control = connect(own_door.port);
-  Wire successor = begin_resume(listening_->port(), 1);
   reset(control);
-  std::this_thread::sleep_for(500ms);
+  Wire knock(own_door.accept());
+  Wire successor = begin_resume(listening_->port(), 1);
+  std::this_thread::sleep_for(400ms);
+  // Another engine counts as a refusal, and the test can choose its moment.
+  knock.send(Kind::kWelcome, introduce(profile(kDiallerId + 1)));
+  static_cast<void>(read_to_end(knock.descriptor()));
   successor.send(Kind::kReady, {});
   EXPECT_EQ(relinked(news_.take()).generation, 1U);
 }
