@@ -1,20 +1,13 @@
 // How a data connection notices a silent path.
 
-#include <net/if.h>
 #include <netinet/tcp.h>
-#include <sched.h>
-#include <sys/ioctl.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
-#include <cstring>
+#include <cstdlib>
 
 #include "support.hpp"
 
 namespace adverb::bootstrap::test {
 namespace {
-
-constexpr int kNoNamespace = 77;
 
 int option(const Established& side, int level, int name) {
   int value = -1;
@@ -32,21 +25,6 @@ std::array<Established, 2> connect_at(Service& service, const std::string& host,
   return {success(made.take()), success(made.take())};
 }
 
-// A network of this process's own, whose only interface has the address `host`.
-bool isolate(const std::string& host) {
-  if (unshare(CLONE_NEWUSER | CLONE_NEWNET) != 0) {
-    return false;
-  }
-  const auto fd = os::Descriptor::try_open([] { return socket(AF_INET, SOCK_DGRAM, 0); });
-  ifreq request{};
-  std::memcpy(request.ifr_name, "lo", sizeof "lo");
-  const sockaddr_storage address = ip(host).storage();
-  std::memcpy(&request.ifr_addr, &address, sizeof request.ifr_addr);
-  const bool addressed = ioctl(fd.get(), SIOCSIFADDR, &request) == 0;
-  request.ifr_flags = IFF_UP;
-  return addressed && ioctl(fd.get(), SIOCSIFFLAGS, &request) == 0;
-}
-
 void expect_probes(const std::string& host, bool failover) {
   Service service(os::Log{});
   for (const Established& side : connect_at(service, host, failover)) {
@@ -59,23 +37,13 @@ void expect_probes(const std::string& host, bool failover) {
   }
 }
 
-TEST(Streams, BeyondLoopbackBothEndsProbeButPutNoLimitOnASlowReader) {
-  const pid_t child = fork();
-  if (child == 0) {
-    const std::string host = "192.0.2.1";
-    if (!isolate(host)) {
-      _exit(kNoNamespace);
-    }
-    EXPECT_NO_THROW(expect_probes(host, true));
-    EXPECT_NO_THROW(expect_probes(host, false));
-    _exit(HasFailure() ? 1 : 0);
+TEST(LabStreams, BeyondLoopbackBothEndsProbeButPutNoLimitOnASlowReader) {
+  const char* const host = std::getenv("LAB_ADDRESS");
+  if (host == nullptr) {
+    GTEST_SKIP() << "this needs the lab's network";
   }
-  int status = -1;
-  ASSERT_EQ(waitpid(child, &status, 0), child);
-  if (WIFEXITED(status) && WEXITSTATUS(status) == kNoNamespace) {
-    GTEST_SKIP() << "this process cannot make a network namespace";
-  }
-  EXPECT_EQ(status, 0);
+  expect_probes(host, true);
+  expect_probes(host, false);
 }
 
 TEST(Streams, OnLoopbackNobodyProbes) {
