@@ -92,6 +92,10 @@ bool ring_uses(Ring& ring, uint32_t lkey) {
 
 // Work on a QP that is in ERR, or not yet connected, cannot touch memory.
 const Qp* find_user(const Mr& mr) {
+  if (!mr.widely_used) {
+    Qp* const qp = find_qp(mr.sender);
+    return qp != nullptr && qp->receiving() && ring_uses(qp->sends, mr.lkey) ? qp : nullptr;
+  }
   std::set<const ReceiveRing*> searched;
   for (const auto& [number, qp] : world().qps) {
     if (qp->owner != mr.owner || !qp->receiving()) {

@@ -99,6 +99,9 @@ struct Pd : ibv_pd, Object {};
 struct Mr : ibv_mr, Object {
   uint64_t iova = 0;
   unsigned access = 0;
+  // Where requests have named it, so that deregistering seldom searches every queue.
+  uint32_t sender = 0;       ///< A QP's number.
+  bool widely_used = false;  ///< By another QP too, or by a receive.
 };
 
 struct Cq;

@@ -6,6 +6,17 @@
 namespace adverb::model {
 namespace {
 
+// `sender` is 0 for a receive.
+void note_use(std::span<const ibv_sge> list, uint32_t sender) {
+  for (const ibv_sge& sge : list) {
+    if (const auto found = world().keys.find(sge.lkey >> 8); found != world().keys.end()) {
+      Mr& mr = *found->second;
+      mr.widely_used |= sender == 0 || (mr.sender != 0 && mr.sender != sender);
+      mr.sender = sender;
+    }
+  }
+}
+
 const char* find_malformed(const Qp& qp, const SendRequest& request) {
   const Profile& profile = qp.owner->profile;
   const bool carries_data = request.is_send() || request.is_write();
@@ -70,6 +81,7 @@ int post_one(Qp& qp, const ibv_send_wr& wr) {
     report(qp.owner, Rule::passive_sent_first,
            "QP %#x accepted an iWARP connection and sent before it received", qp.qp_num);
   }
+  note_use(list_of(wr), qp.qp_num);
   SendRequest& request = qp.sends.push(wr);
   request.length = length;
   request.send_flags |= qp.signal_all ? IBV_SEND_SIGNALED : 0;
@@ -95,6 +107,7 @@ int post_one(Device& device, ReceiveRing& ring, const ibv_recv_wr& wr) {
     report(&device, Rule::recv_queue_full, "all %u receive slots are taken", ring.capacity);
     return ENOMEM;
   }
+  note_use(list_of(wr), 0);
   ring.push(wr);
   ++device.counters.receives;
   kick();
