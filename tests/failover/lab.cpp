@@ -104,13 +104,17 @@ class Rails : public testing::Test {
   void run_until(const std::function<bool()>& done) {
     const auto deadline = Clock::now() + std::chrono::minutes(4);
     while (!done()) {
-      if (Clock::now() > deadline) {
+      if (Clock::now() > deadline && leads()) {
         const Path path = streams_[0].peer().path();
         throw std::runtime_error("stuck on " + path.description + "; " + path.why);
       }
       engine_.wait(milliseconds(50));
       std::ranges::for_each(streams_, &Traffic::step);
     }
+  }
+
+  void run_for(milliseconds time) {
+    run_until([until = Clock::now() + time] { return Clock::now() >= until; });
   }
 
   // Waits for both streams to flow over those devices, and returns their longest pause.
@@ -149,7 +153,8 @@ class Rails : public testing::Test {
 };
 
 void shell(const std::string& command) {
-  ASSERT_EQ(std::system(command.c_str()), 0) << command;  // NOLINT(bugprone-command-processor,cert-env33-c)
+  // NOLINTNEXTLINE(bugprone-command-processor): a fixed command.
+  ASSERT_EQ(std::system(command.c_str()), 0) << command;
 }
 
 TEST_F(Rails, LoseNothingToPacketLoss) {
@@ -198,9 +203,10 @@ TEST_F(Rails, FlapTwentyTimes) {
   connect();
   under_traffic([&] {
     std::vector<milliseconds> pauses;
-    // Each flap hits the rail that is in use.
     for (int flap = 0; flap < 20; ++flap) {
+      // Each flap hits the rail that is in use, once its link has outlived suspicion.
       const int rail = flap % 2;
+      run_for(milliseconds(1100));
       set_interface(rail, false);
       pauses.push_back(flow_over("rxe" + std::to_string(1 - rail) + ":1", nullptr, 11));
       set_interface(rail, true);
@@ -210,6 +216,19 @@ TEST_F(Rails, FlapTwentyTimes) {
     std::ranges::sort(pauses);
     std::cout << "pauses after 20 flaps: median " << pauses[10].count() << " ms, longest "
               << pauses.back().count() << " ms\n";
+  });
+}
+
+TEST_F(Rails, FlapFasterThanLinksAreTrusted) {
+  connect();
+  under_traffic([&] {
+    for (int flap = 0; flap < 20; ++flap) {
+      for (const bool up : {false, true}) {
+        set_interface(flap % 2, up);
+        run_for(milliseconds(150));
+      }
+    }
+    run_until([&] { return streams_[0].peer().counters().at("failovers") != 0; });
   });
 }
 
