@@ -27,6 +27,8 @@ struct Options {
   std::optional<std::uint32_t> mtu;   ///< In bytes.
   std::optional<bool> rdmacm;
   std::optional<bool> srq;
+  std::optional<std::uint32_t> queue_pairs;  ///< On each port.
+  bool relaxed_ordering = true;
 };
 
 /// A context's RDMA devices. Nothing is loaded or opened until it is needed. Any thread may call

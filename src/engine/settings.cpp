@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "engine/setting_values.hpp"
+#include "link/link.hpp"
 #include "os/error.hpp"
 #include "os/text.hpp"
 
@@ -137,6 +138,14 @@ bool parse_unmatched_limit(Text text, Settings& settings) {
   return count > 0U && !in_bytes && store(settings.unmatched_limit, count);
 }
 
+bool parse_registration_cache(Text text, Settings& settings) {
+  if (const auto on = parse_switch(text)) {
+    settings.registration_cache = *on ? std::nullopt : std::optional<std::uint64_t>(0);
+    return true;
+  }
+  return store_or_auto(settings.registration_cache, text, parse_size(text));
+}
+
 bool parse_log(Text text, Settings& settings) {
   if (const auto on = parse_switch(text)) {
     settings.log_level = *on ? ADV_LOG_INFO : 0;
@@ -163,7 +172,7 @@ bool store_text(std::string& field, Text text) {
   return true;
 }
 
-constexpr std::array<Setting, 19> kTable{{
+constexpr std::array<Setting, 22> kTable{{
     {"TRANSPORT", "auto, shm, verbs or tcp", "auto",
      "The only transport to use. With auto, the first of shm, verbs and tcp that reaches the peer.",
      parse_transport, [](const Settings& s) { return s.transport; }},
@@ -207,6 +216,26 @@ constexpr std::array<Setting, 19> kTable{{
      "Whether queue pairs share a receive queue. With auto, where the device has one.",
      [](Text text, Settings& s) { return store_or_auto(s.verbs.srq, text, parse_switch(text)); },
      [](const Settings& s) { return show_switch(s.verbs.srq); }},
+    {"QUEUE_PAIRS", "auto, or a number from 1 to 8", "auto",
+     "The queue pairs that large transfers use on each port. With auto, it follows the port.",
+     [](Text text, Settings& s) {
+       return store_or_auto(s.verbs.queue_pairs, text, parse_integer(text, 1, link::kMaxRails));
+     },
+     [](const Settings& s) { return show_number(s.verbs.queue_pairs); }},
+    {"RELAXED_ORDERING", "on or off", "on",
+     "Whether a card may reorder its PCIe writes of bulk data, where it offers that.",
+     [](Text text, Settings& s) { return store(s.verbs.relaxed_ordering, parse_switch(text)); },
+     [](const Settings& s) { return show_switch(s.verbs.relaxed_ordering); }},
+    {"REGISTRATION_CACHE", "auto, off, or a size such as 256MiB", "auto",
+     "The most memory that stays registered between transfers. With auto, it follows the "
+     "locked-memory limit.",
+     parse_registration_cache,
+     [](const Settings& s) -> std::string {
+       if (!s.registration_cache) {
+         return "auto";
+       }
+       return *s.registration_cache == 0 ? "off" : show_size(*s.registration_cache);
+     }},
     {"CROSS_MEMORY", "on or off", "on",
      "Whether processes on one host copy large messages straight between their address spaces.",
      [](Text text, Settings& s) { return store(s.cross_memory, parse_switch(text)); },

@@ -21,6 +21,7 @@ struct Settings {
   ProtocolChoice protocol{};
   std::optional<std::uint64_t> rendezvous_from;
   verbs::Options verbs;
+  std::optional<std::uint64_t> registration_cache;  ///< Bytes; 0 turns it off.
   bool cross_memory{};
   bool failover{};
   std::string interface;
