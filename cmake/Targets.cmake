@@ -31,10 +31,14 @@ add_library(adverb_internal INTERFACE)
 target_include_directories(adverb_internal INTERFACE
   ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 
+# Packing neighbouring fields into vectors makes the paths of short messages longer.
+set(adverb_scalar_options -fno-tree-slp-vectorize)
+
 # adverb_component(NAME SOURCES files... [USES targets...]) makes adverb_NAME, one part of libadverb.
 function(adverb_component name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES")
   add_library(adverb_${name} STATIC ${arg_SOURCES})
   target_link_libraries(adverb_${name} PUBLIC adverb_internal ${arg_USES})
+  target_compile_options(adverb_${name} PRIVATE ${adverb_scalar_options})
   set_property(GLOBAL APPEND PROPERTY ADVERB_COMPONENTS adverb_${name})
 endfunction()

@@ -1,6 +1,7 @@
 add_library(adverb_api OBJECT call.cpp contexts.cpp endpoints.cpp engines.cpp messages.cpp
                               one_sided.cpp posting.cpp streams.cpp)
 target_link_libraries(adverb_api PRIVATE adverb_engine)
+target_compile_options(adverb_api PRIVATE ${adverb_scalar_options})
 target_compile_definitions(adverb_api PRIVATE ADVERB_VERSION="${PROJECT_VERSION}")
 
 add_library(adverb SHARED $<TARGET_OBJECTS:adverb_api>)

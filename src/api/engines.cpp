@@ -13,6 +13,70 @@ adv_status timed_out(const char* message) {
   return report(protocol::make_error(ADV_ERR_TIMED_OUT, "", message));
 }
 
+bool has_ended_plainly(const adv_request* request) {
+  return request != nullptr && request->engine->unguarded() &&
+         static_cast<const Request*>(request)->ended_plainly;
+}
+
+void fill_plain(adv_result* result, const Request& request) {
+  if (result != nullptr) {
+    engine::Endpoint& endpoint = engine::Endpoint::of(*request.session);
+    fill_eager(result, endpoint.abandoned() ? nullptr : &endpoint, request.tag, request.size);
+  }
+}
+
+bool collect_plainly(adv_request* request, adv_result* result) {
+  if (!has_ended_plainly(request) || !may_fill(result)) {
+    return false;
+  }
+  fill_plain(result, static_cast<Request&>(*request));
+  return true;
+}
+
+// The general ways stand apart, so that the short cuts save no registers.
+
+[[gnu::noinline]] int32_t progress_fully(adv_engine* engine) {
+  return call_on<Engine>(engine, "engine",
+                         [](Engine& self) { return self.progress_for_program() ? 1 : 0; });
+}
+
+[[gnu::noinline]] int32_t finish_round(Engine& engine, bool worked) {
+  const Engine::Access access(engine);
+  return engine.finish_round(worked) ? 1 : 0;
+}
+
+[[gnu::noinline]] adv_status test_fully(adv_request* request, adv_result* result, bool polled) {
+  return call_on<Request>(request, "request", [&](Request& self) -> adv_status {
+    if (result != nullptr) {
+      sized(result, "result");
+    }
+    if (self.engine->in_callback()) {
+      return self.ended() ? collect(self, result) : ADV_PENDING;
+    }
+    const Engine::Watch watch(self);
+    if (polled) {
+      self.engine->finish_round(true);
+    } else if (!self.reported()) {
+      self.engine->progress();
+    }
+    return self.reported() ? collect(self, result) : ADV_PENDING;
+  });
+}
+
+[[gnu::noinline]] adv_status wait_fully(adv_request* request, int64_t timeout_ns,
+                                        adv_result* result) {
+  return call_on<Request>(request, "request", [&](Request& self) -> adv_status {
+    if (result != nullptr) {
+      sized(result, "result");
+    }
+    const Engine::Watch watch(self);
+    if (!self.engine->wait_for(self, std::chrono::nanoseconds(timeout_ns))) {
+      return timed_out("the request is still pending after the time-out. Wait again, or cancel it.");
+    }
+    return collect_plainly(request, result) ? ADV_OK : collect(self, result);
+  });
+}
+
 }  // namespace
 
 adv_status adv_engine_create(adv_context* context, uint32_t flags, adv_engine** engine) {
@@ -38,8 +102,12 @@ uint64_t adv_engine_id(const adv_engine* engine) {
 }
 
 int32_t adv_engine_progress(adv_engine* engine) {
-  return call_on<Engine>(engine, "engine",
-                         [](Engine& self) { return self.progress_for_program() ? 1 : 0; });
+  auto* const self = static_cast<Engine*>(engine);
+  if (engine == nullptr || !self->unguarded() || !self->is_calm()) [[unlikely]] {
+    return progress_fully(engine);
+  }
+  const bool worked = self->poll_alone();
+  return self->hub().chores ? finish_round(*self, worked) : static_cast<int32_t>(worked);
 }
 
 adv_status adv_engine_wait(adv_engine* engine, int64_t timeout_ns) {
@@ -106,38 +174,41 @@ adv_status adv_engine_next_event(adv_engine* engine, adv_event* event) {
 }
 
 adv_status adv_request_test(adv_request* request, adv_result* result) {
-  return call_on<Request>(request, "request", [&](Request& self) -> adv_status {
-    if (result != nullptr) {
-      sized(result, "result");
+  auto* const self = static_cast<Request*>(request);
+  if (request == nullptr || !request->engine->unguarded() || !may_fill(result)) [[unlikely]] {
+    return test_fully(request, result, false);
+  }
+  if (self->plain && self->engine->is_calm()) {
+    std::ignore = self->engine->poll_alone();
+    if (self->engine->hub().chores) [[unlikely]] {
+      return test_fully(request, result, true);
     }
-    if (self.engine->in_callback()) {
-      return self.ended() ? collect(self, result) : ADV_PENDING;
+    if (!self->ended_plainly) {
+      return ADV_PENDING;
     }
-    const Engine::Watch watch(self);
-    if (!self.reported()) {
-      self.engine->progress();
-    }
-    return self.reported() ? collect(self, result) : ADV_PENDING;
-  });
+  } else if (!self->ended_plainly) {
+    return test_fully(request, result, false);
+  }
+  fill_plain(result, *self);
+  return ADV_OK;
 }
 
 adv_status adv_request_wait(adv_request* request, int64_t timeout_ns, adv_result* result) {
-  return call_on<Request>(request, "request", [&](Request& self) {
-    if (result != nullptr) {
-      sized(result, "result");
-    }
-    const Engine::Watch watch(self);
-    return self.engine->wait_for(self, std::chrono::nanoseconds(timeout_ns))
-               ? collect(self, result)
-               : timed_out(
-                     "the request is still pending after the time-out. Wait again, or cancel it.");
-  });
+  return collect_plainly(request, result) ? ADV_OK : wait_fully(request, timeout_ns, result);
 }
 
 adv_status adv_request_cancel(adv_request* request) {
   return call_on<Request>(request, "request", [](Request& self) { self.engine->cancel(self); });
 }
 
-void adv_request_destroy(adv_request* request) { destroy(request); }
+void adv_request_destroy(adv_request* request) {
+  auto* const self = static_cast<Request*>(request);
+  if (has_ended_plainly(request) && self->watchers == 0 &&
+      !engine::Endpoint::of(*self->session).abandoned()) [[likely]] {
+    self->engine->take_back_plain(*self);
+  } else {
+    destroy(request);
+  }
+}
 
 void adv_request_detach(adv_request* request) { destroy(request, true); }

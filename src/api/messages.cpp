@@ -1,6 +1,7 @@
 // Sending, receiving and probing.
 
 #include "api/posting.hpp"
+#include "protocol/session_plain.hpp"
 
 using namespace adverb;
 using namespace adverb::api;
@@ -38,10 +39,11 @@ adv_status probe(Source& source, std::uint64_t tag, const Posting& posting) {
   return draft.finish();
 }
 
-}  // namespace
+// The general ways stand apart, so that the short cuts save no registers.
 
-adv_status adv_send(adv_endpoint* endpoint, uint64_t tag, const void* data, size_t size,
-                    const adv_options* options, adv_result* result, adv_request** request) {
+[[gnu::noinline]] adv_status post_send(adv_endpoint* endpoint, uint64_t tag, const void* data,
+                                       size_t size, const adv_options* options, adv_result* result,
+                                       adv_request** request) {
   const Posting posting{options, result, request};
   return post_on<Endpoint>(
       endpoint, "endpoint", posting, ADV_MORE | ADV_SEGMENTS, [&](Endpoint& self) -> adv_status {
@@ -51,13 +53,7 @@ adv_status adv_send(adv_endpoint* endpoint, uint64_t tag, const void* data, size
                               ? self.session().try_send(posting.channel(), tag, data, size)
                               : Sent::kNo;
         if (sent == Sent::kDone) {
-          if (result != nullptr) {
-            fill(*result, {.size = size,
-                           .tag = tag,
-                           .endpoint = endpoint,
-                           .user_data = posting.user_data(),
-                           .protocol = ADV_PROTOCOL_EAGER});
-          }
+          fill_eager(result, endpoint, tag, size, posting.user_data());
           return ADV_OK;
         }
         Draft draft(self, Kind::kSend, posting);
@@ -72,11 +68,79 @@ adv_status adv_send(adv_endpoint* endpoint, uint64_t tag, const void* data, size
       });
 }
 
-adv_status adv_recv(adv_endpoint* endpoint, uint64_t tag, void* data, size_t size,
-                    const adv_options* options, adv_result* result, adv_request** request) {
+[[gnu::noinline]] adv_status post_receive(adv_endpoint* endpoint, uint64_t tag, void* data,
+                                          size_t size, const adv_options* options,
+                                          adv_result* result, adv_request** request) {
   const Posting posting{options, result, request};
   return post_on<Endpoint>(endpoint, "endpoint", posting, ADV_SEGMENTS,
                            [&](Endpoint& self) { return receive(self, tag, data, size, posting); });
+}
+
+// The arguments are good, and ask for nothing special.
+bool is_plain(adv_endpoint* endpoint, const void* data, const adv_options* options,
+              adv_result* result, adv_request** request) {
+  return options == nullptr && endpoint != nullptr && data != nullptr && request != nullptr &&
+         may_fill(result) && endpoint->engine->unguarded();
+}
+
+// A plain send that cannot take the shortest cut.
+[[gnu::noinline]] adv_status post_plain_send(adv_endpoint* endpoint, uint64_t tag, const void* data,
+                                             size_t size, adv_request** request,
+                                             adv_result* result) {
+  Engine& engine = *endpoint->engine;
+  protocol::Session& session = static_cast<Endpoint*>(endpoint)->session();
+  if (!session.accumulates(size) || (!engine.has_spare() && !engine.make_spare())) {
+    return post_send(endpoint, tag, data, size, nullptr, result, request);
+  }
+  engine::Request& send = engine.hand_out_plain(Kind::kSend, session);
+  send.payload.assign(data, size);
+  send.size = size;
+  send.tag = tag;
+  session.send_plain(send);
+  *request = &send;
+  return ADV_PENDING;
+}
+
+[[gnu::noinline]] adv_status receive_with_new_spare(adv_endpoint* endpoint, uint64_t tag,
+                                                    void* data, size_t size, adv_request** request,
+                                                    adv_result* result) {
+  const auto post = endpoint->engine->make_spare() ? adv_recv : post_receive;
+  return post(endpoint, tag, data, size, nullptr, result, request);
+}
+
+}  // namespace
+
+adv_status adv_send(adv_endpoint* endpoint, uint64_t tag, const void* data, size_t size,
+                    const adv_options* options, adv_result* result, adv_request** request) {
+  if (!is_plain(endpoint, data, options, result, request)) [[unlikely]] {
+    return post_send(endpoint, tag, data, size, options, result, request);
+  }
+  protocol::Session& session = static_cast<Endpoint*>(endpoint)->session();
+  if (!session.claim_short_send(size)) {
+    return post_plain_send(endpoint, tag, data, size, request, result);
+  }
+  *request = nullptr;
+  fill_eager(result, endpoint, tag, size);
+  return session.send_short(tag, data, size);
+}
+
+adv_status adv_recv(adv_endpoint* endpoint, uint64_t tag, void* data, size_t size,
+                    const adv_options* options, adv_result* result, adv_request** request) {
+  if (!is_plain(endpoint, data, options, result, request) || size > PTRDIFF_MAX ||
+      !static_cast<Endpoint*>(endpoint)->session().awaits_messages()) [[unlikely]] {
+    return post_receive(endpoint, tag, data, size, options, result, request);
+  }
+  if (!endpoint->engine->has_spare()) [[unlikely]] {
+    return receive_with_new_spare(endpoint, tag, data, size, request, result);
+  }
+  protocol::Session& session = static_cast<Endpoint*>(endpoint)->session();
+  engine::Request& receive = endpoint->engine->hand_out_plain(Kind::kReceive, session);
+  receive.payload.assign(data, size);
+  receive.size = receive.tag = 0;
+  receive.key.tag = tag;
+  session.receive_plain(receive);
+  *request = &receive;
+  return ADV_PENDING;
 }
 
 adv_status adv_recv_any(adv_engine* engine, uint64_t tag, void* data, size_t size,

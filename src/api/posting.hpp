@@ -28,6 +28,21 @@ void check_options(const adv_options& options, std::uint32_t flags, engine::Engi
 adv_status refuse(const Posting& posting, adv_status status) noexcept;
 /// Fills a result from an ended request, and returns its status.
 adv_status collect(engine::Request& request, adv_result* result) noexcept;
+/// Whether `result` is null or large enough.
+[[nodiscard]] inline bool may_fill(const adv_result* result) noexcept {
+  return result == nullptr || result->struct_size >= sizeof(adv_result);
+}
+/// Fills a result, if there is one, for an eager message that went well.
+inline void fill_eager(adv_result* result, adv_endpoint* endpoint, std::uint64_t tag,
+                       std::uint64_t size, void* user_data = nullptr) noexcept {
+  if (result != nullptr) {
+    fill(*result, {.size = size,
+                   .tag = tag,
+                   .endpoint = endpoint,
+                   .user_data = user_data,
+                   .protocol = ADV_PROTOCOL_EAGER});
+  }
+}
 /// Sets a payload from a list of adv_segment.
 void assign_segments(protocol::Payload& payload, const void* segments, std::size_t count);
 

@@ -33,6 +33,7 @@ Engine::Engine(std::shared_ptr<Context> context, bool threaded)
       mailbox_(std::make_shared<Mailbox>()),
       hub_(limits_of(context_->settings()), context_->regions(), os::random_id()),
       connector_(*this, mailbox_, context_->make_profile(id_, poller_)) {
+  hub_.chores = true;
   poller_->add(mailbox_->doorbell().descriptor());
   poller_->add(alarm_.descriptor());
   if (threaded) {
@@ -51,6 +52,7 @@ Engine::~Engine() {
   }
   while (advance()) {
   }
+  free_spares(0);
 }
 
 Engine& Engine::create(std::shared_ptr<Context> context, bool threaded) {
@@ -106,7 +108,7 @@ void Engine::give_up(Handle& handle, bool detach) noexcept {
       request.queued = false;
       await_end(request);
     }
-    request.held = false;
+    request.held = request.plain = false;
     if (!detach) {
       request.callback = nullptr;
       request.queued = false;
@@ -156,6 +158,38 @@ void Engine::unreference(bool may_block) noexcept {
   }
 }
 
+// Nobody else has a handle, so nobody has seen the count drop.
+void Engine::give_up_last() noexcept {
+  reference();
+  unreference();
+}
+
+bool Engine::make_spare() noexcept {
+  try {
+    Request& request = make_request(Request::Kind::kSend);
+    request.held = true;
+    spares_.push(request);
+    ++spares_made_;
+    return true;
+  } catch (const std::bad_alloc&) {
+    return false;
+  }
+}
+
+void Engine::free_spares(std::size_t kept) noexcept {
+  SpareRequests all = std::exchange(spares_, {});
+  for (spares_made_ = 0; !all.empty();) {
+    Request& request = all.pop();
+    if (spares_made_ < kept) {
+      spares_.push(request);
+      ++spares_made_;
+    } else {
+      request.session = nullptr;
+      free(request);
+    }
+  }
+}
+
 void Engine::shut_down() noexcept {
   if (threaded_) {
     {
@@ -173,6 +207,7 @@ void Engine::shut_down() noexcept {
   await_links_stopped();
   mailbox_->close();
   transports_.clear();
+  only_transport_ = nullptr;
   while (advance() || run_callbacks()) {
   }
   announce();
@@ -191,6 +226,8 @@ protocol::SharedError Engine::closed_error() const noexcept {
 void Engine::use(const std::shared_ptr<link::Transport>& transport, const link::Link& link) {
   if (std::ranges::find(transports_, transport) == transports_.end()) {
     transports_.push_back(transport);
+    only_transport_ = transports_.size() == 1 ? transport.get() : nullptr;
+    hub_.chores = true;
   }
   const auto add = [&](const std::shared_ptr<memory::Domain>& domain) {
     if (domain &&

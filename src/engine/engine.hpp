@@ -10,6 +10,8 @@
 
 #include "engine/connector.hpp"
 #include "engine/context.hpp"
+#include "engine/spare_requests.hpp"
+#include "link/transport.hpp"
 #include "memory/block_cache.hpp"
 #include "os/poller.hpp"
 #include "os/spinner.hpp"
@@ -75,6 +77,41 @@ class Engine final : public adv_engine {
   void wake() noexcept;
   [[nodiscard]] std::uint64_t id() const noexcept { return id_; }
 
+  // The API's short cuts, which need no Access while the engine is `unguarded`.
+
+  [[nodiscard]] bool unguarded() const noexcept { return unguarded_in_ == os::fork_generation; }
+  [[nodiscard]] bool has_spare() const noexcept { return !spares_.empty(); }
+  /// False if memory is short.
+  [[nodiscard]] bool make_spare() noexcept;
+  /// Gives the program a plain request, made from a spare.
+  [[nodiscard]] Request& hand_out_plain(Request::Kind kind, protocol::Session& session) noexcept {
+    Request& request = spares_.pop();
+    request.kind = kind;
+    request.stage = Request::Stage::kWaiting;
+    request.protocol = ADV_PROTOCOL_NONE;
+    request.plain = true;
+    request.ended_plainly = false;
+    session.bind(request);
+    reference();
+    return request;
+  }
+  /// Destroys a request that has ended plainly, has no watcher, and whose endpoint has an owner.
+  void take_back_plain(Request& request) noexcept {
+    request.session->unbind();
+    spares_.push(request);
+    if (references_.fetch_sub(kReference, std::memory_order_acq_rel) <= kReference + kOpen)
+        [[unlikely]] {
+      give_up_last();
+    }
+  }
+  /// A round of progress need only `poll_alone`, and then `finish_round` if there are chores.
+  [[nodiscard]] bool is_calm() const noexcept { return !hub_.chores && !mailbox_->has_mail(); }
+  [[nodiscard]] bool poll_alone() noexcept {
+    hub_.begin_round();
+    return only_transport_->poll() != 0;
+  }
+  bool finish_round(bool worked) noexcept;
+
   // For the API.
 
   /// Gives the program a handle.
@@ -92,7 +129,13 @@ class Engine final : public adv_engine {
   void cancel(Request& request) noexcept;
 
   /// True if anything happened. These throw an os::Error inside a callback.
-  bool progress();
+  bool progress() {
+    if (!is_calm()) {
+      return progress_fully();
+    }
+    const bool worked = poll_alone();
+    return hub_.chores ? finish_round(worked) : worked;
+  }
   /// As an event loop's own turn, which it follows by arming again.
   bool progress_for_program() {
     program_armed_ = program_armed_ && threaded_;
@@ -145,13 +188,18 @@ class Engine final : public adv_engine {
   void shut_down() noexcept;
   void reference() noexcept { references_.fetch_add(kReference, std::memory_order_relaxed); }
   void unreference(bool may_block = true) noexcept;
+  void give_up_last() noexcept;
+  void free_spares(std::size_t kept) noexcept;
 
   // engine_progress.cpp
+  bool progress_fully();
   bool advance() noexcept;
+  bool do_chores(bool worked) noexcept;
+  bool call_back(bool worked) noexcept;
   void read_mail() noexcept;
   void sort_ended() noexcept;
   bool run_callbacks() noexcept;
-  void note_news() noexcept { news_ = unannounced_ = true; }
+  void note_news() noexcept { hub_.news = unannounced_ = true; }
   [[nodiscard]] bool has_work() const noexcept;
 
   // engine_waiting.cpp
@@ -180,7 +228,6 @@ class Engine final : public adv_engine {
   bool unannounced_ = false;    // Waiting threads have not heard of the latest news.
   bool program_armed_ = false;  // The program may be asleep on the descriptor.
   bool wakeable_ = false;       // The current wait ends on `wake`.
-  bool news_ = false;           // Something ended that the program has had no cause to look for.
   std::atomic<std::size_t> references_{kOpen};
   std::atomic<bool> woken_{false};
   const std::uint64_t id_;
@@ -191,9 +238,12 @@ class Engine final : public adv_engine {
   os::Alarm alarm_;
   os::Spinner spinner_;
   std::vector<std::shared_ptr<link::Transport>> transports_;
+  link::Transport* only_transport_ = nullptr;  // Null unless there is exactly one.
   std::vector<std::weak_ptr<memory::Domain>> domains_;
 
   memory::BlockCache blocks_;
+  SpareRequests spares_;
+  std::size_t spares_made_ = 0;  // Since they were last counted.
   protocol::Hub hub_;
   protocol::Queue callbacks_;
   protocol::Queue completions_;

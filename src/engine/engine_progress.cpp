@@ -5,11 +5,16 @@
 
 namespace adverb::engine {
 
-bool Engine::progress() {
+bool Engine::progress_fully() {
   if (in_callback_) [[unlikely]] {
     forbid_in_callback("make progress");
   }
-  bool worked = advance();
+  return call_back(advance());
+}
+
+bool Engine::finish_round(bool worked) noexcept { return call_back(do_chores(worked)); }
+
+bool Engine::call_back(bool worked) noexcept {
   if (!callbacks_.empty()) {
     worked = run_callbacks();
     // What the callbacks posted should not wait for a next call that may never come.
@@ -31,6 +36,11 @@ bool Engine::advance() noexcept {
   for (const auto& transport : transports_) {
     worked |= transport->poll() != 0;
   }
+  return do_chores(worked);
+}
+
+// Follows a poll.
+bool Engine::do_chores(bool worked) noexcept {
   if (!tending_.empty()) [[unlikely]] {
     tend_endpoints(true);
   }
@@ -45,6 +55,8 @@ bool Engine::advance() noexcept {
   if (threaded_ && unannounced_) [[unlikely]] {
     announce();
   }
+  hub_.chores = only_transport_ == nullptr || threaded_ || in_callback_ || !tending_.empty() ||
+                !callbacks_.empty();
   return worked;
 }
 
@@ -72,6 +84,7 @@ void Engine::tend_soon(Endpoint& endpoint) noexcept {
     tending_.push_back(endpoint);
   }
   tending_due_ = os::Deadline::min();
+  hub_.chores = true;
 }
 
 void Engine::tend_endpoints(bool polled) noexcept {
@@ -118,7 +131,7 @@ bool Engine::run_callbacks() noexcept {
   if (any && !threaded_ && !std::exchange(pinned_, true)) {
     reference();
   }
-  in_callback_ = true;
+  in_callback_ = hub_.chores = true;
   while (!callbacks_.empty()) {
     Request& request = request_of(protocol::pop(callbacks_));
     // The callback may destroy the request.

@@ -10,6 +10,8 @@ namespace {
 
 // For a wait that may neither sleep on the poller nor let go of the lock.
 constexpr std::chrono::microseconds kNap{50};
+// About a mebibyte. What a burst has left beyond that is freed before the engine sleeps.
+constexpr std::size_t kMostSpares = 2048;
 
 }  // namespace
 
@@ -40,7 +42,7 @@ void Engine::stay_armed() noexcept {
   if (!program_armed_) {
     return;
   }
-  if (!news_ && callbacks_.empty() && completions_.empty() && arm() && !woken_) {
+  if (!hub_.news && callbacks_.empty() && completions_.empty() && arm() && !woken_) {
     unguarded_in_ = generation_ - 1;
   } else {
     program_armed_ = false;
@@ -137,7 +139,7 @@ void Engine::await_links_stopped() noexcept {
 
 bool Engine::take_news() noexcept {
   const bool woken = woken_.load(std::memory_order_relaxed) && woken_.exchange(false);
-  return std::exchange(news_, false) || woken || !completions_.empty();
+  return std::exchange(hub_.news, false) || woken || !completions_.empty();
 }
 
 bool Engine::wait_for_news(os::Duration timeout) {
@@ -149,6 +151,9 @@ bool Engine::wait_for_news(os::Duration timeout) {
 }
 
 bool Engine::arm() noexcept {
+  if (spares_made_ > kMostSpares) [[unlikely]] {
+    free_spares(kMostSpares / 2);
+  }
   bool idle = mailbox_->arm() && hub_.dirty.empty() && hub_.ended.empty() &&
               tending_due_ != os::Deadline::min();
   for (const auto& transport : transports_) {

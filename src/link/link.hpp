@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "memory/domain.hpp"
+#include "os/bytes.hpp"
 #include "os/error.hpp"
 
 namespace adverb::link {
@@ -21,6 +22,9 @@ inline constexpr std::uint32_t kMinFloor = 4;
 /// The most ports that one endpoint uses: those of the largest GPU servers.
 inline constexpr std::size_t kMaxRails = 8;
 
+/// With three words before it and a header, it fills a cache line.
+inline constexpr std::size_t kShortBody = os::kShortCopy;
+
 /// What a link can do. Both ends agree on `frame_bytes`, `floor` and `attachments`.
 struct Traits {
   std::size_t frame_bytes = 0;  ///< The largest frame.
@@ -30,6 +34,8 @@ struct Traits {
   /// `pool` only identifies them. It stays valid while the transport lives.
   std::uint32_t pool_frames = 0;
   const void* pool = nullptr;
+  /// The most of them for one link. This many frames of 8 KiB cover the round trip of any fabric.
+  std::uint32_t most_lent = 96;
   std::size_t rendezvous_from = 0;  ///< From this size on, avoiding a copy is worth a round trip.
   bool attachments = false;         ///< Offers `attach`.
 
@@ -85,6 +91,10 @@ class Sink {
   /// Nothing touches the memory of this side's transfers and attachments any more. The last call.
   virtual void on_stopped() = 0;
 
+  /// on_frame may set it: the program should get a turn before more frames come. A link that
+  /// heeds it clears it.
+  bool sated = false;
+
  protected:
   ~Sink() = default;
 };
@@ -123,6 +133,13 @@ class Link {
   /// Sends what is queued. True if the kernel, ring or card has all of it.
   [[nodiscard]] virtual bool flush() = 0;
 
+  /// Whether `send_short` may be called, given that all that was queued has been flushed.
+  [[nodiscard]] bool takes_short() const noexcept { return takes_short_; }
+  /// Sends a frame of three words and up to kShortBody bytes at once. Returns ADV_OK, so that it
+  /// can be the last call of a send.
+  virtual adv_status send_short(std::uint64_t first, std::uint64_t second, std::uint64_t third,
+                                const void* body, std::size_t size) noexcept;
+
   /// True if all that was flushed survives this process and this link. Where no event tells, the
   /// link need not call on_ready: the engine also asks every few milliseconds.
   [[nodiscard]] virtual bool drained() = 0;
@@ -132,6 +149,18 @@ class Link {
   [[nodiscard]] virtual bool stop() = 0;
 
  protected:
+  static constexpr std::size_t kWordsBytes = 3 * sizeof(std::uint64_t);
+
+  /// Builds the frame of `send_short`.
+  static void build(std::byte* frame, std::uint64_t first, std::uint64_t second,
+                    std::uint64_t third, const void* body, std::size_t size) noexcept {
+    std::memcpy(frame, &first, sizeof first);
+    std::memcpy(frame + sizeof first, &second, sizeof second);
+    std::memcpy(frame + (2 * sizeof first), &third, sizeof third);
+    os::copy_short(frame + kWordsBytes, body, size);
+  }
+
+  bool takes_short_ = false;
   Traits traits_;
   Route route_;
   std::vector<std::unique_ptr<Link>> rails_;

@@ -6,7 +6,7 @@ namespace adverb::os {
 
 /// Rises in the child at each fork. An object from an earlier generation is the parent's.
 /// Only a child's first instructions write it, so reading needs no lock.
-extern unsigned fork_generation;
+[[gnu::visibility("hidden")]] extern unsigned fork_generation;
 
 /// Holds off fork in other threads, and guards the list of descriptors that a child closes.
 /// The first call installs the fork handlers.

@@ -48,10 +48,7 @@ bool Backlog::keep(std::uint64_t number, std::span<const std::byte> records) {
   if (size == 0) {
     return false;
   }
-  auto* const block = new (store_.blocks.allocate(sizeof(Block) + size)) Block;
-  block->number = number;
-  block->size = static_cast<std::uint32_t>(size);
-  std::byte* to = block->records();
+  std::byte* to = make_entry(number, size);
   if (size == records.size()) [[likely]] {
     std::ranges::copy(records, to);
   } else {
@@ -59,24 +56,81 @@ bool Backlog::keep(std::uint64_t number, std::span<const std::byte> records) {
       to = std::ranges::copy(record, to).out;
     });
   }
-  kept_.push_back(*block);
-  const std::size_t footprint = memory::BlockCache::footprint(sizeof(Block) + size);
-  bytes_ += footprint;
-  store_.bytes += footprint;
   return true;
+}
+
+std::byte* Backlog::make_entry(std::uint64_t number, std::size_t size) {
+  // Room that no short frame fits would keep every later one off the short cut.
+  if (has_room(std::max(size, sizeof(RecordHead) + os::kShortCopy))) {
+    return append(number, size);
+  }
+  seal(number - 1);
+  const std::size_t bytes = std::max(kSharedBytes, sizeof(Block) + sizeof(Entry) + size);
+  auto* const block = new (store_.blocks.allocate(bytes)) Block;
+  block->bytes = static_cast<std::uint32_t>(bytes);
+  kept_.push_back(*block);
+  bytes_ += memory::BlockCache::footprint(bytes);
+  store_.bytes += memory::BlockCache::footprint(bytes);
+  next_ = block->records();
+  end_ = next_ + (bytes - sizeof(Block));
+  std::byte* const records = append(number, size);
+  if (bytes > kSharedBytes) {
+    seal(number);
+  }
+  return records;
+}
+
+void Backlog::seal(std::uint64_t number) noexcept {
+  if (next_ != nullptr) {
+    Block& block = kept_.back();
+    block.spent_at = number;
+    block.size = static_cast<std::uint32_t>(next_ - block.records());
+    next_ = end_ = nullptr;
+    spent_at_ = kept_.front().spent_at;
+  }
+}
+
+void Backlog::trim(std::uint64_t number) noexcept {
+  while (has_spent(number)) {
+    free_first(kept_);
+    spent_at_ = kept_.empty() ? kNever : kept_.front().spent_at;
+  }
 }
 
 void Backlog::free_first(Blocks& blocks) noexcept {
   Block& block = blocks.front();
   blocks.pop_front();
-  const std::size_t size = sizeof block + block.size;
-  bytes_ -= memory::BlockCache::footprint(size);
-  store_.bytes -= memory::BlockCache::footprint(size);
-  store_.blocks.free(&block, size);
+  bytes_ -= memory::BlockCache::footprint(block.bytes);
+  store_.bytes -= memory::BlockCache::footprint(block.bytes);
+  store_.blocks.free(&block, block.bytes);
+}
+
+void Backlog::rewind(std::uint64_t arrived) noexcept {
+  seal(kNever);
+  spent_at_ = kNever;
+  for (auto last = lost_.before_begin(); !kept_.empty();) {
+    Block& block = kept_.front();
+    const std::byte* const end = block.records() + std::exchange(block.size, 0);
+    for (const std::byte* next = block.records(); next != end;) {
+      Entry entry{};
+      std::memcpy(&entry, next, sizeof entry);
+      if (entry.number > arrived) {
+        std::memmove(block.records() + block.size, next + sizeof entry, entry.size);
+        block.size += static_cast<std::uint32_t>(entry.size);
+      }
+      next += sizeof entry + entry.size;
+    }
+    if (block.size == 0) {
+      free_first(kept_);
+    } else {
+      kept_.pop_front();
+      last = lost_.insert_after(last, block);
+    }
+  }
 }
 
 void Backlog::clear() noexcept {
-  rewind();
+  rewind(kNever);
   while (has_lost()) {
     free_first(lost_);
   }

@@ -3,9 +3,12 @@
 #include <boost/intrusive/slist.hpp>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <span>
+#include <utility>
 
 #include "memory/block_cache.hpp"
+#include "os/bytes.hpp"
 #include "protocol/wire.hpp"
 
 namespace adverb::protocol {
@@ -34,12 +37,20 @@ class Backlog {
 
   /// Takes what matters of the `records` of frame `number`. False if nothing does.
   bool keep(std::uint64_t number, std::span<const std::byte> records);
-  /// Forgets the frames up to `number`.
-  void trim(std::uint64_t number) noexcept {
-    while (!kept_.empty() && kept_.front().number <= number) {
-      free_first(kept_);
-    }
+  [[nodiscard]] bool has_room_for_short() const noexcept {
+    return has_room(sizeof(RecordHead) + os::kShortCopy);
   }
+  /// Takes a frame with one short message, if it has room for one.
+  void keep_short(std::uint64_t number, const RecordHead& head, const void* body,
+                  std::size_t size) noexcept {
+    std::byte* const record = append(number, sizeof head + size);
+    std::memcpy(record, &head, sizeof head);
+    os::copy_short(record + sizeof head, body, size);
+  }
+  /// Whether `trim` would free anything.
+  [[nodiscard]] bool has_spent(std::uint64_t number) const noexcept { return number >= spent_at_; }
+  /// The frames up to `number` have arrived.
+  void trim(std::uint64_t number) noexcept;
   void clear() noexcept;
 
   /// Memory is getting short, so the peer should acknowledge at once.
@@ -51,8 +62,8 @@ class Backlog {
     return store_.bytes > store_.budget && bytes_ >= kFloor;
   }
 
-  /// All that is kept has been lost. It goes ahead of what an earlier rewind has left.
-  void rewind() noexcept { lost_.splice_after(lost_.before_begin(), kept_); }
+  /// The frames after `arrived` have been lost. They go ahead of what an earlier rewind has left.
+  void rewind(std::uint64_t arrived) noexcept;
   [[nodiscard]] bool has_lost() const noexcept { return !lost_.empty(); }
   [[nodiscard]] Record first_lost() noexcept;
   void pop_lost() noexcept;
@@ -61,12 +72,22 @@ class Backlog {
   // What a session may keep whatever the others do, so that a stopped peer blocks nobody.
   static constexpr std::uint64_t kFloor = std::uint64_t{32} << 10;
 
-  // The records of one frame follow it in memory.
+  // Short frames share a block, so that keeping one is only a copy.
+  static constexpr std::size_t kSharedBytes = std::size_t{2} << 10;
+  static constexpr std::uint64_t kNever = std::numeric_limits<std::uint64_t>::max();
+
+  // Precedes the records of one frame.
+  struct Entry {
+    std::uint64_t number;
+    std::uint64_t size;
+  };
+  // Entries follow it in memory; once it is lost, bare records.
   struct Block : boost::intrusive::slist_base_hook<
                      boost::intrusive::link_mode<boost::intrusive::normal_link>> {
     [[nodiscard]] std::byte* records() noexcept { return reinterpret_cast<std::byte*>(this + 1); }
 
-    std::uint64_t number = 0;
+    std::uint64_t spent_at = kNever;  // It has no later frame. Unknown while it is being filled.
+    std::uint32_t bytes = 0;          // Of the whole block.
     std::uint32_t size = 0;
     std::uint32_t next_record = 0;
     std::uint32_t done = 0;
@@ -74,9 +95,22 @@ class Backlog {
   using Blocks = boost::intrusive::slist<Block, boost::intrusive::cache_last<true>,
                                          boost::intrusive::constant_time_size<false>>;
 
+  [[nodiscard]] bool has_room(std::size_t size) const noexcept {
+    return sizeof(Entry) + size <= static_cast<std::size_t>(end_ - next_);
+  }
+  [[nodiscard]] std::byte* append(std::uint64_t number, std::size_t size) noexcept {
+    const Entry entry{number, size};
+    std::memcpy(next_, &entry, sizeof entry);
+    return std::exchange(next_, next_ + sizeof entry + size) + sizeof entry;
+  }
+  [[nodiscard]] std::byte* make_entry(std::uint64_t number, std::size_t size);
+  void seal(std::uint64_t number) noexcept;
   void free_first(Blocks& blocks) noexcept;
 
   Store& store_;
+  std::byte* next_ = nullptr;  // The room in the last kept block, unless it is sealed.
+  std::byte* end_ = nullptr;
+  std::uint64_t spent_at_ = kNever;  // That of the first kept block.
   Blocks kept_;
   Blocks lost_;
   std::uint64_t bytes_ = 0;

@@ -17,11 +17,13 @@ void Hub::receive(Operation& op) {
   op.key.tag &= ~op.key.ignore;
   if (Unmatched* const message = matcher.find_message(op.key)) {
     message->inbox->session->take(op, *message);
-  } else if (inbox != nullptr && op.session->status()) [[unlikely]] {
+  } else if (inbox == nullptr) {
+    matcher.post_for_any_source(op);
+  } else if (op.session->status()) [[unlikely]] {
     op.error = op.session->status();
     end(op);
   } else {
-    matcher.post(op, inbox);
+    matcher.post(op, *inbox);
   }
 }
 

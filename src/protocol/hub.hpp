@@ -64,8 +64,10 @@ class Hub {
 
   void end(Operation& op) noexcept {
     op.stage = Operation::Stage::kEnded;
+    op.plain = false;
     op.payload.unpin();
     ended.push_back(op);
+    chores = true;
   }
   /// Ends every receive in `posted`.
   void fail_receives(Queue& posted, const SharedError& error) noexcept;
@@ -83,6 +85,10 @@ class Hub {
   List<Member, &Member::dirty_hook> dirty;
   Queue ended;  ///< For the engine to take.
   std::uint64_t round = 0;
+  /// Set when `dirty` or `ended` grows. The engine clears it, and sets it for work of its own.
+  bool chores = false;
+  /// Set when an operation ends plainly. The same goes for this.
+  bool news = false;
 };
 
 }  // namespace adverb::protocol

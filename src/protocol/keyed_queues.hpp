@@ -35,6 +35,7 @@ class KeyedQueues {
   explicit KeyedQueues(std::uint64_t seed)
       : hashes_(kFirstSlots), oldest_(kFirstSlots), seed_(seed) {}
 
+  [[nodiscard]] bool empty() const noexcept { return keys_ == 0; }
   [[nodiscard]] Keyed* front(const Selector& key) noexcept {
     const std::size_t slot = find(key, hash_of(key));
     return hashes_[slot] != 0 ? oldest_[slot] : nullptr;

@@ -12,6 +12,12 @@ template <class T, Hook T::* Member>
 using List = boost::intrusive::list<T, boost::intrusive::member_hook<T, Hook, Member>,
                                     boost::intrusive::constant_time_size<false>>;
 
+/// Quicker than the list's own `empty`, which allows for a list that was never constructed.
+template <class L>
+[[nodiscard]] bool is_empty(const L& list) noexcept {
+  return list.begin() == list.end();
+}
+
 /// Unlinks and returns the first of a list that is not empty.
 template <class L>
 typename L::reference pop(L& list) noexcept {

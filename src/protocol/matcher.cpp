@@ -3,7 +3,7 @@
 namespace adverb::protocol {
 namespace {
 
-bool is_plain(const Selector& key) { return key.source != nullptr && key.ignore == 0; }
+bool is_exact(const Selector& key) { return key.source != nullptr && key.ignore == 0; }
 
 template <class Messages>
 Unmatched* first_selected(Messages& messages, const Selector& wanted) {
@@ -17,26 +17,34 @@ Unmatched* first_selected(Messages& messages, const Selector& wanted) {
 
 }  // namespace
 
-void Matcher::post(Operation& op, Inbox* inbox) {
+void Matcher::post_for_any_source(Operation& op) {
+  index(op);
+  op.serial = next_serial_++;
+  any_source_.push_back(op);
+}
+
+void Matcher::index(Operation& op) {
   Pattern* pattern = nullptr;
-  if (!is_plain(op.key)) {
+  if (!is_exact(op.key)) {
     pattern = find_pattern(op.key);
     if (pattern == nullptr) {
-      pattern = &patterns_.emplace_back(Pattern{op.key.ignore, inbox == nullptr, 0});
+      pattern = &patterns_.emplace_back(Pattern{op.key.ignore, op.key.source == nullptr, 0});
     }
   }
   receives_.push(op);
   if (pattern != nullptr) {
     ++pattern->users;
   }
-  op.serial = next_serial_++;
-  (inbox != nullptr ? inbox->posted : any_source_).push_back(op);
 }
 
 void Matcher::withdraw(Operation& op) noexcept {
-  receives_.erase(op);
   op.queue_hook.unlink();
-  if (!is_plain(op.key)) {
+  if (op.next == nullptr) {
+    return;
+  }
+  receives_.erase(op);
+  op.next = nullptr;
+  if (!is_exact(op.key)) {
     if (Pattern& pattern = *find_pattern(op.key); --pattern.users == 0) {
       pattern = patterns_.back();
       patterns_.pop_back();
@@ -44,8 +52,30 @@ void Matcher::withdraw(Operation& op) noexcept {
   }
 }
 
-Operation* Matcher::oldest_by_pattern(Operation* oldest, const Inbox& inbox, std::uint64_t channel,
-                                      std::uint64_t tag) noexcept {
+Operation* Matcher::take_receive(Inbox& inbox, std::uint64_t channel, std::uint64_t tag) {
+  Operation* oldest = has_indexed() ? find_indexed(inbox, channel, tag) : nullptr;
+  while (!inbox.fresh.empty()) {
+    Operation& op = inbox.fresh.front();
+    if (oldest != nullptr && oldest->serial < op.serial) {
+      break;
+    }
+    if (op.key.channel == channel && op.key.tag == (tag & ~op.key.ignore)) {
+      oldest = &op;
+      break;
+    }
+    op.key.source = &inbox;
+    index(op);
+    inbox.indexed.push_back(pop(inbox.fresh));
+  }
+  if (oldest != nullptr) {
+    withdraw(*oldest);
+  }
+  return oldest;
+}
+
+Operation* Matcher::find_indexed(const Inbox& inbox, std::uint64_t channel,
+                                 std::uint64_t tag) noexcept {
+  auto* oldest = static_cast<Operation*>(receives_.front({&inbox, channel, tag, 0}));
   for (const Pattern& pattern : patterns_) {
     auto* const op = static_cast<Operation*>(receives_.front(
         {pattern.any_source ? nullptr : &inbox, channel, tag & ~pattern.ignore, pattern.ignore}));

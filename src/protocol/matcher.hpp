@@ -37,7 +37,8 @@ struct Inbox {
   explicit Inbox(Session* owner) noexcept : session(owner) {}
 
   Session* session;
-  Queue posted;  ///< Receives that name this peer.
+  Queue indexed;  ///< Receives that name this peer, and that a message has passed over.
+  Queue fresh;    ///< The later ones.
   List<Unmatched, &Unmatched::peer_hook> unmatched;
   List<Unmatched, &Unmatched::peer_hook> claimed;
   std::uint64_t bytes = 0;  ///< Of both lists, overhead included.
@@ -46,28 +47,27 @@ struct Inbox {
 
 /// Pairs messages with receives, oldest first on both sides.
 ///
-/// A message finds its receive with one look-up for each distinct mask in use. A receive without a
-/// mask finds its message among those with its tag; one with a mask walks the unmatched messages.
+/// Most messages come in the order of their receives, so a receive is only hashed once a message has
+/// passed it over, or if it takes any source. A message finds those with one look-up for each
+/// distinct mask in use. A receive without a mask finds its message among those with its tag; one with a mask walks the unmatched messages.
 class Matcher {
  public:
   explicit Matcher(std::uint64_t seed) : receives_(seed), messages_(seed) {}
 
-  /// Queues a receive or probe. `inbox` is null for any source, and `op.key.source` equals it.
-  void post(Operation& op, Inbox* inbox);
+  /// Queues a receive or a probe.
+  void post(Operation& op, Inbox& inbox) noexcept {
+    op.serial = next_serial_++;
+    inbox.fresh.push_back(op);
+  }
+  void post_for_any_source(Operation& op);
   void withdraw(Operation& op) noexcept;
 
   /// Withdraws and returns the oldest receive or probe that wants this message, if any.
-  [[nodiscard]] Operation* take_receive(const Inbox& inbox, std::uint64_t channel,
-                                        std::uint64_t tag) noexcept {
-    auto* oldest = static_cast<Operation*>(receives_.front({&inbox, channel, tag, 0}));
-    if (!patterns_.empty()) {
-      oldest = oldest_by_pattern(oldest, inbox, channel, tag);
-    }
-    if (oldest != nullptr) {
-      withdraw(*oldest);
-    }
-    return oldest;
-  }
+  [[nodiscard]] Operation* take_receive(Inbox& inbox, std::uint64_t channel, std::uint64_t tag);
+  /// The oldest such, leaving out the fresh ones.
+  [[nodiscard]] Operation* find_indexed(const Inbox& inbox, std::uint64_t channel,
+                                        std::uint64_t tag) noexcept;
+  [[nodiscard]] bool has_indexed() const noexcept { return !receives_.empty(); }
 
   /// Keeps a message, with room for `stored` bytes.
   [[nodiscard]] Unmatched& hold(Inbox& inbox, std::uint64_t channel, std::uint64_t tag,
@@ -94,8 +94,7 @@ class Matcher {
     std::size_t users;
   };
 
-  Operation* oldest_by_pattern(Operation* oldest, const Inbox& inbox, std::uint64_t channel,
-                               std::uint64_t tag) noexcept;
+  void index(Operation& op);
   Pattern* find_pattern(const Selector& key) noexcept;
   Unmatched* search(const Selector& wanted) noexcept;
 

@@ -35,7 +35,8 @@ struct Target {
 };
 
 /// One thing that the user asked for. Its owner fills `kind`, `key`, `payload` and `session`, posts
-/// it, and keeps it in place until it appears in Hub::ended.
+/// it, and keeps it in place until it appears in Hub::ended or has
+/// `ended_plainly`.
 struct Operation : Keyed {
   enum class Kind : std::uint8_t {
     kSend,
@@ -66,9 +67,15 @@ struct Operation : Keyed {
   /// Forgets the transfers of a link that has stopped, and what it has moved.
   void start_again(bool stays_queued = false) noexcept;
 
-  Kind kind;
   Stage stage = Stage::kWaiting;
   std::uint8_t protocol = ADV_PROTOCOL_NONE;
+  /// It is a send or a receive of one run of bytes, with one peer, on channel 0 and without a mask,
+  /// whose owner looks at it by itself. Clearing this is always safe, and ending does.
+  bool plain = false;
+  /// It ended well as an eager message, and not in Hub::ended. Then posting another plain operation
+  /// in it need only set the fields above, `kind`, `session`, `key.tag`, `payload`, `size` and `tag`.
+  bool ended_plainly = false;
+  Kind kind;
   bool settled = false;    ///< Its outcome is known, whatever becomes of the link.
   bool notify = false;     ///< A write that ends with a message.
   std::uint8_t rails = 0;  ///< If it is striped, a bit for each rail that it may use.

@@ -42,6 +42,8 @@ class Payload {
   void append(void* data, std::uint64_t size, std::uint64_t place = 0);
 
   [[nodiscard]] std::uint64_t size() const noexcept { return size_; }
+  /// The start of a payload that was assigned.
+  [[nodiscard]] std::byte* run() const noexcept { return data_; }
   [[nodiscard]] std::span<Piece> pieces();
   /// Those that hold the first `end` bytes.
   [[nodiscard]] std::span<Piece> pieces_before(std::uint64_t end);

@@ -166,7 +166,8 @@ void Session::evict() {
 void Session::refuse_new_work(SharedError error) noexcept {
   status_ = std::move(error);
   update_direct_limit();
-  hub_.fail_receives(inbox_.posted, status_);
+  hub_.fail_receives(inbox_.indexed, status_);
+  hub_.fail_receives(inbox_.fresh, status_);
 }
 
 void Session::end_waiting_sends(const SharedError& error) noexcept {

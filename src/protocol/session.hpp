@@ -49,11 +49,27 @@ class Session final : public Member, private link::Sink {
   /// It has stopped, and no operation is bound to it.
   ~Session();
 
-  /// The fast path: sends a small message at once, if nothing speaks against it. After kLeaving the
+  /// Sends a small message at once, if nothing speaks against it. After kLeaving the
   /// caller passes an operation for it to `await_departure`.
   [[nodiscard]] Sent try_send(std::uint64_t channel, std::uint64_t tag, const void* data,
                               std::size_t size) noexcept;
   void await_departure(Operation& op) noexcept;
+
+  // The short cuts, of which session_plain.hpp has the code.
+
+  /// True if a send on channel 0 can leave at once, and then it must go to `send_short`.
+  [[nodiscard]] inline bool claim_short_send(std::size_t size) noexcept;
+  /// Returns ADV_OK.
+  inline adv_status send_short(std::uint64_t tag, const void* data, std::size_t size) noexcept;
+  /// True if a send would wait for the next `service` anyway, and so may go to `send_plain`.
+  [[nodiscard]] bool accumulates(std::size_t size) const noexcept {
+    return size < direct_below_ && burst_ == kSendsAtOnce && burst_round_ == hub_.round;
+  }
+  /// Posts a bound, plain send that has its `size`.
+  inline void send_plain(Operation& op) noexcept;
+  /// True if a receive would wait, and so may go to `receive_plain`.
+  [[nodiscard]] bool awaits_messages() const noexcept { return inbox_.count == 0 && !status_; }
+  inline void receive_plain(Operation& op) noexcept;
 
   /// Posts a bound send. With `more` it waits for the next `service`.
   void send(Operation& op, bool more) noexcept;
@@ -186,18 +202,32 @@ class Session final : public Member, private link::Sink {
   void stop_links() noexcept;
   void finish() noexcept;
 
+  // session_plain.hpp
+  inline void end_plainly(Operation& op) noexcept;
+  [[nodiscard]] inline Operation* plain_taker(std::uint64_t tag, std::size_t size) noexcept;
+  inline void end_plain_receive(Operation& op, std::size_t size) noexcept;
+
   // session_frames.cpp
   void pump();
   [[nodiscard]] bool settle();
   [[nodiscard]] bool send_frame();
   void write_controls(Writer& out);
   void write_queued(Writer& out);
-  std::byte* dispatch(const RecordHead& head, Reader body, std::size_t attached);
+  void write_plain_sends(Writer& out);
   void control(const Control& record);
   void update_direct_limit() noexcept;
   void take_head_start();
   void borrow(std::uint32_t wanted);
   void repay(std::uint32_t frames) noexcept;
+  void set_stalled(bool stalled) noexcept;
+
+  // session_arrivals.cpp
+  std::byte* take_frame(std::span<const std::byte> frame, std::size_t attached);
+  std::byte* take_records(std::span<const std::byte> frame, std::size_t attached);
+  std::byte* reject_frame() noexcept;
+  void take_header(const FrameHeader& header);
+  [[nodiscard]] unsigned take_plain_records(Reader& in, unsigned most);
+  std::byte* dispatch(const RecordHead& head, Reader body, std::size_t attached);
 
   // session_sending.cpp
   [[nodiscard]] bool write_message(Operation& op, Writer& out);
@@ -253,6 +283,8 @@ class Session final : public Member, private link::Sink {
 
   // session_resuming.cpp
   void keep(const Writer& out) noexcept;
+  adv_status keep_and_send(std::uint64_t header, RecordHead head, const void* data,
+                           std::size_t size) noexcept;
   [[nodiscard]] bool exchange_resumptions();
   void on_resumption(Reader in);
   void restart_rendezvous();
@@ -285,6 +317,7 @@ class Session final : public Member, private link::Sink {
   std::unique_ptr<Rails> rails_;  // Null if the link has none.
   Flow flow_;
   std::uint64_t direct_below_ = 0;  // try_send takes shorter messages; 0 when it must take none.
+  std::uint64_t short_below_ = 0;   // The same for the short cuts, in both directions.
   std::uint64_t unflushed_ = 0;     // Roughly the bytes that the link holds and has not sent.
   std::uint64_t last_data_ = 0;     // The last frame whose arrival a flush must prove.
   std::uint64_t burst_round_ = 0;
@@ -345,6 +378,7 @@ class Session final : public Member, private link::Sink {
 inline void Session::mark_dirty() noexcept {
   if (!dirty_hook.is_linked()) {
     hub_.dirty.push_back(*this);
+    hub_.chores = true;
   }
 }
 
@@ -358,34 +392,6 @@ inline bool Session::may_start_now() noexcept {
   }
   ++burst_;
   return true;
-}
-
-inline Session::Sent Session::try_send(std::uint64_t channel, std::uint64_t tag, const void* data,
-                                       std::size_t size) noexcept {
-  if (size >= direct_below_ || !sending_.empty() || unflushed_ != 0 || !flow_.can_send() ||
-      !may_start_now()) {
-    return Sent::kNo;
-  }
-  std::byte* const frame = link_->reserve(kEagerOverhead + size);
-  if (frame == nullptr) {
-    return Sent::kNo;
-  }
-  Writer out(frame, kEagerOverhead + size);
-  std::byte* const body = out.add(RecordKind::kEager, channel, tag, size);
-  if (size != 0) {
-    std::memcpy(body, data, size);
-  }
-  if (resumable_) {
-    keep(out);
-  }
-  link_->commit(out.seal(flow_.depart()));
-  last_data_ = flow_.sent();
-  if (!link_->flush()) {
-    unflushed_ = kEagerOverhead + size;
-    return Sent::kLeaving;
-  }
-  counters_.sent[ADV_PROTOCOL_EAGER].add(size);
-  return Sent::kDone;
 }
 
 // Whatever goes wrong in the middle of the protocol leaves it in no state to go on.

@@ -1,6 +1,6 @@
-// Packing records into frames, taking frames apart, and borrowing credits for them.
+// Packing records into frames, and borrowing credits for them.
 
-#include "protocol/session.hpp"
+#include "protocol/session_plain.hpp"
 
 namespace adverb::protocol {
 namespace {
@@ -8,8 +8,6 @@ namespace {
 // Small enough that copying one chunk overlaps the transfer of the last, large enough to spare
 // doorbells.
 constexpr std::uint64_t kFlushBytes = std::uint64_t{16} << 10;
-// Covers the round trip of any fabric at frames of 8 KiB, and leaves most of a pool to others.
-constexpr std::uint32_t kMaxLent = 96;
 
 }  // namespace
 
@@ -22,11 +20,14 @@ void Session::pump() {
       advance_flushes();
       advance_closing();
     }
-    post_reads();
-    post_accesses();
-    while (unflushed_ < kFlushBytes && send_frame()) {
-      post_accesses();
+    if (!is_empty(fetching_)) {
+      post_reads();
     }
+    do {
+      if (!is_empty(sending_)) {
+        post_accesses();
+      }
+    } while (unflushed_ < kFlushBytes && send_frame());
     if (unflushed_ == 0) {
       return;
     }
@@ -43,7 +44,14 @@ bool Session::settle() {
     }
     unflushed_ = 0;
     while (!leaving_.empty() && caught_up()) {
-      release(pop(leaving_));
+      Operation& op = pop(leaving_);
+      if (op.plain && op.kind == Operation::Kind::kSend) [[likely]] {
+        counters_.sent[ADV_PROTOCOL_EAGER].add(op.size);
+        op.order_hook.unlink();
+        end_plainly(op);
+      } else {
+        release(op);
+      }
     }
   }
   return true;
@@ -52,15 +60,14 @@ bool Session::settle() {
 bool Session::send_frame() {
   if (sending_.empty() && controls_.empty() && pushing_.empty() && answers_.empty() &&
       !flow_.frame_due() && !backlog_.has_lost()) {
-    stalled_ = false;
+    set_stalled(false);
     return false;
   }
   std::byte* const frame = flow_.can_send() ? link_->reserve(traits_.frame_bytes) : nullptr;
+  set_stalled(frame == nullptr);
   if (frame == nullptr) {
-    counters_.credit_stalls += std::exchange(stalled_, true) ? 0 : 1;
     return false;
   }
-  stalled_ = false;
   Writer out(frame, traits_.frame_bytes);
   if (backlog_.has_lost()) [[unlikely]] {
     write_lost(out);
@@ -105,7 +112,7 @@ bool Session::send_frame() {
 void Session::control(const Control& record) {
   controls_.push_back(record);
   // The fast path would let a later message overtake it.
-  direct_below_ = 0;
+  direct_below_ = short_below_ = 0;
   mark_dirty();
 }
 
@@ -127,127 +134,47 @@ void Session::write_controls(Writer& out) {
   update_direct_limit();
 }
 
+void Session::write_plain_sends(Writer& out) {
+  const std::uint64_t below = peer_congested_ ? 0 : chunked_from_;
+  // A copy can stay in registers while bytes are stored.
+  Writer writer = out;
+  auto next = sending_.begin();
+  for (; next != sending_.end() && next->plain && next->size < below && writer.fits(next->size);
+       ++next) {
+    os::copy_bytes(writer.add(RecordKind::kEager, 0, next->tag, next->size), next->payload.run(),
+                   next->size);
+    next->stage = Operation::Stage::kCopied;
+  }
+  if (next != sending_.begin()) {
+    out = writer;
+    leaving_.splice(leaving_.end(), sending_, sending_.begin(), next);
+    last_data_ = flow_.sent() + 1;
+  }
+}
+
 void Session::write_queued(Writer& out) {
-  while (!sending_.empty()) {
+  for (write_plain_sends(out); !sending_.empty(); write_plain_sends(out)) {
     Operation& op = sending_.front();
+    op.plain = false;
     if (!(op.kind == Operation::Kind::kSend ? write_message(op, out) : write_access(op, out))) {
       return;
     }
   }
 }
 
-std::byte* Session::on_frame(std::span<const std::byte> frame, std::size_t attached) {
-  std::byte* destination = nullptr;
-  attaching_ = nullptr;
-  if (failure_) [[unlikely]] {
-    return destination;
-  }
-  guarded([&] {
-    Reader in(frame);
-    if (awaits_resumption_) [[unlikely]] {
-      on_resumption(in);
-      return;
-    }
-    const auto header = in.take<FrameHeader>();
-    flow_.arrive(header);
-    backlog_.trim(flow_.acked());
-    if (throttled_ && !backlog_.full()) [[unlikely]] {
-      throttled_ = false;
-      update_direct_limit();
-      mark_dirty();
-    }
-    if (((header.flags & FrameHeader::kCongested) != 0) != peer_congested_) [[unlikely]] {
-      peer_congested_ = !peer_congested_;
-      update_direct_limit();
-    }
-    if ((header.flags & FrameHeader::kStarved) != 0 && pool_ != nullptr) [[unlikely]] {
-      borrow(flow_.window());
-    }
-    if (closing_ && !in.rest().empty()) [[unlikely]] {
-      flow_.acknowledge_soon();
-    }
-    for (unsigned records = 0; !in.rest().empty() && !failure_; ++records) {
-      if (records == kMaxRecords) [[unlikely]] {
-        violation("a frame has too many records");
-      }
-      const auto head = in.take<RecordHead>();
-      const auto body = in.take(head.length());
-      if (head.kind() == RecordKind::kEager) [[likely]] {
-        on_eager(head, body);
-      } else {
-        destination = dispatch(head, Reader(body), in.rest().empty() ? attached : 0);
-      }
-    }
-    if (flow_.frame_due() || stalled_ || barriers_ != 0) {
-      mark_dirty();
-    }
-  });
-  return destination;
-}
-
-std::byte* Session::dispatch(const RecordHead& head, Reader body, std::size_t attached) {
-  switch (head.kind()) {
-    case RecordKind::kData:
-      return on_data(head.word(), body, attached);
-    case RecordKind::kFirst:
-      on_first(head, body);
-      break;
-    case RecordKind::kMore:
-      on_more(body.rest());
-      break;
-    case RecordKind::kAnnounce:
-      on_announce(head, body);
-      break;
-    case RecordKind::kPull:
-      on_pull(head.word(), body.take<Pull>());
-      break;
-    case RecordKind::kDone:
-      on_done(head.word(), head.argument());
-      break;
-    case RecordKind::kGoodbye:
-      on_goodbye();
-      break;
-    case RecordKind::kRecall:
-      if (!std::exchange(giving_back_, true)) {
-        control({.kind = RecordKind::kGiveBack});
-      }
-      break;
-    case RecordKind::kGiveBack:
-      flow_.take_back(head.word());
-      repay(static_cast<std::uint32_t>(head.word()));
-      break;
-    case RecordKind::kWrite:
-      on_write(head.word(), body);
-      break;
-    case RecordKind::kWriteEnd:
-    case RecordKind::kNotify:
-      on_write_end(head, body);
-      break;
-    case RecordKind::kWritten:
-      on_eager(head, {});
-      break;
-    case RecordKind::kRead:
-      answer({.id = head.word(), .unread = body.take<Extent>()});
-      break;
-    case RecordKind::kFetchAdd:
-    case RecordKind::kSwap:
-      on_atomic(head, body.take<AtomicOperands>());
-      break;
-    case RecordKind::kAnswer:
-      on_answer(head, body.rest());
-      break;
-    case RecordKind::kRevoked:
-      on_revoked(head.word());
-      break;
-    default:
-      violation("a record is of an unknown kind");
-  }
-  return nullptr;
-}
-
 void Session::update_direct_limit() noexcept {
   const bool waits = peer_congested_ || throttled_ || !controls_.empty() || !caught_up();
   direct_below_ = status_ || waits ? 0 : chunked_from_;
+  short_below_ =
+      stalled_ || incoming_.size != 0 ? 0 : std::min(direct_below_, link::kShortBody + 1);
+}
+
+void Session::set_stalled(bool stalled) noexcept {
+  if (stalled != stalled_) [[unlikely]] {
+    stalled_ = stalled;
+    counters_.credit_stalls += stalled ? 1 : 0;
+    update_direct_limit();
+  }
 }
 
 // It lets a first burst leave without a round trip.
@@ -258,7 +185,7 @@ void Session::take_head_start() {
 }
 
 void Session::borrow(std::uint32_t wanted) {
-  wanted = std::min(wanted, kMaxLent - flow_.lent());
+  wanted = std::min(wanted, traits_.most_lent - flow_.lent());
   const std::uint32_t frames = std::min(wanted, (pool_->available + 1) / 2);
   if (frames < wanted && !pool_->borrowers.empty()) {
     // Asks the others in turn, since any may have gone quiet with its credits. One that is being

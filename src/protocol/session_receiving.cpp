@@ -82,10 +82,15 @@ Unmatched* Session::hold(const RecordHead& head, Form form, std::uint64_t size, 
 
 void Session::update_congestion() noexcept {
   // Relief comes at half a budget, so that the protocol does not change with every message.
-  const unsigned halve = flow_.congested() ? 1 : 0;
+  const bool before = flow_.congested();
+  const unsigned halve = before ? 1 : 0;
   flow_.set_congested(
       inbox_.bytes > hub_.limits.unmatched_per_peer >> halve ||
       (inbox_.bytes != 0 && hub_.matcher.held_bytes() > hub_.limits.unmatched_total >> halve));
+  if (flow_.congested() != before) {
+    flow_.acknowledge_soon();
+    mark_dirty();
+  }
 }
 
 void Session::on_eager(const RecordHead& head, std::span<const std::byte> data) {
@@ -108,6 +113,7 @@ void Session::on_first(const RecordHead& head, Reader body) {
   }
   Operation* const op = match(head.argument(), head.word(), size);
   incoming_ = {.size = size};
+  update_direct_limit();
   if (op == nullptr || op->kind != Kind::kReceive) {
     incoming_.held = hold(head, Form::kChunked, size, size, op);
   } else {
@@ -138,6 +144,7 @@ void Session::on_more(std::span<const std::byte> data) {
       incoming_.held->whole = true;
     }
     incoming_ = {};
+    update_direct_limit();
   }
 }
 
@@ -168,10 +175,6 @@ void Session::take(Operation& op, Unmatched& message) noexcept {
   hub_.matcher.drop(message);
   if (flow_.congested()) {
     update_congestion();
-    if (!flow_.congested()) {
-      flow_.acknowledge_soon();
-      mark_dirty();
-    }
   }
   if (announced) {
     kick(false);

@@ -102,8 +102,7 @@ void Session::on_resumption(Reader in) {
   counters_.frames_sent += flow_.resume_after(arrived);
   awaits_resumption_ = throttled_ = false;
   peer_congested_ = (header.flags & FrameHeader::kCongested) != 0;
-  backlog_.trim(arrived);
-  backlog_.rewind();
+  backlog_.rewind(arrived);
   if (last_data_ > arrived) {
     last_data_ = kUnsent;
   }
@@ -221,6 +220,12 @@ void Session::end_replay(std::uint64_t last_frame) noexcept {
   // What waited for the old link's flush now waits for this one's.
   ++unflushed_;
   update_direct_limit();
+}
+
+adv_status Session::keep_and_send(std::uint64_t header, RecordHead head, const void* data,
+                                  std::size_t size) noexcept {
+  backlog_.keep_short(flow_.sent(), head, data, size);
+  return link_->send_short(header, head.packed(), head.word(), data, size);
 }
 
 void Session::keep(const Writer& out) noexcept {

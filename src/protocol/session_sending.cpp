@@ -28,6 +28,31 @@ void Session::send(Operation& op, bool more) noexcept {
   enqueue(op, more);
 }
 
+Session::Sent Session::try_send(std::uint64_t channel, std::uint64_t tag, const void* data,
+                                std::size_t size) noexcept {
+  if (size >= direct_below_ || !sending_.empty() || unflushed_ != 0 || !flow_.can_send() ||
+      !may_start_now()) {
+    return Sent::kNo;
+  }
+  std::byte* const frame = link_->reserve(kEagerOverhead + size);
+  if (frame == nullptr) {
+    return Sent::kNo;
+  }
+  Writer out(frame, kEagerOverhead + size);
+  os::copy_bytes(out.add(RecordKind::kEager, channel, tag, size), data, size);
+  if (resumable_) {
+    keep(out);
+  }
+  link_->commit(out.seal(flow_.depart()));
+  last_data_ = flow_.sent();
+  if (!link_->flush()) {
+    unflushed_ = kEagerOverhead + size;
+    return Sent::kLeaving;
+  }
+  counters_.sent[ADV_PROTOCOL_EAGER].add(size);
+  return Sent::kDone;
+}
+
 void Session::await_departure(Operation& op) noexcept {
   op.size = op.payload.size();
   op.protocol = ADV_PROTOCOL_EAGER;

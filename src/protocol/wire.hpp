@@ -64,6 +64,9 @@ class RecordHead {
   [[nodiscard]] std::size_t length() const { return packed_ >> 6 & 0x3ffff; }
   [[nodiscard]] std::uint64_t argument() const { return packed_ >> 24; }
   [[nodiscard]] std::uint64_t word() const { return word_; }
+  [[nodiscard]] std::uint64_t packed() const { return packed_; }
+  /// It heads a whole message of `size` bytes on channel 0.
+  [[nodiscard]] bool is_plain(std::size_t size) const { return packed_ == size << 6; }
 
  private:
   std::uint64_t packed_ = 0;

@@ -21,6 +21,7 @@ Hub::~Hub() { engine_->remove(events_.descriptor()); }
 
 void Hub::join(Member& member, const os::Descriptor& doorbell, const Process& peer) {
   attend(member);
+  only_ = nullptr;
   // A doorbell, a socket and a pidfd each, and the hub's own doorbell.
   ready_.resize(std::max(ready_.size(), 3 * ++members_ + 1));
   // Edge-triggered, so that taking an event clears it without reading a descriptor of the peer's.
@@ -36,6 +37,7 @@ void Hub::leave(Member& member, const os::Descriptor& doorbell, const Process& p
     events_.remove(watched->get());
   }
   --members_;
+  only_ = nullptr;
   if (member.is_linked()) {
     active_.erase(active_.iterator_to(member));
   }
@@ -43,6 +45,7 @@ void Hub::leave(Member& member, const os::Descriptor& doorbell, const Process& p
 
 void Hub::attend(Member& member) {
   member.busy_ = true;
+  member.calm_at_ = Member::kRestless;
   if (!member.is_linked()) {
     active_.push_back(member);
   }
@@ -67,12 +70,29 @@ bool Hub::arm() {
   return promised_;
 }
 
+std::size_t Hub::serve() {
+  if (polls_to_review_ == 0 || summons_.load(std::memory_order_relaxed) != 0) [[unlikely]] {
+    review();
+  }
+  only_ = members_ == 1 && !active_.empty() ? &active_.front() : nullptr;
+  std::size_t events = 0;
+  for (auto next = active_.begin(); next != active_.end();) {
+    if (Member& member = *next++; member.stirs()) {
+      events += member.serve();
+    }
+  }
+  return events;
+}
+
 void Hub::review() {
+  if (polls_to_review_ == 0) {
+    polls_to_review_ = 1 + (kVisitsPerReview / (active_.size() + 1));
+    visits_ += polls_to_review_ * (active_.size() + 1);
+  }
   if (visits_ >= kVisitsPerSweep) {
     visits_ = 0;
     park_quiet_members();
   }
-  next_review_ = visits_ + kVisitsPerReview;
   // A dead peer sets no summons, so the kernel is also asked once in each of its ticks.
   timespec now{};
   clock_gettime(CLOCK_MONOTONIC_COARSE, &now);

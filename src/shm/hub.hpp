@@ -6,10 +6,12 @@
 #include <memory>
 #include <vector>
 
+#include "link/link.hpp"
 #include "os/mapping.hpp"
 #include "os/poller.hpp"
 #include "shm/lane.hpp"
 #include "shm/process.hpp"
+#include "shm/ring.hpp"
 
 namespace adverb::shm {
 
@@ -20,6 +22,11 @@ class Hub {
   /// A link, as the hub sees it.
   class Member : public boost::intrusive::list_base_hook<> {
    public:
+    /// False if `serve` has nothing to do.
+    [[nodiscard]] bool stirs() const {
+      std::uint32_t length = 0;
+      return reader_.peek(length) || !is_calm();
+    }
     /// Does a bounded amount of work, and returns 0 if there was none. It may leave the hub.
     virtual std::size_t serve() = 0;
     /// Tells the peer what to do when it next makes work.
@@ -27,8 +34,21 @@ class Hub {
     [[nodiscard]] virtual bool has_work() = 0;
 
    protected:
+    /// No count of notices equals it.
+    static constexpr std::uint64_t kRestless = ~std::uint64_t{0};
+
+    explicit Member(Lane& peers) : peers_(peers), reader_(peers) {}
     ~Member() = default;
 
+    /// There is nothing to do but deliver frames.
+    [[nodiscard]] bool is_calm() const {
+      return peers_.notices.load(std::memory_order_relaxed) == calm_at_;
+    }
+
+    link::Sink* sink_ = nullptr;
+    Lane& peers_;
+    RingReader reader_;
+    std::uint64_t calm_at_ = kRestless;  ///< The peer's notices when all chores were last done.
     bool busy_ = false;       ///< The member sets it whenever it has done something.
     bool peer_gone_ = false;  ///< The hub sets it.
 
@@ -58,15 +78,20 @@ class Hub {
 
   /// As in link::Transport.
   std::size_t poll() {
-    visits_ += active_.size() + 1;
-    if (visits_ >= next_review_ || summons_.load(std::memory_order_relaxed) != 0) [[unlikely]] {
-      review();
+    if (--polls_to_review_ == 0 || only_ == nullptr || !only_->is_calm()) [[unlikely]] {
+      return serve();
     }
-    std::size_t events = 0;
-    for (auto next = active_.begin(); next != active_.end();) {
-      events += next++->serve();
+    // The short cut is for one link with nothing, or with one short frame.
+    std::uint32_t length = 0;
+    if (!only_->reader_.peek(length)) {
+      return 0;
     }
-    return events;
+    const std::span frame(only_->reader_.payload(), length);
+    if (!RingReader::fits_line(length) || !only_->reader_.pop_lone_line()) [[unlikely]] {
+      return serve();
+    }
+    only_->sink_->on_frame(frame, 0);
+    return 1;
   }
   [[nodiscard]] bool arm();
 
@@ -78,6 +103,7 @@ class Hub {
   /// So few links cost less to poll than to wake.
   static constexpr std::size_t kNeverParked = 4;
 
+  std::size_t serve();
   void review();
   void take_events();
   void park_quiet_members();
@@ -89,10 +115,11 @@ class Hub {
   os::Mapping summons_mapping_;
   Summons& summons_;
   boost::intrusive::list<Member> active_;
+  Member* only_ = nullptr;  // Null unless there is exactly one member, and it is active.
   std::size_t members_ = 0;
   std::vector<epoll_event> ready_;  // Room for every watched descriptor.
   std::size_t visits_ = 0;
-  std::size_t next_review_ = 0;
+  std::size_t polls_to_review_ = 1;
   timespec reviewed_at_{};
   bool promised_ = false;  // The engine may be asleep, and own_doorbell_ is silent.
   bool rung_ = false;

@@ -27,14 +27,15 @@ constexpr const char* kCorrupt =
 }  // namespace
 
 Link::Link(std::shared_ptr<Hub> hub, Parts parts)
-    : hub_(std::move(hub)),
+    : Member(*reinterpret_cast<Lane*>(parts.peer_lane.data())),
+      hub_(std::move(hub)),
       parts_(std::move(parts)),
-      own_(*reinterpret_cast<Lane*>(parts_.own_lane.data())),
-      peers_(*reinterpret_cast<Lane*>(parts_.peer_lane.data())) {
+      own_(*reinterpret_cast<Lane*>(parts_.own_lane.data())) {
   traits_ = {.frame_bytes = kFrameBytes,
              .floor = link::kMinFloor,
              .pool_frames = kPoolFrames,
-             .pool = hub_.get()};
+             .pool = hub_.get(),
+             .most_lent = kPoolFrames / 4};
 }
 
 void Link::greet(std::uint64_t token) {
@@ -83,6 +84,7 @@ std::byte* Link::reserve(std::size_t bytes) {
   }
   if (std::exchange(wanted_room_, std::max<std::size_t>(bytes, 1)) == 0) {
     own_.wants_room.store(1, std::memory_order_relaxed);
+    calm_at_ = kRestless;
     notify_peer();
   }
   // The peer may have made room just before it could see the wish.
@@ -99,6 +101,7 @@ bool Link::find_room(std::size_t bytes) {
 void Link::commit(std::size_t bytes) {
   unannounced_ = true;
   writer_.commit(bytes);
+  takes_short_ = writer_.has_two_lines();
 }
 
 bool Link::post(const link::Transfer& transfer) {
@@ -107,6 +110,7 @@ bool Link::post(const link::Transfer& transfer) {
     return false;
   }
   reads_.post(transfer);
+  give_notice();
   unannounced_ |= transfer.size >= kWakeHelperFrom;
   hub_->attend(*this);
   return true;
@@ -117,6 +121,22 @@ bool Link::flush() {
     notify_peer();
   }
   return true;
+}
+
+adv_status Link::send_short(std::uint64_t first, std::uint64_t second, std::uint64_t third,
+                            const void* body, std::size_t size) noexcept {
+  static_assert(kHeaderBytes + kWordsBytes + link::kShortBody <= kLine);
+  writer_.write_line(kWordsBytes + size,
+                     [&](std::byte* frame) { build(frame, first, second, third, body, size); });
+  if (!writer_.has_two_lines()) [[unlikely]] {
+    takes_short_ = false;
+  }
+  notify_peer();
+  return ADV_OK;
+}
+
+void Link::give_notice() {
+  own_.notices.store(own_.notices.load(std::memory_order_relaxed) + 1, std::memory_order_release);
 }
 
 void Link::notify_peer() {
@@ -136,7 +156,9 @@ void Link::notify_peer() {
 
 bool Link::stop() {
   state_ = State::kStopping;
+  calm_at_ = kRestless;
   own_.stopped.store(1, std::memory_order_release);
+  give_notice();
   // Its fence also keeps the caller's next writes, to memory that the peer is reading, behind.
   notify_peer();
   if (!claims_released()) {
@@ -162,9 +184,12 @@ bool Link::has_work() {
          (wanted_room_ != 0 && find_room(wanted_room_)) || state_ != State::kRunning;
 }
 
-inline std::size_t Link::deliver_frames() {
+std::size_t Link::deliver_frames() {
   std::size_t count = 0;
   for (std::uint32_t length = 0; count < kFramesPerPoll && reader_.peek(length); ++count) {
+    if (std::exchange(sink_->sated, false) && count != 0 && state_ == State::kRunning) {
+      break;
+    }
     if (!RingReader::fits(length)) [[unlikely]] {
       fail(ADV_ERR_PROTOCOL, kCorrupt);
       break;
@@ -183,7 +208,13 @@ std::size_t Link::serve() {
     return wind_down();
   }
   const std::size_t frames = deliver_frames();
-  return has_chores() || state_ != State::kRunning ? frames + do_chores() : frames;
+  const std::uint32_t notices = peers_.notices.load(std::memory_order_acquire);
+  if (has_chores() || state_ != State::kRunning) {
+    calm_at_ = kRestless;
+    return frames + do_chores();
+  }
+  calm_at_ = notices;
+  return frames;
 }
 
 [[gnu::noinline]] std::size_t Link::do_chores() {

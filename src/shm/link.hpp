@@ -38,6 +38,8 @@ class Link final : public link::Link, private Hub::Member {
   void commit(std::size_t bytes) override;
   bool post(const link::Transfer& transfer) override;
   bool flush() override;
+  adv_status send_short(std::uint64_t first, std::uint64_t second, std::uint64_t third, const void* body,
+                  std::size_t size) noexcept override;
   /// The peer has the ring mapped.
   bool drained() override { return true; }
   bool stop() override;
@@ -57,6 +59,7 @@ class Link final : public link::Link, private Hub::Member {
     return wanted_room_ != 0 || !reads_.empty() || helper_.has_work() || peer_left();
   }
   std::size_t deliver_frames();
+  void give_notice();
   std::size_t do_chores();
   std::size_t advance_reads();
   std::size_t wind_down();
@@ -71,14 +74,11 @@ class Link final : public link::Link, private Hub::Member {
   std::shared_ptr<Hub> hub_;
   Parts parts_;
   Lane& own_;
-  Lane& peers_;
-  link::Sink* sink_ = nullptr;
   State state_ = State::kRunning;
   bool unannounced_ = false;  // The peer may be asleep over work that it should be woken for.
   bool post_denied_ = false;
   std::size_t wanted_room_ = 0;
   RingWriter writer_{own_};
-  RingReader reader_{peers_};
   Helper helper_{peers_, parts_.peer};
   Reads reads_{own_, parts_.peer};
   std::optional<os::Error> error_;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
-#include <span>
+#include <utility>
 
 #include "shm/lane.hpp"
 
@@ -12,35 +12,48 @@ namespace adverb::shm {
 /// the stamp of its place in the upper half and its length in the lower.
 class Cursor {
  public:
-  Cursor(Lane& lane, std::uint64_t position) : lane_(&lane), position_(position) {}
+  Cursor(Lane& lane, std::uint64_t position)
+      : start_(lane.ring.data() + (position % kRingBytes)), odd_(position + 1) {}
 
-  [[nodiscard]] Lane& lane() const { return *lane_; }
-  [[nodiscard]] std::uint64_t position() const { return position_; }
-  [[nodiscard]] std::byte* payload() const { return start() + kHeaderBytes; }
+  /// What a frame of `bytes` takes, unless it is the last of its lap.
+  [[nodiscard]] static std::size_t span_of(std::size_t bytes) {
+    return (kHeaderBytes + bytes + kLine - 1) & ~(kLine - 1);
+  }
+
+  [[nodiscard]] std::uint64_t position() const { return odd_ - 1; }
+  [[nodiscard]] std::uint64_t lap_end() const { return (odd_ | (kRingBytes - 1)) + 1; }
+  [[nodiscard]] bool is_before(std::uint64_t place) const { return odd_ < place; }
+  [[nodiscard]] std::byte* payload() const { return start_ + kHeaderBytes; }
   [[nodiscard]] std::atomic_ref<std::uint64_t> header() const {
-    return std::atomic_ref{*reinterpret_cast<std::uint64_t*>(start())};
+    return std::atomic_ref{*reinterpret_cast<std::uint64_t*>(start_)};
   }
   /// Odd, so that fresh memory holds no frame.
-  [[nodiscard]] std::uint32_t stamp() const { return static_cast<std::uint32_t>(position_) | 1U; }
-  [[nodiscard]] bool stamped(std::uint64_t word) const { return word >> 32 == stamp(); }
+  [[nodiscard]] std::uint32_t stamp() const { return static_cast<std::uint32_t>(odd_); }
+  [[nodiscard]] bool stamped(std::uint64_t word) const {
+    return static_cast<std::uint32_t>(word >> 32) == stamp();
+  }
 
   /// Where the next frame starts, after one of `bytes` here.
   [[nodiscard]] Cursor after(std::size_t bytes) const {
-    const std::uint64_t end = position_ + ((kHeaderBytes + bytes + kLine - 1) & ~(kLine - 1));
-    return {*lane_, std::min(end, (position_ | (kRingBytes - 1)) + 1)};
+    const Cursor next = straight_after(bytes);
+    return next.is_before(lap_end()) ? next : Cursor(start_ - (position() % kRingBytes), lap_end());
+  }
+  /// The same, if that is in this lap.
+  [[nodiscard]] Cursor straight_after(std::size_t bytes) const {
+    return {start_ + span_of(bytes), position() + span_of(bytes)};
   }
 
  private:
-  [[nodiscard]] std::byte* start() const { return lane_->ring.data() + position_ % kRingBytes; }
+  Cursor(std::byte* start, std::uint64_t position) : start_(start), odd_(position + 1) {}
 
-  Lane* lane_;
-  std::uint64_t position_;
+  std::byte* start_;
+  std::uint64_t odd_;  // One past the position, which is a multiple of kLine.
 };
 
 /// The owner's end of a ring.
 class RingWriter {
  public:
-  explicit RingWriter(Lane& lane) : head_(lane, 0) {}
+  explicit RingWriter(Lane& lane) : head_(lane, 0), lane_(lane) {}
 
   /// Judges by what the reader had consumed at the last `refresh`.
   [[nodiscard]] bool has_room(std::size_t bytes) const {
@@ -48,37 +61,60 @@ class RingWriter {
   }
   /// False if the reader claims to have read what was never written.
   [[nodiscard]] bool refresh() {
-    const std::uint64_t consumed = head_.lane().consumed.load(std::memory_order_acquire);
+    const std::uint64_t consumed = lane_.consumed.load(std::memory_order_acquire);
     if (consumed > head_.position()) {
       return false;
     }
     limit_ = consumed + kRingBytes;
+    straight_until_ = std::min(limit_, head_.lap_end());
     return true;
   }
 
   [[nodiscard]] std::byte* room() const { return head_.payload(); }
 
   void commit(std::size_t bytes) {
-    // Old payload where the reader looks next could pass for a header. Clearing it only if it would
-    // leaves that line in the reader's cache.
-    const Cursor frame = head_;
-    const Cursor next = frame.after(bytes);
-    head_ = next;
-    if (next.stamped(next.header().load(std::memory_order_relaxed))) [[unlikely]] {
-      next.header().store(0, std::memory_order_relaxed);
-    }
-    frame.header().store(std::uint64_t{frame.stamp()} << 32 | bytes, std::memory_order_release);
+    const Cursor next = head_.after(bytes);
+    clear(next);
+    publish(next, bytes);
+    straight_until_ = std::min(limit_, head_.lap_end());
+  }
+
+  /// Whether a frame of one line leaves room for another, in this lap.
+  [[nodiscard]] bool has_two_lines() const {
+    return head_.straight_after(1).is_before(straight_until_);
+  }
+  /// Has `fill` build such a frame in its room, and commits it.
+  template <class Fill>
+  void write_line(std::size_t bytes, Fill fill) {
+    // First, since the reader takes this frame's line back whenever its stores are held up.
+    clear(head_.straight_after(1));
+    fill(room());
+    publish(head_.straight_after(1), bytes);
   }
 
  private:
+  // Old payload where the reader looks next could pass for a header. Clearing it only if it would
+  // leaves that line in the reader's cache.
+  static void clear(Cursor next) {
+    if (next.stamped(next.header().load(std::memory_order_relaxed))) [[unlikely]] {
+      next.header().store(0, std::memory_order_relaxed);
+    }
+  }
+  void publish(Cursor next, std::size_t bytes) {
+    const Cursor frame = std::exchange(head_, next);
+    frame.header().store(std::uint64_t{frame.stamp()} << 32 | bytes, std::memory_order_release);
+  }
+
   Cursor head_;
+  Lane& lane_;
   std::uint64_t limit_ = kRingBytes;
+  std::uint64_t straight_until_ = kRingBytes;
 };
 
 /// The peer's end of a ring.
 class RingReader {
  public:
-  explicit RingReader(Lane& lane) : tail_(lane, 0) {}
+  explicit RingReader(Lane& lane) : tail_(lane, 0), lane_(lane) {}
 
   /// False if no frame waits. Otherwise sets `length`, which the caller must check with `fits`.
   [[nodiscard]] bool peek(std::uint32_t& length) const {
@@ -87,18 +123,31 @@ class RingReader {
     return tail_.stamped(word);
   }
   [[nodiscard]] static bool fits(std::uint32_t length) { return length - 1 < kFrameBytes; }
+  [[nodiscard]] static bool fits_line(std::uint32_t length) {
+    return length - 1 < kLine - kHeaderBytes;
+  }
   [[nodiscard]] const std::byte* payload() const { return tail_.payload(); }
 
+  /// Passes a frame of one line, unless another follows or the writer should hear of it.
+  [[nodiscard]] bool pop_lone_line() {
+    const Cursor next = tail_.straight_after(1);
+    if (!next.is_before(publish_at_) ||
+        next.stamped(next.header().load(std::memory_order_relaxed))) {
+      return false;
+    }
+    tail_ = next;
+    return true;
+  }
   /// Passes the frame. True if that has freed room which the writer is waiting for.
   [[nodiscard]] bool pop(std::uint32_t length) {
     tail_ = tail_.after(length);
-    if (tail_.position() - published_ < kPublishEvery) {
+    if (tail_.is_before(publish_at_)) {
       return false;
     }
-    published_ = tail_.position();
-    tail_.lane().consumed.store(published_, std::memory_order_release);
+    publish_at_ = (tail_.position() | (kPublishEvery - 1)) + 1;
+    lane_.consumed.store(tail_.position(), std::memory_order_release);
     full_fence();
-    return tail_.lane().wants_room.load(std::memory_order_relaxed) != 0;
+    return lane_.wants_room.load(std::memory_order_relaxed) != 0;
   }
 
  private:
@@ -106,7 +155,8 @@ class RingReader {
   static constexpr std::size_t kPublishEvery = kRingBytes / 8;
 
   Cursor tail_;
-  std::uint64_t published_ = 0;
+  Lane& lane_;
+  std::uint64_t publish_at_ = kPublishEvery;  // Never past the lap's end.
 };
 
 }  // namespace adverb::shm
