@@ -157,7 +157,7 @@ int attach(CmId& id, PortState& port) {
   id.owner = &device;
   id.life = device.life;
   id.port = &port;
-  id.verbs = device.cm_context;
+  id.verbs = &device.cm_context->context;
   id.port_num = port.number;
   id.local_ip = port.ip;
   store({port.ip, id.local_service}, id.route.addr.src_storage);

@@ -95,15 +95,21 @@ Context* open_context(Device& device, uint64_t Counters::* tally) {
     destroy(context);
     return null(EMFILE);
   }
-  context.device = &device;
-  context.cmd_fd = -1;
-  context.async_fd = context.events.descriptor();
-  context.num_comp_vectors = 1;
-  context.ops.poll_cq = poll_cq;
-  context.ops.req_notify_cq = req_notify_cq;
-  context.ops.post_send = post_send;
-  context.ops.post_recv = post_recv;
-  context.ops.post_srq_recv = post_srq_recv;
+  context.sz = sizeof(verbs_context);
+  ibv_context& handle = context.context;
+  handle.abi_compat = __VERBS_ABI_IS_EXTENDED;
+  handle.device = &device;
+  handle.cmd_fd = -1;
+  handle.async_fd = context.events.descriptor();
+  handle.num_comp_vectors = 1;
+  handle.ops.poll_cq = poll_cq;
+  handle.ops.req_notify_cq = req_notify_cq;
+  handle.ops.post_send = post_send;
+  handle.ops.post_recv = post_recv;
+  handle.ops.post_srq_recv = post_srq_recv;
+  if (device.profile.thread_domains > 0) {
+    offer_thread_domains(context);
+  }
   device.contexts.push_back(&context);
   return &context;
 }
@@ -148,7 +154,8 @@ ibv_fork_status ibv_is_fork_initialized() {
 ibv_context* ibv_open_device(ibv_device* device) {
   auto* target = static_cast<Device*>(device);
   const Call call(__func__, target);
-  return call.error != 0 ? null(call.error) : open_context(*target, &Counters::contexts);
+  Context* opened = call.error != 0 ? null(call.error) : open_context(*target, &Counters::contexts);
+  return opened != nullptr ? &opened->context : nullptr;
 }
 
 int ibv_close_device(ibv_context* context) {

@@ -13,8 +13,9 @@ struct Tally {
   const char* objects;  ///< Null unless the field counts live objects.
 };
 
-constexpr std::array<Tally, 23> kTallies{{
+constexpr std::array<Tally, 25> kTallies{{
     {&Counters::doorbells},
+    {&Counters::unlocked_doorbells},
     {&Counters::recv_doorbells},
     {&Counters::sends},
     {&Counters::writes},
@@ -31,6 +32,7 @@ constexpr std::array<Tally, 23> kTallies{{
     {&Counters::locked_bytes},
     {&Counters::contexts, "contexts"},
     {&Counters::pds, "protection domains"},
+    {&Counters::thread_domains, "thread domains"},
     {&Counters::mrs, "registrations"},
     {&Counters::channels, "channels"},
     {&Counters::cqs, "completion queues"},
@@ -102,7 +104,7 @@ std::unique_ptr<Device> make_device(int index, Profile profile) {
 
 void broadcast(const Device& device, ibv_event_type type, int port) {
   for (Context* context : device.contexts) {
-    raise_event(context, {.element = {.port_num = port}, .event_type = type}, nullptr);
+    raise_event(&context->context, {.element = {.port_num = port}, .event_type = type}, nullptr);
   }
   kick();
 }
@@ -130,6 +132,7 @@ Profile iwarp() {
           .max_msg_sz = INT32_MAX,
           .srq = false,
           .atomics = false,
+          .thread_domains = 0,
           .max_qp_wr = 4063,
           .max_cqe = 1048574,
           .max_sge = 13,
@@ -211,6 +214,17 @@ Counters Fabric::counters() const {
     }
   }
   return sum;
+}
+
+std::vector<Registered> Fabric::registered(int device) const {
+  const std::scoped_lock lock(world().mutex);
+  std::vector<Registered> all;
+  for (const auto& [key, mr] : world().keys) {
+    if (mr->owner == &device_at(device)) {
+      all.push_back({mr->addr, mr->length, mr->relaxed()});
+    }
+  }
+  return all;
 }
 
 void Fabric::kill(int device) {

@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <cstring>
 #include <set>
+#include <utility>
 
 #include "tests/model/world.hpp"
 
@@ -162,7 +163,7 @@ const char* resolve(const ibv_pd* pd, std::span<const ibv_sge> list, Key key, un
     if (mr == nullptr || sge.lkey != (key == Key::local ? mr->lkey : mr->rkey)) {
       return "the key is unknown or was deregistered";
     }
-    if (mr->pd != pd) {
+    if (self(mr->pd).protection != static_cast<const Pd*>(pd)->protection) {
       return "the key belongs to another protection domain";
     }
     const uint64_t offset = sge.addr - mr->iova;
@@ -175,6 +176,18 @@ const char* resolve(const ibv_pd* pd, std::span<const ibv_sge> list, Key key, un
     out.add(static_cast<std::byte*>(mr->addr) + offset, sge.length);
   }
   return nullptr;
+}
+
+void check_write_order(const ibv_sge& range) {
+  Mr& mr = *world().keys.at(range.lkey >> 8);
+  const ibv_sge last = std::exchange(mr.written, range);
+  const bool fenced = std::exchange(mr.written_at, mr.owner->barriers) != mr.owner->barriers;
+  if (mr.relaxed() && !fenced && range.addr < last.addr + last.length &&
+      last.addr < range.addr + range.length) {
+    report(mr.owner, Rule::unordered_writes,
+           "two WRITEs overlap at %#" PRIx64 " in memory with relaxed ordering; either may win",
+           std::max(range.addr, last.addr));
+  }
 }
 
 }  // namespace adverb::model
@@ -197,6 +210,12 @@ int ibv_dealloc_pd(ibv_pd* pd) {
   const int error = prepare_destroy(call, self(pd), "protection domain");
   if (error == 0) {
     --self(pd->context).users;
+    if (self(pd).protection != pd) {
+      --self(pd).protection->users;
+    }
+    if (self(pd).td != nullptr) {
+      --self(pd).td->users;
+    }
     destroy(self(pd));
   }
   return code(error);
@@ -226,6 +245,12 @@ ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, size_t length, uint64_t iova, u
 }
 
 ibv_mr*(ibv_reg_mr)(ibv_pd* pd, void* addr, size_t length, int access) {
+  // Old libraries hand these to a kernel that may refuse them. The header's macro never gets here.
+  if ((access & IBV_ACCESS_OPTIONAL_RANGE) != 0) {
+    const Call call(__func__, self(pd));
+    return null(
+        report(self(pd).owner, Rule::bad_registration, "an optional flag needs ibv_reg_mr_iova2"));
+  }
   return ibv_reg_mr_iova2(pd, addr, length, reinterpret_cast<uintptr_t>(addr), access);
 }
 

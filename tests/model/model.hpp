@@ -44,6 +44,8 @@ struct Profile {
   bool reuses_qp_numbers = false;  ///< A new QP gets the lowest number that is free.
   /// As on siw, inline SENDs complete while an earlier READ still waits for the peer.
   bool sends_complete_first = false;
+  /// How many doorbell registers there are for thread domains. With 0 it offers none.
+  uint32_t thread_domains = 512;
   int max_qp_rd_atom = 16;
   int max_qp_init_rd_atom = 16;
   int max_qp = 131072;
@@ -60,7 +62,8 @@ struct Profile {
 Profile infiniband();
 /// RoCE v2 at MTU 1024. GIDs: 0 and 1 link-local (v1, v2), a gap, 4 and 5 the address (v1, v2).
 Profile roce();
-/// Like irdma: no SRQ, atomics or immediates, 101 bytes inline, one scatter entry for a READ.
+/// Like irdma: no SRQ, atomics, immediates or thread domains, 101 bytes inline, one scatter entry
+/// for a READ.
 Profile iwarp();
 Profile profile_of(Kind kind);
 
@@ -86,6 +89,8 @@ enum class Rule {
   bad_registration,
   buffer_changed,
   read_overtaken,
+  unordered_writes,
+  thread_domain_shared,
   deregistered_in_use,
   destroyed_in_use,
   unacknowledged_events,
@@ -105,8 +110,9 @@ std::ostream& operator<<(std::ostream& out, const Violation& violation);
 
 struct Counters {
   // Totals since the fabric was made.
-  uint64_t doorbells = 0;       ///< Calls of ibv_post_send.
-  uint64_t recv_doorbells = 0;  ///< Calls of ibv_post_recv and ibv_post_srq_recv.
+  uint64_t doorbells = 0;           ///< Calls of ibv_post_send.
+  uint64_t unlocked_doorbells = 0;  ///< Those of them in a thread domain.
+  uint64_t recv_doorbells = 0;      ///< Calls of ibv_post_recv and ibv_post_srq_recv.
   uint64_t sends = 0;
   uint64_t writes = 0;
   uint64_t reads = 0;
@@ -121,7 +127,8 @@ struct Counters {
   uint64_t fork_inits = 0;      ///< Calls of ibv_fork_init, which belong to no device.
   // Alive now.
   uint64_t contexts = 0;
-  uint64_t pds = 0;
+  uint64_t pds = 0;  ///< Parent domains too.
+  uint64_t thread_domains = 0;
   uint64_t mrs = 0;
   uint64_t channels = 0;
   uint64_t cqs = 0;
@@ -129,6 +136,13 @@ struct Counters {
   uint64_t qps = 0;
   uint64_t cm_ids = 0;
   uint64_t locked_bytes = 0;
+};
+
+/// Memory that is registered now.
+struct Registered {
+  void* data;
+  size_t size;
+  bool relaxed;  ///< With IBV_ACCESS_RELAXED_ORDERING.
 };
 
 /// The simulated world. At most one exists at a time, and it must outlive its users; without one
@@ -156,6 +170,7 @@ class Fabric {
   [[nodiscard]] Counters counters(int device) const;
   /// The sum over all devices.
   [[nodiscard]] Counters counters() const;
+  [[nodiscard]] std::vector<Registered> registered(int device) const;
 
   /// The process dies: peers get retry-exceeded (on iWARP, a flush) and rdmacm's DISCONNECTED. Its
   /// work never runs and its memory is never touched again. Its objects can still be destroyed.

@@ -31,6 +31,8 @@ std::string_view name_of(Rule rule) {
                                      "bad_registration",
                                      "buffer_changed",
                                      "read_overtaken",
+                                     "unordered_writes",
+                                     "thread_domain_shared",
                                      "deregistered_in_use",
                                      "destroyed_in_use",
                                      "unacknowledged_events",

@@ -63,7 +63,8 @@ struct Device : ibv_device {
   std::vector<Context*> contexts;
   Context* cm_context = nullptr;  ///< librdmacm's own, which stays open.
   Counters counters;
-  int life = 0;  ///< How often it has come back after a removal.
+  uint64_t barriers = 0;  ///< Receive completions and atomics, which no earlier WRITE can follow.
+  int life = 0;           ///< How often it has come back after a removal.
   bool dead = false;
   bool removed = false;
   bool paused = false;
@@ -90,18 +91,31 @@ struct AsyncEvent {
   Object* subject;  ///< Null for events of a port or device.
 };
 
-struct Context : ibv_context, Object {
+struct Context : verbs_context, Object {
   EventQueue<AsyncEvent> events;
 };
 
-struct Pd : ibv_pd, Object {};
+struct Td : ibv_td, Object {
+  std::atomic<int> callers = 0;  ///< Counted outside the lock, which would put them in line.
+};
+
+/// A protection domain, or a parent domain that stands for one.
+struct Pd : ibv_pd, Object {
+  Pd* protection = this;
+  Td* td = nullptr;
+};
 
 struct Mr : ibv_mr, Object {
+  [[nodiscard]] bool relaxed() const { return (access & IBV_ACCESS_RELAXED_ORDERING) != 0; }
+
   uint64_t iova = 0;
   unsigned access = 0;
   // Where requests have named it, so that deregistering seldom searches every queue.
   uint32_t sender = 0;       ///< A QP's number.
   bool widely_used = false;  ///< By another QP too, or by a receive.
+  // With relaxed ordering: the last WRITE, and its device's `barriers` at that time.
+  ibv_sge written{};
+  uint64_t written_at = 0;
 };
 
 struct Cq;

@@ -142,14 +142,15 @@ void check_unchanged(const Qp& qp, SendRequest& request) {
 
 int post_send(ibv_qp* handle, ibv_send_wr* wr, ibv_send_wr** bad) {
   Qp& qp = self(handle);
-  const Call call("ibv_post_send", qp, Call::survives_removal);
+  const QueueCall call("ibv_post_send", qp.pd);
+  qp.owner->counters.unlocked_doorbells += call.td != nullptr ? 1 : 0;
   ++qp.owner->counters.doorbells;
   return post_chain(call.error, wr, bad, [&](const ibv_send_wr& one) { return post_one(qp, one); });
 }
 
 int post_recv(ibv_qp* handle, ibv_recv_wr* wr, ibv_recv_wr** bad) {
   Qp& qp = self(handle);
-  const Call call("ibv_post_recv", qp, Call::survives_removal);
+  const QueueCall call("ibv_post_recv", qp.pd);
   ++qp.owner->counters.recv_doorbells;
   if (qp.phase == IBV_QPS_ERR) {
     schedule(qp);
@@ -165,7 +166,7 @@ int post_recv(ibv_qp* handle, ibv_recv_wr* wr, ibv_recv_wr** bad) {
 
 int post_srq_recv(ibv_srq* handle, ibv_recv_wr* wr, ibv_recv_wr** bad) {
   Srq& srq = self(handle);
-  const Call call("ibv_post_srq_recv", srq, Call::survives_removal);
+  const QueueCall call("ibv_post_srq_recv", srq.pd);
   ++srq.owner->counters.recv_doorbells;
   return post_chain(call.error, wr, bad,
                     [&](const ibv_recv_wr& one) { return post_one(*srq.owner, srq.ring, one); });

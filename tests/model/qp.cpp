@@ -257,12 +257,13 @@ ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
 }
 
 int ibv_destroy_qp(ibv_qp* qp) {
-  Call call(__func__, self(qp), Call::survives_removal);
+  // mlx5 gives the QP's unpolled receives back to its SRQ.
+  QueueCall call(__func__, qp->srq != nullptr && self(qp->pd).td == nullptr ? qp->srq->pd : qp->pd);
   return code(destroy_qp(call, self(qp)));
 }
 
 int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
-  const Call call(__func__, self(qp));
+  const QueueCall call(__func__, qp->pd, Call::fails_if_removed);
   return code(call.error != 0 ? call.error : modify_qp(self(qp), *attr, attr_mask));
 }
 

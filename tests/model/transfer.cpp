@@ -57,6 +57,10 @@ Outcome remote_buffer(const Qp& qp, Qp& peer, const SendRequest& request, Buffer
     status = IBV_WC_REM_INV_REQ_ERR;
   }
   if (why == nullptr) {
+    peer.owner->barriers += request.is_atomic() ? 1 : 0;
+    if (request.is_write() && length > 0) {
+      check_write_order(range);
+    }
     return {};
   }
   report(qp.owner, Rule::remote_access, "QP %#x, opcode %d, %u bytes at %#" PRIx64 ", rkey %#x: %s",
@@ -181,6 +185,7 @@ void complete_receive(Qp& qp, ibv_wc wc, bool solicited) {
   ReceiveRing& ring = qp.receives();
   wc.wr_id = ring.at(ring.completed++).wr_id;
   wc.qp_num = qp.qp_num;
+  ++qp.owner->barriers;
   push_completion(self(qp.recv_cq), {wc, &qp, true, 0}, solicited);
 }
 

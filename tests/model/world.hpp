@@ -99,7 +99,9 @@ T& create(Device* device, uint64_t Counters::* tally) {
   return object;
 }
 
-inline Context& self(ibv_context* context) { return *static_cast<Context*>(context); }
+inline Context& self(ibv_context* context) {
+  return *static_cast<Context*>(verbs_get_ctx(context));
+}
 inline Pd& self(ibv_pd* pd) { return *static_cast<Pd*>(pd); }
 inline Channel& self(ibv_comp_channel* channel) { return *static_cast<Channel*>(channel); }
 inline Cq& self(ibv_cq* cq) { return *static_cast<Cq*>(cq); }
@@ -139,6 +141,28 @@ enum class Key { local, remote };
 /// Appends the memory that `list` names to `out`. Returns null, or why access is denied.
 const char* resolve(const ibv_pd* pd, std::span<const ibv_sge> list, Key key, unsigned access,
                     Buffers& out);
+/// Reports a WRITE to a valid `range` whose outcome relaxed ordering leaves open.
+void check_write_order(const ibv_sge& range);
+
+// thread_domain.cpp
+
+/// Counts a caller as inside the thread domain of `pd`, if it has one. It needs no lock.
+struct Visit {
+  explicit Visit(ibv_pd* pd);
+  ~Visit();
+  Visit(const Visit&) = delete;
+  Visit& operator=(const Visit&) = delete;
+
+  Td* const td;
+  const bool met_another;
+};
+
+/// A call on a QP or SRQ of `pd`. It is inside the thread domain while it waits for the lock too.
+struct QueueCall : Visit, Call {
+  QueueCall(const char* function, ibv_pd* pd, Removal removal = survives_removal);
+};
+
+void offer_thread_domains(Context& context);
 
 // completion.cpp
 
