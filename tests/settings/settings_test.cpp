@@ -42,6 +42,8 @@ TEST(Settings, DefaultsAreThoseOfTheTable) {
   EXPECT_EQ(settings.unmatched_per_peer, 8U << 20);
   EXPECT_EQ(settings.unmatched_total, 64U << 20);
   EXPECT_EQ(settings.unmatched_limit, 2097152U);
+  EXPECT_FALSE(settings.verbs.queue_pairs || settings.registration_cache);
+  EXPECT_TRUE(settings.verbs.relaxed_ordering);
   EXPECT_TRUE(settings.cross_memory);
   EXPECT_TRUE(settings.failover);
   EXPECT_TRUE(settings.interface.empty() && settings.verbs.devices.names.empty());
@@ -52,7 +54,7 @@ TEST(Settings, DefaultsAreThoseOfTheTable) {
 
 TEST(Settings, EachNameSetsItsOwnField) {
   Settings settings = default_settings();
-  const std::array<const char*, 18> environment{"ADVERB_TRANSPORT=TCP",
+  const std::array<const char*, 21> environment{"ADVERB_TRANSPORT=TCP",
                                                 "ADVERB_PROTOCOL=rendezvous",
                                                 "ADVERB_RENDEZVOUS_FROM=1.5M",
                                                 "ADVERB_DEVICE=mlx5_0:2",
@@ -61,6 +63,9 @@ TEST(Settings, EachNameSetsItsOwnField) {
                                                 "ADVERB_MTU=2k",
                                                 "ADVERB_RDMACM=yes",
                                                 "ADVERB_SRQ=0",
+                                                "ADVERB_QUEUE_PAIRS=4",
+                                                "ADVERB_RELAXED_ORDERING=off",
+                                                "ADVERB_REGISTRATION_CACHE=16MiB",
                                                 "ADVERB_CROSS_MEMORY=off",
                                                 "ADVERB_FAILOVER=no",
                                                 "ADVERB_INTERFACE=ib0",
@@ -80,6 +85,9 @@ TEST(Settings, EachNameSetsItsOwnField) {
   EXPECT_EQ(settings.verbs.mtu, 2048U);
   EXPECT_EQ(settings.verbs.rdmacm, true);
   EXPECT_EQ(settings.verbs.srq, false);
+  EXPECT_EQ(settings.verbs.queue_pairs, 4U);
+  EXPECT_FALSE(settings.verbs.relaxed_ordering);
+  EXPECT_EQ(settings.registration_cache, 16U << 20);
   EXPECT_FALSE(settings.cross_memory);
   EXPECT_FALSE(settings.failover);
   EXPECT_EQ(settings.interface, "ib0");
@@ -125,6 +133,12 @@ TEST(Settings, ValuesMayBeTypedInManyWays) {
       {"MTU", "4096", {"4k", "4 KiB"}},
       {"SRQ", "on", {"ON", "yes", "y", "True", "1"}},
       {"RDMACM", "off", {"Off", "no", "N", "FALSE", "0"}},
+      {"QUEUE_PAIRS", "8", {"08", "0x8"}},
+      {"QUEUE_PAIRS", "auto", {"AUTO"}},
+      {"RELAXED_ORDERING", "off", {"no", "0"}},
+      {"REGISTRATION_CACHE", "auto", {"on", "yes"}},
+      {"REGISTRATION_CACHE", "off", {"0", "no", "0k"}},
+      {"REGISTRATION_CACHE", "256MiB", {"256m", "256 MiB", "268435456"}},
       {"INTERFACE", "eth0.100", {"eth0.100 "}},
       {"TIMEOUT", "45s", {"45", "45 S", "45000ms", "0.75min", "45 seconds"}},
       {"TIMEOUT", "100ms", {"0.1", "0.1s"}},
@@ -159,6 +173,9 @@ TEST(Settings, BadValueNamesTheSettingAndChangesNothing) {
       {"PKEY", {"0", "0x8000", "0x10000", "ffff", "0x-1"}},
       {"MTU", {"0", "128", "1500", "8192", "4294971392"}},
       {"SRQ", {"2", "maybe"}},
+      {"QUEUE_PAIRS", {"0", "9", "-1", "on"}},
+      {"RELAXED_ORDERING", {"auto", "2"}},
+      {"REGISTRATION_CACHE", {"-1", "much", "5s"}},
       {"CROSS_MEMORY", {"auto"}},
       {"INTERFACE", {"eth0 eth1", std::string(16, 'x')}},
       {"TIMEOUT", {"0", "99ms", "-5s", "25h", "30k", "1.500ms", "18446744073709551615ms"}},
