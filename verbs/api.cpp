@@ -35,7 +35,7 @@ Api load_api() try {
   library.require("ibv_ack_async_event", table.ack_async_event);
   library.require("ibv_alloc_pd", table.alloc_pd);
   library.require("ibv_dealloc_pd", table.dealloc_pd);
-  library.require("ibv_reg_mr", table.reg_mr);
+  library.require("ibv_reg_mr_iova2", table.reg_mr_iova2);
   library.require("ibv_dereg_mr", table.dereg_mr);
   library.require("ibv_create_comp_channel", table.create_comp_channel);
   library.require("ibv_destroy_comp_channel", table.destroy_comp_channel);

@@ -4,8 +4,8 @@
 
 namespace adverb::verbs {
 
-/// The functions of libibverbs that are in use. Posting, polling and arming are not here: the
-/// header calls them through the device's context.
+/// The functions of libibverbs that are in use. Posting, polling, arming and thread domains are
+/// not here: the header calls them through the device's context.
 struct Api {
   decltype(&ibv_get_device_list) get_device_list;
   decltype(&ibv_free_device_list) free_device_list;
@@ -19,7 +19,7 @@ struct Api {
   decltype(&ibv_ack_async_event) ack_async_event;
   decltype(&ibv_alloc_pd) alloc_pd;
   decltype(&ibv_dealloc_pd) dealloc_pd;
-  decltype(&ibv_reg_mr) reg_mr;
+  decltype(&ibv_reg_mr_iova2) reg_mr_iova2;  ///< Drops the optional flags that a kernel lacks.
   decltype(&ibv_dereg_mr) dereg_mr;
   decltype(&ibv_create_comp_channel) create_comp_channel;
   decltype(&ibv_destroy_comp_channel) destroy_comp_channel;

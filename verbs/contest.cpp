@@ -53,7 +53,7 @@ Contest::Contest(link::Conversation& conversation, const Devices& devices, const
 }
 
 Awaitable<std::unique_ptr<Link>> Contest::run(const LinkMaker& make_link) {
-  if (const std::size_t possible = extend({}, untried()).size(); possible < least_) {
+  if (const std::size_t possible = width(extend({}, untried())); possible < least_) {
     throw os::Error(ADV_ERR_NO_TRANSPORT,
                     fmt::format("{} rails are wanted, but the ports that are up make only {}.",
                                 least_, possible));
@@ -61,6 +61,14 @@ Awaitable<std::unique_ptr<Link>> Contest::run(const LinkMaker& make_link) {
   while (plan()) {
     co_await work(make_link);
     co_await compare_notes();
+  }
+  start_extras();
+  while (!pending().empty()) {
+    co_await work(make_link);
+    co_await compare_notes();
+    if ((clocks_ & kOver) != 0) {
+      std::ranges::for_each(pending(), &Attempt::give_up);
+    }
   }
   co_return assemble();
 }
@@ -92,6 +100,40 @@ Contest::Indexes Contest::extend(Indexes chosen, const Indexes& candidates) cons
   return topology::disjoint(ways_, chosen, link::kMaxRails);
 }
 
+std::size_t Contest::width(const Indexes& chosen) const {
+  std::size_t sum = 0;
+  for (const std::size_t way : chosen) {
+    sum += paths_[way].queue_pairs;
+  }
+  return sum;
+}
+
+std::vector<Attempt*> Contest::pending() {
+  std::vector<Attempt*> found;
+  const auto collect = [&found](auto& attempts) {
+    for (auto& [way, attempt] : attempts) {
+      if (attempt.state() == State::kPending) {
+        found.push_back(&attempt);
+      }
+    }
+  };
+  collect(attempts_);
+  collect(extras_);
+  return found;
+}
+
+void Contest::start_extras() {
+  for (const std::size_t way : passed()) {
+    Path path = paths_[way];
+    for (std::uint32_t count = 1; count < path.queue_pairs; ++count) {
+      path.flow_label += path.flow_label != 0 ? 1 : 0;
+      extras_.emplace(way, Attempt(survey_.devices.at(path.port.device), path, Role::kRail,
+                                   devices_.options().pkey.has_value()));
+    }
+  }
+  news_at_ = os::Clock::now();
+}
+
 void Contest::start(std::size_t way, Role role) {
   attempts_.erase(way);
   attempts_.try_emplace(way, survey_.devices.at(paths_[way].port.device), paths_[way], role,
@@ -105,7 +147,7 @@ bool Contest::plan() {
   closed_ |= (clocks_ & (kClosed | kOver)) != 0;
   bool going = hoped.size() > best.size() && (clocks_ & kOver) == 0;
   if (!closed_) {
-    const Indexes& busy = (clocks_ & kStaggered) != 0 && best.size() < least_ ? best : hoped;
+    const Indexes& busy = (clocks_ & kStaggered) != 0 && width(best) < least_ ? best : hoped;
     const Indexes next = extend(busy, untried());
     for (std::size_t at = busy.size(); at < next.size() && attempts_.size() < kMostAttempts; ++at) {
       start(next[at], at == 0 ? Role::kMain : Role::kRail);
@@ -115,10 +157,8 @@ bool Contest::plan() {
   if (going) {
     return true;
   }
-  for (const std::size_t way : in_state(State::kPending)) {
-    attempts_.at(way).give_up();
-  }
-  if (best.size() < least_) {
+  std::ranges::for_each(pending(), &Attempt::give_up);
+  if (width(best) < least_) {
     throw refusal();
   }
   // A queue pair's receive queue is fixed when it is made, so a rail that has won is made anew.
@@ -134,9 +174,9 @@ Awaitable<void> Contest::work(const LinkMaker& make_link) {
   std::optional<os::Deadline> report_at;
   for (os::Duration nap = kFirstNap;; nap *= 2) {
     const Attempt* waiting = nullptr;
-    for (auto& [way, attempt] : attempts_) {
-      if (!attempt.work(make_link) && waiting == nullptr) {
-        waiting = &attempt;
+    for (Attempt* attempt : pending()) {
+      if (!attempt->work(make_link) && waiting == nullptr) {
+        waiting = attempt;
       }
     }
     report_at = report_at.value_or(os::deadline_after(kReportEvery));
@@ -153,7 +193,7 @@ std::uint8_t Contest::read_clock() const {
   const os::Deadline now = os::Clock::now();
   const bool closed = now >= close_at_;
   const bool over =
-      now >= end_at_ || (now - news_at_ >= grace_ && (closed || passed().size() >= least_));
+      now >= end_at_ || (now - news_at_ >= grace_ && (closed || width(passed()) >= least_));
   return (now - news_at_ >= stagger_ ? kStaggered : 0) | (closed ? kClosed : 0) |
          (over ? kOver : 0);
 }
@@ -164,24 +204,23 @@ Awaitable<void> Contest::compare_notes() {
   if (const os::Duration round = now - std::exchange(compared_at_, now); round > kLongestRound) {
     news_at_ = std::min(now, news_at_ + round);
   }
-  const Indexes pending = in_state(State::kPending);
+  const std::vector<Attempt*> noted = pending();
   link::Message notes;
-  for (const std::size_t way : pending) {
-    attempts_.at(way).put_note(notes);
-    if (attempts_.at(way).has_news()) {
+  for (const Attempt* attempt : noted) {
+    attempt->put_note(notes);
+    if (attempt->has_news()) {
       news_at_ = os::Clock::now();
     }
   }
   clocks_ = read_clock();
   notes.put(clocks_);
   notes = co_await conversation_.exchange(std::move(notes));
-  for (const std::size_t way : pending) {
-    Attempt& attempt = attempts_.at(way);
-    if (attempt.get_note(notes)) {
+  for (Attempt* attempt : noted) {
+    if (attempt->get_note(notes)) {
       news_at_ = os::Clock::now();
     }
-    if (attempt.failure()) {
-      devices_.log().write(ADV_LOG_INFO, "verbs: " + attempt.failure()->message());
+    if (attempt->failure()) {
+      devices_.log().write(ADV_LOG_INFO, "verbs: " + attempt->failure()->message());
     }
   }
   clocks_ |= notes.get<std::uint8_t>();
@@ -200,11 +239,28 @@ std::unique_ptr<Link> Contest::assemble() {
   std::vector<bool> used(survey_.ports.size());
   for (const std::size_t way : passed()) {
     used[paths_[way].end.port] = true;
-    if (std::unique_ptr<Link> link = attempts_.at(way).take_link(); main) {
+    std::unique_ptr<Link> link = attempts_.at(way).take_link();
+    link->describe_queue_pairs(1 + std::ranges::count_if(extras_, [way](const auto& extra) {
+                                 return extra.first == way && !extra.second.failure();
+                               }));
+    if (main) {
       main->add_rail(std::move(link));
     } else {
       main = std::move(link);
     }
+  }
+  for (auto& [way, extra] : extras_) {
+    if (const auto& failure = extra.failure()) {
+      main->add_caveat("a further queue pair failed: " + failure->message());
+    } else {
+      main->add_rail(extra.take_link());
+    }
+  }
+  if (const auto demand = devices_.options().queue_pairs;
+      demand > paths_[passed()[0]].queue_pairs) {
+    main->add_caveat(fmt::format(
+        "ADVERB_QUEUE_PAIRS is {}, but the peer asks for fewer, or the ports must share {}",
+        *demand, link::kMaxRails));
   }
   for (std::size_t port = 0; port < used.size(); ++port) {
     if (!used[port]) {

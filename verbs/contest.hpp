@@ -10,7 +10,8 @@
 
 namespace adverb::verbs {
 
-/// Tries the ways to a peer side by side, and keeps the best that share no port.
+/// Tries the ways to a peer side by side, and keeps the best that share no port. Those that are to
+/// have several queue pairs then get the rest, as further rails.
 ///
 /// Both sides must start, give up and choose the same attempts. So every decision follows from the
 /// notes that they exchange, and what either side's clock says is part of those.
@@ -31,7 +32,11 @@ class Contest {
   [[nodiscard]] Indexes passed() const;
   // `chosen`, and those `candidates` that can join them.
   [[nodiscard]] Indexes extend(Indexes chosen, const Indexes& candidates) const;
+  // How many queue pairs they are to have, which is what the meeting's `least_rails` counts.
+  [[nodiscard]] std::size_t width(const Indexes& chosen) const;
+  [[nodiscard]] std::vector<Attempt*> pending();
   void start(std::size_t way, Role role);
+  void start_extras();
   [[nodiscard]] bool plan();
   [[nodiscard]] link::Awaitable<void> work(const LinkMaker& make_link);
   [[nodiscard]] link::Awaitable<void> compare_notes();
@@ -47,8 +52,9 @@ class Contest {
   const std::vector<Path>& paths_;
   const std::size_t least_;
   std::map<std::size_t, Attempt> attempts_;
-  std::uint8_t clocks_ = 0;  // What either clock said at the last exchange.
-  bool closed_ = false;      // No other way is tried.
+  std::multimap<std::size_t, Attempt> extras_;  // The further queue pairs of the ways that won.
+  std::uint8_t clocks_ = 0;                     // What either clock said at the last exchange.
+  bool closed_ = false;                         // No other way is tried.
 
   os::Duration grace_;
   os::Duration stagger_;

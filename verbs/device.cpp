@@ -17,6 +17,9 @@ using topology::Fabric;
 
 // The one partition of a RoCE port.
 constexpr topology::Pkey kDefaultPkey{.key = 0xffff};
+constexpr std::uint32_t kSoftRoceVendor = 0xffffff;
+// Up to a frame's size, data is not bulk: it takes too few PCIe writes for their order to matter.
+constexpr std::size_t kLargestOrdered = std::size_t{8} << 10;
 
 class Region final : public memory::Registration {
  public:
@@ -69,11 +72,12 @@ topology::State state_of(ibv_port_state state) {
 
 }  // namespace
 
-Device::Device(ibv_device* device)
+Device::Device(ibv_device* device, bool relaxed_ordering)
     : name_(device->name),
       iwarp_(device->transport_type == IBV_TRANSPORT_IWARP),
       id_(static_cast<std::uint32_t>(os::random_id()) | 1U),
-      node_(topology::device_node(device->ibdev_path)) {
+      node_(topology::device_node(device->ibdev_path)),
+      relaxed_ordering_(relaxed_ordering) {
   if (!iwarp_ && device->transport_type != IBV_TRANSPORT_IB) {
     throw os::Error(ADV_ERR_NO_TRANSPORT, name_ + ": the device has no reliable connections (RC).");
   }
@@ -98,11 +102,26 @@ std::unique_ptr<memory::Registration> Device::add(const void* data, std::size_t 
       flags_for(memory::kRemoteRead, IBV_ACCESS_REMOTE_READ) |
       flags_for(memory::kRemoteWrite, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE) |
       flags_for(memory::kRemoteAtomic, IBV_ACCESS_LOCAL_WRITE | atomic);
-  return std::make_unique<Region>(shared_from_this(), pin(data, size, flags));
+  // A completion follows all data even so. But a program may watch memory that peers change, and
+  // take a later write for a sign that an earlier one has landed.
+  const bool relaxed = relaxed_ordering_ && size > kLargestOrdered &&
+                       (access & (memory::kRemoteWrite | memory::kRemoteAtomic)) == 0;
+  return std::make_unique<Region>(
+      shared_from_this(), pin(data, size, flags | (relaxed ? IBV_ACCESS_RELAXED_ORDERING : 0)));
 }
 
 os::Handle<ibv_mr> Device::pin(const void* data, std::size_t size, int flags) const {
-  if (ibv_mr* const region = api().reg_mr(pd(), const_cast<void*>(data), size, flags)) {
+  const auto attempt = [&](int access) {
+    return api().reg_mr_iova2(pd(), const_cast<void*>(data), size,
+                              reinterpret_cast<std::uintptr_t>(data), access);
+  };
+  ibv_mr* region = attempt(flags);
+  // A driver is meant to ignore an optional flag that it does not know.
+  if (const int needed = flags & ~IBV_ACCESS_OPTIONAL_RANGE;
+      region == nullptr && needed != flags && (errno == EINVAL || errno == EOPNOTSUPP)) {
+    region = attempt(needed);
+  }
+  if (region != nullptr) {
     return os::own(region, [](ibv_mr* old) { api().dereg_mr(old); });
   }
   const int number = errno;
@@ -115,6 +134,8 @@ os::Handle<ibv_mr> Device::pin(const void* data, std::size_t size, int flags) co
   }
   throw resource_error(name_, action, number);
 }
+
+bool Device::is_soft_roce() const noexcept { return limits_.vendor_id == kSoftRoceVendor; }
 
 int Device::read_target_flags() const noexcept {
   // On iWARP the answer to a read arrives as a write.
@@ -148,7 +169,8 @@ std::vector<topology::Port> Device::ports() {
             .mtu = 128U << std::clamp(facts.active_mtu, IBV_MTU_256, IBV_MTU_4096),
             .lid = facts.lid,
             .grh_required = (facts.flags & IBV_QPF_GRH_REQUIRED) != 0,
-            .node = node_};
+            .node = node_,
+            .emulated = is_soft_roce()};
     if (port.fabric == Fabric::kRoce) {
       port.pkeys.push_back(kDefaultPkey);
     } else if (port.fabric == Fabric::kInfiniBand && facts.state == IBV_PORT_ACTIVE) {

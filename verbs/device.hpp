@@ -37,7 +37,7 @@ class FaultObserver {
 class Device final : public memory::Domain, public std::enable_shared_from_this<Device> {
  public:
   /// Throws an os::Error.
-  explicit Device(ibv_device* device);
+  Device(ibv_device* device, bool relaxed_ordering);
 
   std::unique_ptr<memory::Registration> add(const void* data, std::size_t size,
                                             unsigned access) override;
@@ -64,11 +64,16 @@ class Device final : public memory::Domain, public std::enable_shared_from_this<
 
   [[nodiscard]] const std::string& name() const noexcept { return name_; }
   [[nodiscard]] bool is_iwarp() const noexcept { return iwarp_; }
+  [[nodiscard]] bool is_soft_roce() const noexcept;
+  /// Its NUMA node.
+  [[nodiscard]] int node() const noexcept { return node_; }
   [[nodiscard]] const ibv_device_attr& limits() const noexcept { return limits_; }
   [[nodiscard]] ibv_context* context() const noexcept { return context_.get(); }
   [[nodiscard]] ibv_pd* pd() const noexcept { return pd_.get(); }
 
  private:
+  friend class ThreadDomain;
+
   [[nodiscard]] ibv_port_attr query_port(std::uint8_t number) const;
   [[nodiscard]] std::vector<topology::Pkey> pkeys(std::uint8_t port, std::uint16_t table_size);
   void add_gids(std::vector<topology::Port>& ports, std::size_t table_sizes) const;
@@ -79,10 +84,12 @@ class Device final : public memory::Domain, public std::enable_shared_from_this<
   const bool iwarp_;
   const std::uint32_t id_;
   const int node_;
+  const bool relaxed_ordering_;
   os::Handle<ibv_context> context_;
   os::Handle<ibv_pd> pd_;
   ibv_device_attr limits_{};
   std::atomic<bool> gone_ = false;
+  std::atomic<int> thread_domains_ = 0;
 
   std::mutex mutex_;
   std::vector<FaultObserver*> observers_;

@@ -114,6 +114,11 @@ Survey Devices::survey(int node) {
     }
   }
   options_.devices.check(seen_);
+  for (const auto& [name, port_count] : seen_) {
+    for (int port = 1; port <= port_count; ++port) {
+      result.known_ports += options_.devices.allows(name, static_cast<std::uint8_t>(port)) ? 1 : 0;
+    }
+  }
   if (result.ports.empty()) {
     const auto name = [](const ibv_device* device) { return std::string(device->name); };
     throw refusal(!troubles.empty()
@@ -139,7 +144,7 @@ std::shared_ptr<Device> Devices::open(ibv_device* listed) {
   if (const auto known = open_.find(listed->name); known != open_.end()) {
     return known->second.device;
   }
-  auto device = std::make_shared<Device>(listed);
+  auto device = std::make_shared<Device>(listed, options_.relaxed_ordering);
   auto watcher = std::make_shared<Watcher>(*control_, device);
   open_[device->name()] = {device, watcher};
   asio::post(*control_, [watcher = std::move(watcher)] { watcher->read(); });

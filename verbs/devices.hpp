@@ -19,6 +19,7 @@ struct Survey {
   std::vector<topology::Port> ports;
   std::map<std::string, std::shared_ptr<Device>> devices;
   std::vector<std::string> unusable;  ///< A sentence on each other port or device that is allowed.
+  std::uint32_t known_ports = 0;      ///< Those allowed, with any that are down or were removed.
 };
 
 /// The devices that a context has opened, each watched on the control thread. Any thread may call.

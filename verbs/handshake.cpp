@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "os/random.hpp"
 #include "rdmacm/channel.hpp"
 #include "verbs/contest.hpp"
 #include "verbs/offer.hpp"
@@ -13,6 +14,9 @@ namespace {
 using link::Awaitable;
 using link::Message;
 using topology::Offer;
+
+// A flow label below this becomes the low bits of the UDP source port, unchanged.
+constexpr std::uint32_t kSourcePorts = 1U << 14;
 
 enum class Wish : std::uint8_t { kNone, kForbidden, kDemanded };
 
@@ -32,9 +36,12 @@ Awaitable<bool> agree_on_rdmacm(link::Conversation& conversation, std::optional<
   co_return wish == Wish::kDemanded || peer_wish == Wish::kDemanded;
 }
 
-Offer make_offer(std::vector<topology::Port> ports, const link::Meeting& meeting,
-                 const Options& options, bool rdmacm) {
-  Offer offer{.ports = std::move(ports), .demanded_mtu = options.mtu.value_or(0)};
+Offer make_offer(const Survey& survey, const link::Meeting& meeting, const Options& options,
+                 bool rdmacm) {
+  Offer offer{.ports = survey.ports,
+              .demanded_mtu = options.mtu.value_or(0),
+              .demanded_queue_pairs = options.queue_pairs.value_or(0),
+              .known_ports = survey.known_ports};
   offer.control = topology::address_of(reinterpret_cast<const sockaddr&>(meeting.local))
                       .value_or(topology::Address{});
   const auto needs_rdmacm = [rdmacm](const topology::Port& port) {
@@ -56,8 +63,15 @@ Offer make_offer(std::vector<topology::Port> ports, const link::Meeting& meeting
 Path path_of(const topology::Pairing& way, const Offer& mine, const Offer& theirs, bool active) {
   const topology::End& end = active ? way.active : way.passive;
   const topology::End& peer_end = active ? way.passive : way.active;
-  return {mine.ports[end.port], end,   theirs.ports[peer_end.port], peer_end, way.mtu,
-          way.rdmacm,           active};
+  Path path{mine.ports[end.port], end,   theirs.ports[peer_end.port], peer_end, way.mtu,
+            way.rdmacm,           active};
+  path.queue_pairs = topology::queue_pairs_for(way, active ? mine : theirs, active ? theirs : mine,
+                                               link::kMaxRails);
+  if (path.queue_pairs > 1 && end.gid.roce_v2) {
+    path.flow_label =
+        static_cast<std::uint32_t>(1 + os::random_id() % (kSourcePorts - link::kMaxRails));
+  }
+  return path;
 }
 
 }  // namespace
@@ -70,7 +84,7 @@ Awaitable<std::unique_ptr<link::Link>> shake_hands(link::Conversation& conversat
   const Survey survey = devices->survey(node);
   const bool rdmacm = co_await agree_on_rdmacm(conversation, options.rdmacm);
 
-  const Offer mine = make_offer(survey.ports, conversation.meeting(), options, rdmacm);
+  const Offer mine = make_offer(survey, conversation.meeting(), options, rdmacm);
   Message message;
   put_offer(message, mine);
   message = co_await conversation.exchange(std::move(message));

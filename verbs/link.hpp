@@ -39,7 +39,9 @@ class Link final : public link::Link, public Waiter {
   /// Reads the peer's pattern, with no help from either engine. Call it until it returns true.
   [[nodiscard]] bool try_out();
   void add_caveat(const std::string& text);
-  /// Takes a link to the same peer, and adds it to the route.
+  /// Makes the route tell of its port's queue pairs. Call it before `add_rail`.
+  void describe_queue_pairs(std::size_t count);
+  /// Takes a link to the same peer, and adds its port to the route if that is new.
   void add_rail(std::unique_ptr<Link> rail);
 
   void start(link::Sink& sink) override;

@@ -81,9 +81,19 @@ void Link::add_caveat(const std::string& text) {
   }
 }
 
+void Link::describe_queue_pairs(std::size_t count) {
+  if (count > 1) {
+    route_.description.insert(route_.description.size() - 1,
+                              fmt::format(", {} queue pairs", count));
+  }
+}
+
 void Link::add_rail(std::unique_ptr<Link> rail) {
-  route_.device.append(",").append(rail->name_);
-  route_.description.append(", ").append(rail->route_.description, kTransport.size());
+  const auto on_its_port = [&](const auto& other) { return other->route().device == rail->name_; };
+  if (rail->name_ != name_ && std::ranges::none_of(rails_, on_its_port)) {
+    route_.device.append(",").append(rail->name_);
+    route_.description.append(", ").append(rail->route_.description, kTransport.size());
+  }
   add_caveat(rail->route_.caveat);
   rails_.push_back(std::move(rail));
 }

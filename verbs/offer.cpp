@@ -23,7 +23,8 @@ struct WirePort {
   std::uint32_t mtu;
   std::uint16_t lid;
   std::uint16_t place;
-  std::uint16_t distant;
+  std::uint8_t distant;
+  std::uint8_t emulated;
   std::uint8_t number;
   std::uint8_t fabric;
   std::uint8_t grh_required;
@@ -69,6 +70,7 @@ topology::Port get_port(link::Message& message) {
                       .mtu = wire.mtu,
                       .lid = wire.lid,
                       .grh_required = wire.grh_required != 0,
+                      .emulated = wire.emulated != 0,
                       .distant = wire.distant != 0,
                       .place = static_cast<std::uint8_t>(wire.place)};
   while (port.gids.size() < wire.gids) {
@@ -98,6 +100,8 @@ void trim(topology::Offer& offer) {
 void put_offer(link::Message& message, const topology::Offer& offer) {
   message.put(offer.control);
   message.put(offer.demanded_mtu);
+  message.put(offer.demanded_queue_pairs);
+  message.put(offer.known_ports);
   message.put(static_cast<std::uint8_t>(offer.ports.size()));
   for (const topology::Port& port : offer.ports) {
     message.put_text(port.device);
@@ -106,6 +110,7 @@ void put_offer(link::Message& message, const topology::Offer& offer) {
                          .lid = port.lid,
                          .place = port.place,
                          .distant = port.distant,
+                         .emulated = port.emulated,
                          .number = port.number,
                          .fabric = static_cast<std::uint8_t>(port.fabric),
                          .grh_required = port.grh_required,
@@ -128,6 +133,8 @@ topology::Offer get_offer(link::Message& message) {
   topology::Offer offer;
   offer.control = message.get<topology::Address>();
   offer.demanded_mtu = message.get<std::uint32_t>();
+  offer.demanded_queue_pairs = message.get<std::uint32_t>();
+  offer.known_ports = message.get<std::uint32_t>();
   const auto count = message.get<std::uint8_t>();
   expect(count > 0 && count <= kMaxPorts &&
          (offer.demanded_mtu == 0 || is_mtu(offer.demanded_mtu)));

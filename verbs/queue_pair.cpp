@@ -29,7 +29,6 @@ constexpr std::uint8_t kRnrRetries = 7;
 constexpr std::uint8_t kRnrTimer = 12;
 // The TTL of RoCE v2.
 constexpr std::uint8_t kHopLimit = 255;
-constexpr std::uint32_t kSoftRoceVendor = 0xffffff;
 // Packet sequence numbers have 24 bits.
 constexpr std::uint32_t kPacketMask = 0xffffff;
 
@@ -45,34 +44,28 @@ ibv_ah_attr address_vector(const Path& path) {
     std::memcpy(vector.grh.dgid.raw, path.peer_end.gid.address.data(), sizeof vector.grh.dgid);
     vector.grh.sgid_index = static_cast<std::uint8_t>(path.end.gid.index);
     vector.grh.hop_limit = kHopLimit;
+    vector.grh.flow_label = path.flow_label;
   }
   return vector;
 }
 
 }  // namespace
 
-QueuePair::QueuePair(const Device& device, const Path& path, const Sizes& sizes, ibv_cq* cq,
-                     ibv_srq* srq)
+QueuePair::QueuePair(Device& device, const Path& path, const Sizes& sizes, ibv_cq* cq, ibv_srq* srq)
     : access_(IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
               (device.has_atomics() ? IBV_ACCESS_REMOTE_ATOMIC : 0)),
-      soft_roce_(device.limits().vendor_id == kSoftRoceVendor) {
-  const std::uint32_t receives = std::max(sizes.floor, 1U);  // Some devices take no empty queue.
+      soft_roce_(device.is_soft_roce()) {
   ibv_qp* made = nullptr;
-  for (const std::uint32_t bytes : kInlineRequests) {
-    ibv_qp_init_attr wanted{.send_cq = cq,
-                            .recv_cq = cq,
-                            .srq = srq,
-                            .cap = {.max_send_wr = sizes.send_depth,
-                                    .max_recv_wr = srq != nullptr ? 0 : receives,
-                                    .max_send_sge = 1,
-                                    .max_recv_sge = srq != nullptr ? 0U : 1U,
-                                    .max_inline_data = bytes},
-                            .qp_type = IBV_QPT_RC};
-    made = api().create_qp(device.pd(), &wanted);
-    if (made != nullptr) {
-      max_inline_ = wanted.cap.max_inline_data;
-      break;
+  // A rail posts too seldom for a lock to show.
+  if (sizes.role == Role::kMain) {
+    thread_domain_ = std::make_unique<ThreadDomain>(device);
+    if (ibv_pd* const parent = thread_domain_->parent()) {
+      made = create(parent, sizes, cq, srq);
     }
+  }
+  if (made == nullptr) {
+    thread_domain_.reset();
+    made = create(device.pd(), sizes, cq, srq);
   }
   if (made == nullptr) {
     const int number = errno;
@@ -95,6 +88,26 @@ QueuePair::QueuePair(const Device& device, const Path& path, const Sizes& sizes,
   ibv_qp_attr attributes{
       .qp_state = IBV_QPS_INIT, .pkey_index = path.end.pkey.index, .port_num = path.port.number};
   modify(path, attributes, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS, 0);
+}
+
+ibv_qp* QueuePair::create(ibv_pd* pd, const Sizes& sizes, ibv_cq* cq, ibv_srq* srq) {
+  const std::uint32_t receives = std::max(sizes.floor, 1U);  // Some devices take no empty queue.
+  for (const std::uint32_t bytes : kInlineRequests) {
+    ibv_qp_init_attr wanted{.send_cq = cq,
+                            .recv_cq = cq,
+                            .srq = srq,
+                            .cap = {.max_send_wr = sizes.send_depth,
+                                    .max_recv_wr = srq != nullptr ? 0 : receives,
+                                    .max_send_sge = 1,
+                                    .max_recv_sge = srq != nullptr ? 0U : 1U,
+                                    .max_inline_data = bytes},
+                            .qp_type = IBV_QPT_RC};
+    if (ibv_qp* const made = api().create_qp(pd, &wanted)) {
+      max_inline_ = wanted.cap.max_inline_data;
+      return made;
+    }
+  }
+  return nullptr;
 }
 
 bool QueuePair::connect(const Path& path, const QueuePairDetails& peer, bool demanded_pkey) {
@@ -186,6 +199,7 @@ void QueuePair::destroy(Reaper& reaper) noexcept {
     reaper.take(std::move(qp_));
   }
   qp_.reset();
+  thread_domain_.reset();
   cm_.reset();
 }
 

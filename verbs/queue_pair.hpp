@@ -9,6 +9,7 @@
 #include "verbs/device.hpp"
 #include "verbs/reaper.hpp"
 #include "verbs/sizes.hpp"
+#include "verbs/thread_domain.hpp"
 
 namespace adverb::verbs {
 
@@ -21,6 +22,8 @@ struct Path {
   std::uint32_t mtu = 0;
   bool rdmacm = false;
   bool active = false;
+  std::uint32_t queue_pairs = 1;
+  std::uint32_t flow_label = 0;  ///< With 0 the driver chooses.
 };
 
 /// What a queue pair's peer must know of it.
@@ -36,7 +39,7 @@ struct QueuePairDetails {
 class QueuePair {
  public:
   /// `srq` may be null. On the passive end of rdmacm, it starts to listen.
-  QueuePair(const Device& device, const Path& path, const Sizes& sizes, ibv_cq* cq, ibv_srq* srq);
+  QueuePair(Device& device, const Path& path, const Sizes& sizes, ibv_cq* cq, ibv_srq* srq);
 
   [[nodiscard]] const QueuePairDetails& details() const noexcept { return details_; }
 
@@ -55,10 +58,12 @@ class QueuePair {
   [[nodiscard]] std::uint32_t max_inline() const noexcept { return max_inline_; }
 
  private:
+  [[nodiscard]] ibv_qp* create(ibv_pd* pd, const Sizes& sizes, ibv_cq* cq, ibv_srq* srq);
   void connect_directly(const Path& path, const QueuePairDetails& peer, std::uint8_t read_depth);
   void modify(const Path& path, ibv_qp_attr& attributes, int mask, std::uint8_t read_depth);
 
   std::unique_ptr<rdmacm::Connection> cm_;
+  std::unique_ptr<ThreadDomain> thread_domain_;
   os::Handle<ibv_qp> qp_;
   QueuePairDetails details_;
   std::uint32_t max_inline_ = 0;

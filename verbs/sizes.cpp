@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "link/link.hpp"
+#include "verbs/slab.hpp"
 
 namespace adverb::verbs {
 namespace {
@@ -20,6 +21,8 @@ constexpr std::uint32_t kSignalEvery = 16;
 // 3 MiB together, which leaves most of the common locked-memory limit of 8 MiB to the program.
 constexpr std::uint32_t kPool = 256;
 constexpr std::uint32_t kSendBuffers = 128;
+// Frames arrive in each buffer of the pool in turn, whereas a few warm ones serve most sends.
+static_assert(kPool * kFrameBytes % (std::size_t{2} << 20) == 0, "The pool fills huge pages.");
 // With no pool to borrow from, a floor must cover a round trip: 256 KiB is 10 µs at 200 Gb/s.
 constexpr std::uint32_t kPrivateFloor = 32;
 // Rails carry large transfers, few at a time and mostly from registered memory.

@@ -30,12 +30,13 @@ struct Buffer {
   std::uint64_t turn = 0;  ///< Counts the posts to its queue.
 };
 
-/// Buffers that share one registration. It must not outlive its device.
+/// Buffers that share one registration, on their device's NUMA node. It must not outlive its
+/// device.
 class Slab {
  public:
   /// `flags` are IBV_ACCESS_*. Throws an os::Error.
   Slab(const Device& device, std::size_t count, int flags)
-      : memory_(count * kFrameBytes),
+      : memory_(map_near(device, count * kFrameBytes)),
         region_(device.pin(memory_.data(), memory_.size(), flags)),
         buffers_(count) {
     auto address = reinterpret_cast<std::uintptr_t>(memory_.data());
@@ -53,6 +54,13 @@ class Slab {
   [[nodiscard]] std::uint32_t remote_key() const noexcept { return region_->rkey; }
 
  private:
+  // Registering touches the pages, so their place is settled before.
+  static os::Mapping map_near(const Device& device, std::size_t size) {
+    os::Mapping memory(size);
+    topology::prefer_node(memory.data(), size, device.node());
+    return memory;
+  }
+
   os::Mapping memory_;
   os::Handle<ibv_mr> region_;
   std::vector<Buffer> buffers_;

@@ -1,5 +1,6 @@
 #include "topology/numa.hpp"
 
+#include <linux/mempolicy.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -31,6 +32,18 @@ int this_threads_node() {
   syscall(SYS_getcpu, nullptr, &node, nullptr);
   syscall(SYS_get_mempolicy, nullptr, policy.data(), kMostNodes, nullptr, 0);
   return home_node(node, policy[0]);
+}
+
+void prefer_node(void* pages, std::size_t size, int node) noexcept {
+  int mode = MPOL_DEFAULT;
+  if (node < 0 || node >= kMostNodes ||
+      syscall(SYS_get_mempolicy, &mode, nullptr, 0UL, nullptr, 0UL) != 0 || mode != MPOL_DEFAULT) {
+    return;
+  }
+  std::array<std::uint64_t, kMostNodes / kWordBits> nodes{};
+  nodes[node / kWordBits] = std::uint64_t{1} << (node % kWordBits);
+  // The kernel reads one bit fewer than it is told.
+  syscall(SYS_mbind, pages, size, long{MPOL_PREFERRED}, nodes.data(), kMostNodes + 1UL, 0UL);
 }
 
 int device_node(const std::string& folder) {

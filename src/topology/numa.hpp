@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <string>
 
@@ -13,6 +14,11 @@ inline constexpr int kUnknownNode = -1;
 
 /// That of the calling thread.
 [[nodiscard]] int this_threads_node();
+
+/// Asks for whole pages, not yet touched, to come from `node`. It does nothing if the node is
+/// unknown, the kernel refuses, or the calling thread has a memory policy, which is the user's
+/// word.
+void prefer_node(void* pages, std::size_t size, int node) noexcept;
 
 /// The node of the RDMA device with this folder in sysfs.
 [[nodiscard]] int device_node(const std::string& folder);

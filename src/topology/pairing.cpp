@@ -12,6 +12,11 @@
 namespace adverb::topology {
 namespace {
 
+// Switches choose among equal routes by flow, and from this rate one flow can fill an uplink. A
+// second flow is the cheapest way to use another.
+constexpr std::uint32_t kFastMegabits = 100'000;
+constexpr std::uint32_t kFastQueuePairs = 2;
+
 // Two limited members cannot talk to each other. Two full members are best.
 std::optional<std::pair<Pkey, Pkey>> common_partition(const Port& first, const Port& second) {
   std::optional<std::pair<Pkey, Pkey>> best;
@@ -187,6 +192,24 @@ std::vector<std::size_t> disjoint(const std::vector<Pairing>& ways,
     }
   }
   return chosen;
+}
+
+std::uint32_t queue_pairs_for(const Pairing& way, const Offer& active, const Offer& passive,
+                              std::size_t most) {
+  const auto is_fast = [](const Offer& offer, const End& end) {
+    const Port& port = offer.ports[end.port];
+    return end.gid.roce_v2 && !port.emulated && port.megabits >= kFastMegabits;
+  };
+  const auto ports_of = [](const Offer& offer) {
+    return std::max<std::size_t>(offer.known_ports, offer.ports.size());
+  };
+  const auto [low, high] = std::minmax(active.demanded_queue_pairs, passive.demanded_queue_pairs);
+  std::size_t wanted = low != 0 ? low : high;
+  if (wanted == 0 && is_fast(active, way.active) && is_fast(passive, way.passive)) {
+    wanted = kFastQueuePairs;
+  }
+  const std::size_t share = most / std::min(ports_of(active), ports_of(passive));
+  return static_cast<std::uint32_t>(std::max<std::size_t>(std::min(wanted, share), 1));
 }
 
 }  // namespace adverb::topology

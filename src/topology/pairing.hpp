@@ -10,9 +10,11 @@ namespace adverb::topology {
 
 /// What one side of a connection has.
 struct Offer {
-  std::vector<Port> ports;         ///< As usable_ports returns them.
-  Address control{};               ///< Its end of the control connection.
-  std::uint32_t demanded_mtu = 0;  ///< Or 0.
+  std::vector<Port> ports;                 ///< As usable_ports returns them.
+  Address control{};                       ///< Its end of the control connection.
+  std::uint32_t demanded_mtu = 0;          ///< Or 0.
+  std::uint32_t demanded_queue_pairs = 0;  ///< On each port; or 0.
+  std::uint32_t known_ports = 0;  ///< With those that are not usable now, but may come back.
 };
 
 /// What one side uses of its offer.
@@ -43,5 +45,10 @@ struct Pairing {
 [[nodiscard]] std::vector<std::size_t> disjoint(const std::vector<Pairing>& ways,
                                                 const std::vector<std::size_t>& candidates,
                                                 std::size_t most);
+
+/// How many queue pairs `way` gets: the smaller demand, or else what suits its ports. That is never
+/// more than its share of `most`, so a port that comes back finds room, and adds to the total.
+[[nodiscard]] std::uint32_t queue_pairs_for(const Pairing& way, const Offer& active,
+                                            const Offer& passive, std::size_t most);
 
 }  // namespace adverb::topology

@@ -54,6 +54,7 @@ struct Port {
   /// The IP addresses that rdmacm knows it by. On RoCE the GIDs serve instead.
   std::vector<Address> addresses;
   int node = kUnknownNode;
+  bool emulated = false;  ///< Soft-RoCE, whose rate is only that of its interface.
 
   // usable_ports sets these two.
   bool distant = false;    ///< It is on another NUMA node than the memory.

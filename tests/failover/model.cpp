@@ -154,6 +154,16 @@ TEST_P(Failover, RemovedDeviceIsLeftAndTakenUpAgain) {
   finish();
 }
 
+TEST_P(Failover, LostDeviceIsTakenUpAgainThoughTheOtherCouldHoldAllQueuePairs) {
+  connect({{"queue_pairs", "8"}});
+  EXPECT_EQ(fabric_.counters(1).qps, 4U);
+  fabric_.remove(2);
+  flow_over("model_1:1");
+  fabric_.restore(2);
+  flow_over("model_0:1,model_1:1");
+  finish();
+}
+
 TEST_P(Failover, StripedWriteIsWholeAtItsNotificationThoughRailFails) {
   connect();
   std::vector<std::byte> memory(8 << 20);

@@ -121,6 +121,37 @@ TEST(Rxe, BuffersOfFramesThatAreCutOffAreMadeGood) {
   }
 }
 
+TEST(Rxe, PortHasOneQueuePairUnlessMoreAreDemanded) {
+  for (const bool rdmacm : {false, true}) {
+    const verbs::Options usual{.devices = only("rxe0"), .rdmacm = rdmacm};
+    verbs::Options demanding = usual;
+    demanding.queue_pairs = 3;
+    for (const verbs::Options& options : {usual, demanding}) {
+      Harness harness(std::make_unique<Providers>(BothOptions{usual, options}));
+      const Pair pair = harness.open();
+      EXPECT_EQ(1 + pair.a.rails.size(), options.queue_pairs.value_or(1));
+      expect_all_rails_work(harness, pair);
+    }
+  }
+}
+
+TEST(Rxe, BulkDataIsRegisteredWithOrWithoutRelaxedOrdering) {
+  Harness harness(on_rxe(true, false));
+  const auto [a, b] = harness.open();
+  const Bytes source = pattern(64 << 10, 1);
+  Bytes target(source.size());
+  const auto near = a.traits().domain->add(target.data(), target.size(), memory::kLocalWrite);
+  const auto far = b.traits().domain->add(source.data(), source.size(), memory::kRemoteRead);
+  ASSERT_TRUE(a.link->post({.local = target.data(),
+                            .size = target.size(),
+                            .registration = near.get(),
+                            .remote_address = reinterpret_cast<std::uintptr_t>(source.data()),
+                            .remote_key = far->remote_key}));
+  harness.flush(a);
+  harness.until("the read", [&end = a] { return !end.transfers.empty(); });
+  EXPECT_TRUE(target == source);
+}
+
 TEST(Rxe, ChildKeepsNoDescriptorAndDisturbsNoLink) {
   // librdmacm keeps a context of its own for good, with no queue pair in it.
   const std::vector<int> before = rdma_descriptors();

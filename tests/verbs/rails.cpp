@@ -36,7 +36,7 @@ TEST(Rails, ComeUpOnEveryFabricAndWayOfConnecting) {
       EXPECT_EQ(devices_of(pair), "model_0:1,model_0:2 model_1:1,model_1:2");
       EXPECT_EQ(pair.a.link->route().caveat, "");
       expect_all_rails_work(rig, pair);
-      EXPECT_EQ(rig.fabric.counters().qps, 4U);
+      EXPECT_EQ(rig.fabric.counters().qps, profile.kind == model::Kind::roce ? 8U : 4U);
     }
   }
 }

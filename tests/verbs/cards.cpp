@@ -1,0 +1,174 @@
+// What cards offer: thread domains, relaxed ordering, and pools near them in huge pages.
+#include <linux/mempolicy.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+#include <thread>
+
+#include "os/mapping.hpp"
+#include "tests/verbs/rig.hpp"
+#include "topology/numa.hpp"
+
+namespace adverb::link::test {
+namespace {
+
+using model::Profile;
+
+constexpr std::size_t kHugePage = std::size_t{2} << 20;
+
+// Whether the dialling side sends a frame without the provider's locks.
+bool sends_unlocked(Rig& rig, const Pair& pair) {
+  const std::uint64_t before = rig.fabric.counters(0).unlocked_doorbells;
+  expect_round_trip(rig, pair);
+  return rig.fabric.counters(0).unlocked_doorbells > before;
+}
+
+TEST(ThreadDomains, GoToSixteenMainLinksAndAreHandedOn) {
+  Rig rig(model::infiniband(), {{{.queue_pairs = 2}, {}}});
+  const Pair first = rig.open();
+  EXPECT_TRUE(sends_unlocked(rig, first));
+  EXPECT_EQ(rig.fabric.counters(0).thread_domains, 1U);
+  for (int count = 2; count <= 17; ++count) {
+    EXPECT_EQ(sends_unlocked(rig, rig.open()), count <= 16) << count;
+  }
+  rig.destroy(first.a);
+  EXPECT_EQ(rig.fabric.counters(0).thread_domains, 15U);
+  EXPECT_TRUE(sends_unlocked(rig, rig.open()));
+}
+
+TEST(ThreadDomains, AreDoneWithoutWhereThereAreNoneOrTheProviderIsUnknown) {
+  for (const Profile& profile :
+       {Profile{.thread_domains = 0}, Profile{.thread_domains = 1}, Profile{.vendor = 0x1dd8}}) {
+    Rig rig(profile);
+    EXPECT_EQ(sends_unlocked(rig, rig.open()), profile.thread_domains == 1);
+    const Pair pair = rig.open();
+    EXPECT_FALSE(sends_unlocked(rig, pair));
+    EXPECT_EQ(pair.a.link->route().caveat, "");
+  }
+}
+
+TEST(ThreadDomains, OneThatCannotBeUsedIsGivenBack) {
+  // A queue pair is tried with seven inline limits.
+  for (const auto& [function, calls] :
+       {std::pair("ibv_alloc_parent_domain", 1), std::pair("ibv_create_qp", 7)}) {
+    Rig rig;
+    for (int count = 0; count < calls; ++count) {
+      rig.fabric.fail_next(function, ENOMEM, 0, 0);
+    }
+    EXPECT_FALSE(sends_unlocked(rig, rig.open()));
+    EXPECT_EQ(rig.fabric.counters(0).thread_domains, 0U);
+  }
+}
+
+std::ptrdiff_t relaxed_count(const Rig& rig) {
+  return std::ranges::count_if(rig.fabric.registered(0), &model::Registered::relaxed);
+}
+
+bool is_relaxed(Rig& rig, std::size_t size, unsigned access) {
+  Bytes bytes(size);
+  const auto region = rig.providers.provider(0).domains().at(0)->add(bytes.data(), size, access);
+  return relaxed_count(rig) > 0;
+}
+
+TEST(RelaxedOrdering, IsOnlyForBulkDataThatNoPeerChanges) {
+  constexpr std::size_t kBulk = 64 << 10;
+  Rig rig;
+  expect_round_trip(rig, rig.open());
+  EXPECT_EQ(relaxed_count(rig), 0);
+  EXPECT_TRUE(is_relaxed(rig, kBulk, 0));
+  EXPECT_TRUE(is_relaxed(rig, kBulk, memory::kLocalWrite | memory::kRemoteRead));
+  EXPECT_FALSE(is_relaxed(rig, kBulk, memory::kRemoteRead | memory::kRemoteWrite));
+  EXPECT_FALSE(is_relaxed(rig, kBulk, memory::kRemoteRead | memory::kRemoteAtomic));
+  EXPECT_FALSE(is_relaxed(rig, 8 << 10, memory::kLocalWrite));
+}
+
+TEST(RelaxedOrdering, IsLeftOutIfItIsTurnedOffOrTheDriverRefusesIt) {
+  Rig off(model::infiniband(), {{{.relaxed_ordering = false}, {}}});
+  Bytes bytes(64 << 10);
+  EXPECT_FALSE(is_relaxed(off, bytes.size(), memory::kLocalWrite));
+  const auto domain = off.providers.provider(1).domains().at(0);
+  for (const int error : {0, EINVAL, EOPNOTSUPP}) {
+    off.fabric.fail_next("ibv_reg_mr", error);
+    const auto region = domain->add(bytes.data(), bytes.size(), memory::kLocalWrite);
+    EXPECT_EQ(off.fabric.registered(1).at(0).relaxed, error == 0);
+  }
+}
+
+// Whether the mapping at `data` has asked for huge pages.
+bool wants_huge_pages(const void* data) {
+  const auto address = reinterpret_cast<std::uintptr_t>(data);
+  std::ifstream maps("/proc/self/smaps");
+  bool inside = false;
+  for (std::string line; std::getline(maps, line);) {
+    char* end = nullptr;
+    if (const std::uintptr_t low = std::strtoul(line.c_str(), &end, 16); *end == '-') {
+      inside = low <= address && address < std::strtoul(end + 1, nullptr, 16);
+    } else if (inside && line.starts_with("VmFlags:")) {
+      return line.find(" hg") != std::string::npos;
+    }
+  }
+  throw std::logic_error("the address is not mapped");
+}
+
+TEST(Pools, ThatForReceivesIsOneHugePageAndNoOtherIsRoundedUp) {
+  Rig rig;
+  std::ignore = rig.open();
+  const os::Mapping large(kHugePage);
+  std::size_t whole = 0;
+  for (const model::Registered& pool : rig.fabric.registered(0)) {
+    whole += pool.size == kHugePage ? 1 : 0;
+    EXPECT_EQ(wants_huge_pages(pool.data),
+              pool.size == kHugePage && wants_huge_pages(large.data()));
+  }
+  EXPECT_EQ(whole, 1U);
+}
+
+// The nodes that the pages at `data` are preferred from. None if the kernel does not tell.
+std::uint64_t preferred_nodes(void* data) {
+  int mode = MPOL_DEFAULT;
+  std::array<std::uint64_t, 16> nodes{};
+  syscall(SYS_get_mempolicy, &mode, nodes.data(), 1024UL, data, long{MPOL_F_ADDR});
+  return mode == MPOL_PREFERRED ? nodes[0] : 0;
+}
+
+// Containers forbid it, and a user's own policy goes first.
+bool may_prefer_node_0() {
+  const os::Mapping page(1);
+  const std::uint64_t nodes = 1;
+  int mode = -1;
+  syscall(SYS_get_mempolicy, &mode, nullptr, 0UL, nullptr, 0UL);
+  return mode == MPOL_DEFAULT &&
+         syscall(SYS_mbind, page.data(), 1UL, long{MPOL_PREFERRED}, &nodes, 2UL, 0UL) == 0;
+}
+
+TEST(Pools, AreOnTheNodeOfTheirCardIfThatIsKnownAndExists) {
+  const std::filesystem::path folder = testing::TempDir() + "pools" + std::to_string(getpid());
+  std::filesystem::create_directories(folder / "device");
+  for (const int node : {0, -1, 1000}) {
+    std::ofstream(folder / "device/numa_node") << node << '\n';
+    Rig rig(Profile{.sysfs = folder}, {{{.queue_pairs = 2}, {.srq = false}}});
+    expect_all_rails_work(rig, rig.open());
+    for (const int device : {0, 1}) {
+      for (const model::Registered& pool : rig.fabric.registered(device)) {
+        EXPECT_EQ(preferred_nodes(pool.data), node == 0 && may_prefer_node_0() ? 1U : 0U);
+      }
+    }
+  }
+  std::filesystem::remove_all(folder);
+}
+
+TEST(Pools, LeaveAThreadsOwnMemoryPolicyAlone) {
+  const os::Mapping page(1);
+  std::thread([&page] {
+    const std::uint64_t nodes = 1;
+    syscall(SYS_set_mempolicy, long{MPOL_BIND}, &nodes, 2UL);
+    topology::prefer_node(page.data(), page.size(), 0);
+  }).join();
+  EXPECT_EQ(preferred_nodes(page.data()), 0U);
+}
+
+}  // namespace
+}  // namespace adverb::link::test
