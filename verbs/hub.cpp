@@ -16,38 +16,60 @@ constexpr std::size_t kOffers = 64;
 
 }  // namespace
 
+// The short cut is for nothing, or for one frame from the peer that was heard last.
 std::size_t Hub::serve() {
   const std::lock_guard turn(turnstile_);
-  const bool alerted = alerted_.load(std::memory_order_relaxed);
-  std::size_t events = alerted ? attend() : read_batch();
-  if (events > 0 || alerted) {
-    post_receives();
-    if (contended_) {
-      sweeping_ = sweep_due_ = true;
-    }
+  if (alerted_.load(std::memory_order_relaxed) || sweeping_) [[unlikely]] {
+    return serve_fully();
   }
-  if (sweeping_) [[unlikely]] {
-    events += offer_room();
-  }
-  return events;
-}
-
-std::size_t Hub::read_batch() {
   std::array<ibv_wc, kBatch> batch;
   const int count = ibv_poll_cq(cq_.get(), kBatch, batch.data());
+  if (count == 0) {
+    return 0;
+  }
+  const ibv_wc& first = batch.front();
+  if (count != 1 || recent_ == nullptr || !recent_->is_good_frame(first) ||
+      !shared_.may_wait(sizes_.slack)) [[unlikely]] {
+    return follow_up(take_batch(batch.data(), count));
+  }
+  Buffer& buffer = Buffer::of(first);
+  shared_.arrived(buffer);
+  shared_.recycle(buffer);
+  recent_->sink_->on_frame({buffer.data(), first.byte_len}, 0);
+  return 1;
+}
+
+[[gnu::noinline]] std::size_t Hub::serve_fully() {
+  if (alerted_.load(std::memory_order_relaxed)) {
+    return follow_up(attend());
+  }
+  std::array<ibv_wc, kBatch> batch;
+  const int count = ibv_poll_cq(cq_.get(), kBatch, batch.data());
+  return count == 0 ? offer_room() : follow_up(take_batch(batch.data(), count));
+}
+
+[[gnu::noinline]] std::size_t Hub::take_batch(const ibv_wc* batch, int count) {
   if (count < 0) [[unlikely]] {
     fail(event_error(device_->name(), IBV_EVENT_CQ_ERR));
     return 0;
   }
-  for (int index = 0; index < count; ++index) {
-    if (Link* const link = admit(batch[index])) [[likely]] {
-      dispatch(*link, batch[index]);
+  for (const ibv_wc& completion : std::span(batch, count)) {
+    if (Link* const link = admit(completion)) [[likely]] {
+      dispatch(*link, completion);
     }
   }
   return count;
 }
 
-// Each completion passes here once, in the queue's order. Returns whose it is.
+[[gnu::noinline]] std::size_t Hub::follow_up(std::size_t events) {
+  post_receives();
+  if (contended_) {
+    sweeping_ = sweep_due_ = true;
+  }
+  return sweeping_ ? events + offer_room() : events;
+}
+
+// Each completion passes here or through the short cut once, in the queue's order. Returns whose it is.
 Link* Hub::admit(const ibv_wc& completion) {
   if (recent_ == nullptr || recent_->number() != completion.qp_num) {
     const auto found = links_.find(completion.qp_num);

@@ -91,7 +91,9 @@ class Hub final : public FaultObserver, public std::enable_shared_from_this<Hub>
   void begin_polling(std::vector<Hub*>& polled);
   void end_polling();
   [[nodiscard]] std::vector<ibv_wc> take_completions(Link& link);
-  std::size_t read_batch();
+  std::size_t serve_fully();
+  std::size_t take_batch(const ibv_wc* batch, int count);
+  std::size_t follow_up(std::size_t events);
   void read_backlog();
   [[nodiscard]] Link* admit(const ibv_wc& completion);
   void dispatch(Link& link, const ibv_wc& completion);

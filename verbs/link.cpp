@@ -3,6 +3,8 @@
 
 #include <fmt/core.h>
 
+#include <array>
+
 #include "verbs/errors.hpp"
 
 namespace adverb::verbs {
@@ -72,7 +74,22 @@ bool Link::flush() {
   if (hub_.contended_ && hub_.pool_.buffers.size() > free_before) {
     hub_.alert();
   }
+  takes_short_ = !halted_ && sends_.max_inline() >= kWordsBytes + link::kShortBody &&
+                 sends_.has_room(false);
   return !halted_;
+}
+
+adv_status Link::send_short(std::uint64_t first, std::uint64_t second, std::uint64_t third,
+                            const void* body, std::size_t size) noexcept {
+  std::array<std::byte, kWordsBytes + link::kShortBody> frame;
+  build(frame.data(), first, second, third, body, size);
+  const int number = sends_.post_inline(queue_pair_.get(), frame.data(), kWordsBytes + size);
+  unconfirmed_ = iwarp_ || sends_.ends_unsignalled();
+  takes_short_ = sends_.has_room(false);
+  if (number != 0) [[unlikely]] {
+    fail_to_post(number);
+  }
+  return ADV_OK;
 }
 
 void Link::post_staged() {
@@ -82,10 +99,15 @@ void Link::post_staged() {
   const int number = sends_.post(queue_pair_.get());
   // On iWARP a completion says only that the local TCP has the bytes.
   unconfirmed_ = iwarp_ || sends_.ends_unsignalled();
+  takes_short_ = takes_short_ && sends_.has_room(false);
   if (number != 0) [[unlikely]] {
-    unconfirmed_ = true;
-    break_now(os::system_error(name_ + ": cannot post a send", number));
+    fail_to_post(number);
   }
+}
+
+[[gnu::noinline]] void Link::fail_to_post(int number) {
+  unconfirmed_ = true;
+  break_now(os::system_error(name_ + ": cannot post a send", number));
 }
 
 bool Link::drained() {
@@ -148,6 +170,7 @@ bool Link::stop() {
 
 void Link::halt() {
   if (!std::exchange(halted_, true)) {
+    takes_short_ = false;
     runaway_ = !queue_pair_.halt();
     unconfirmed_ |= sends_.has_staged();
     sends_.discard();

@@ -49,6 +49,8 @@ class Link final : public link::Link, public Waiter {
   void commit(std::size_t bytes) override;
   bool post(const link::Transfer& transfer) override;
   bool flush() override;
+  adv_status send_short(std::uint64_t first, std::uint64_t second, std::uint64_t third,
+                        const void* body, std::size_t size) noexcept override;
   bool drained() override;
   bool stop() override;
 
@@ -65,6 +67,7 @@ class Link final : public link::Link, public Waiter {
   [[nodiscard]] bool is_cut_by(const Fault& fault) const;
   void start_trial();
   void post_staged();
+  void fail_to_post(int number);
   void wait_for_room(bool with_buffer);
   void halt();
   void break_now(const os::Error& error);
@@ -72,11 +75,14 @@ class Link final : public link::Link, public Waiter {
 
   // The caller of all these has passed the hub's turnstile.
   [[nodiscard]] bool receiving() const { return phase_ == Phase::kStarted && !error_; }
+  // A write with immediate data would claim a length that the buffer does not have.
+  [[nodiscard]] bool is_good_frame(const ibv_wc& completion) const {
+    return completion.qp_num == number() && completion.status == IBV_WC_SUCCESS &&
+           completion.opcode == IBV_WC_RECV && phase_ == Phase::kStarted;
+  }
   /// Returns whether the buffer is free.
   [[nodiscard]] bool on_received(const ibv_wc& completion) {
-    // A write with immediate data would claim a length that the buffer does not have.
-    if (completion.status == IBV_WC_SUCCESS && completion.opcode == IBV_WC_RECV &&
-        phase_ == Phase::kStarted) [[likely]] {
+    if (is_good_frame(completion)) [[likely]] {
       sink_->on_frame({Buffer::of(completion).data(), completion.byte_len}, 0);
       return true;
     }

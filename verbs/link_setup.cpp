@@ -119,7 +119,7 @@ void Link::agree(const LinkDetails& peer) {
   }
   traits_ = {.frame_bytes = frame_bytes,
              .floor = std::min(details_.floor, peer.floor),
-             .pool_frames = hub_.sizes_.pool,
+             .pool_frames = hub_.sizes_.pool - hub_.sizes_.slack,
              .pool = hub_.sizes_.pool > 0 ? hub_.identity_ : nullptr,
              .rendezvous_from = kRendezvousFrom,
              .max_transfer = std::min(details_.max_transfer, peer.max_transfer),

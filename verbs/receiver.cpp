@@ -39,7 +39,9 @@ void Receiver::make_srq(const Device& device, const Sizes& sizes) {
     throw resource_error(device.name(), "make a shared receive queue", errno);
   }
   srq_ = os::own(made, [](ibv_srq* old) { api().destroy_srq(old); });
-  turns_ = latest_ = arrivals_ = 0;
+  turns_ = posted_ = latest_ = arrivals_ = 0;
+  last_ = &first_;
+  first_ = nullptr;
   for (Slab& slab : slabs_) {
     fill(device, slab);
   }
@@ -55,6 +57,7 @@ void Receiver::fill(const Device& device, Slab& slab) {
 }
 
 int Receiver::post_chain() {
+  posted_ = turns_;
   *std::exchange(last_, &first_) = nullptr;
   ibv_recv_wr* const first = std::exchange(first_, nullptr);
   ibv_recv_wr* rejected = nullptr;

@@ -25,6 +25,8 @@ class Receiver {
     latest_ = std::max(latest_, buffer.turn);
     ++arrivals_;
   }
+  /// One more buffer may wait to be posted, if `slack` of them may.
+  [[nodiscard]] bool may_wait(std::uint32_t slack) const { return turns_ - posted_ < slack; }
   /// Adds the buffer to the next `post`.
   void recycle(Buffer& buffer) {
     buffer.turn = ++turns_;
@@ -48,6 +50,7 @@ class Receiver {
   ibv_recv_wr* first_ = nullptr;
   ibv_recv_wr** last_ = &first_;
   std::uint64_t turns_ = 0;
+  std::uint64_t posted_ = 0;
   std::uint64_t latest_ = 0;  // The highest turn that has arrived.
   std::uint64_t arrivals_ = 0;
 };

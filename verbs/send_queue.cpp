@@ -125,6 +125,11 @@ void SendQueue::complete(const ibv_wc& completion, link::Sink* sink) {
 
 // `status` is that of the last of them.
 void SendQueue::retire(std::uint32_t count, ibv_wc_status status, link::Sink* sink) {
+  if (transfers_ == 0 && buffers_held_ == 0) {
+    retired_ += count;
+    pool_.slots += count;
+    return;
+  }
   const bool succeeded = status == IBV_WC_SUCCESS;
   // Where requests end in order, those before the one that failed have succeeded.
   const bool earlier_succeeded = succeeded || (!iwarp_ && status != IBV_WC_WR_FLUSH_ERR);

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "link/link.hpp"
+#include "verbs/errors.hpp"
 #include "verbs/sizes.hpp"
 #include "verbs/slab.hpp"
 
@@ -20,7 +21,8 @@ struct SendPool {
   }
 
   std::vector<Buffer*> buffers;  ///< The free ones. The last is the warmest.
-  std::uint32_t slots = 0;       ///< Free entries of the completion queue.
+  /// Free entries of the completion queue. Each link may overdraw by one, that of its trial.
+  std::int64_t slots = 0;
   SendQueue* rooms = nullptr;    ///< A stack of those that have reserved and not committed.
 };
 
@@ -72,6 +74,27 @@ class SendQueue {
       release(room_);
     }
   }
+
+  /// Posts a frame inline, with nothing staged. There was room after the last post. Returns 0, or an
+  /// errno value.
+  [[nodiscard]] int post_inline(ibv_qp* qp, const std::byte* frame, std::size_t bytes) {
+    Slot& slot = stage(IBV_WR_SEND, true);
+    slot.piece.addr = reinterpret_cast<std::uintptr_t>(frame);
+    slot.piece.length = static_cast<std::uint32_t>(bytes);
+    if (--pool_.slots < scarce_slots_) [[unlikely]] {
+      signal(slot);
+    }
+    ibv_send_wr* const next = std::exchange(slot.request.next, nullptr);
+    ibv_send_wr* rejected;  // NOLINT(cppcoreguidelines-init-variables): it is only written.
+    const int result = ibv_post_send(qp, &slot.request, &rejected);
+    slot.request.next = next;
+    if (result != 0) [[unlikely]] {
+      return errno_of(result);
+    }
+    ++posted_;
+    return 0;
+  }
+  [[nodiscard]] std::uint32_t max_inline() const { return max_inline_; }
 
   /// There must be room. The sink hears of its end only if it is `reported`.
   void add(const link::Transfer& transfer, bool reported);
@@ -146,7 +169,7 @@ class SendQueue {
   const std::uint32_t mask_;
   const std::uint32_t max_inline_;
   const std::uint32_t signal_every_;
-  const std::uint32_t scarce_slots_;
+  const std::int64_t scarce_slots_;
   const bool iwarp_;
 
   Buffer* room_ = nullptr;

@@ -23,6 +23,8 @@ constexpr std::uint32_t kPool = 256;
 constexpr std::uint32_t kSendBuffers = 128;
 // Frames arrive in each buffer of the pool in turn, whereas a few warm ones serve most sends.
 static_assert(kPool * kFrameBytes % (std::size_t{2} << 20) == 0, "The pool fills huge pages.");
+// Posting sixteen receives at once costs a third as much for each.
+constexpr std::uint32_t kPoolPerSlack = 16;
 // With no pool to borrow from, a floor must cover a round trip: 256 KiB is 10 µs at 200 Gb/s.
 constexpr std::uint32_t kPrivateFloor = 32;
 // Rails carry large transfers, few at a time and mostly from registered memory.
@@ -50,6 +52,7 @@ Sizes::Sizes(const Device& device, Role links_role, bool srq, std::uint32_t cut)
   if (srq) {
     shared_receives = fit(kSharedReceives / divisor, limits.max_srq_wr);
     pool = std::min({kPool / divisor, shared_receives / 2, receives / 2});
+    slack = pool / kPoolPerSlack;
     floor = link::kMinFloor;
   } else if (!rail) {
     floor = fit(std::min(kPrivateFloor / divisor, receives / 2), limits.max_qp_wr);

@@ -26,6 +26,7 @@ struct Sizes {
   std::uint32_t send_buffers = 0;
   std::uint32_t shared_receives = 0;  ///< The size of the shared receive queue; 0 for none.
   std::uint32_t pool = 0;
+  std::uint32_t slack = 0;  ///< Of those, how many may wait to be posted again. No peer gets them.
   std::uint32_t floor = 0;
   std::uint32_t links = 0;
 };

@@ -34,6 +34,10 @@ link::Awaitable<std::unique_ptr<link::Link>> Transport::connect(link::Conversati
 }
 
 std::size_t Transport::poll() {
+  return polled_.size() == 1 ? polled_.front()->poll() : poll_all();
+}
+
+[[gnu::noinline]] std::size_t Transport::poll_all() {
   std::size_t events = 0;
   // Backwards, since a hub whose last link has stopped leaves the list.
   for (std::size_t index = polled_.size(); index-- > 0;) {

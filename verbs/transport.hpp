@@ -22,6 +22,7 @@ class Transport final : public link::Transport, public std::enable_shared_from_t
   bool arm() override;
 
  private:
+  std::size_t poll_all();
   [[nodiscard]] std::unique_ptr<Link> make_link(const std::shared_ptr<Device>& device,
                                                 const Path& path, Role role);
   [[nodiscard]] std::shared_ptr<Hub> make_hub(const std::shared_ptr<Device>& device,

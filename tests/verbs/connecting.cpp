@@ -88,7 +88,7 @@ TEST(Connecting, UnlikeDevicesTakeTheSmallerLimits) {
       EXPECT_EQ(end->traits().floor, 4U);
       EXPECT_FALSE(end->traits().atomics);
     }
-    EXPECT_EQ(pair.a.traits().pool_frames, 256U);
+    EXPECT_EQ(pair.a.traits().pool_frames, 240U);
     EXPECT_EQ(pair.b.traits().pool_frames, 0U);
   }
 }

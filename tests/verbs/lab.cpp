@@ -88,7 +88,7 @@ TEST(Rxe, PoolsShrinkToTwoMiB) {
   Harness harness(on_rxe(true, false));
   const Pair pair = harness.open();
   expect_round_trip(harness, pair);
-  EXPECT_LT(pair.a.traits().pool_frames, 256U);
+  EXPECT_LT(pair.a.traits().pool_frames, 240U);
 }
 
 TEST(Rxe, LimitOf64KiBIsARefusal) {
