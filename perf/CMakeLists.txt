@@ -1,4 +1,5 @@
 add_subdirectory(bench)
+add_subdirectory(peers)
 
 find_package(CLI11 2.1 CONFIG QUIET)
 find_package(nlohmann_json 3.9 CONFIG QUIET)
