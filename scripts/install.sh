@@ -1,8 +1,10 @@
 # shellcheck shell=bash
-# Installs what ./dev needs: Debian packages on the system, PyPI packages in the cache.
+# Installs what ./dev needs: Debian packages on the system, the linters and UCX in the cache.
 # It writes to stderr alone, so that stdout stays the command's own.
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/adverb
+ucx_version=1.22
+ucx=$cache/ucx-$ucx_version
 
 # Debian's packages by purpose. Where apt is absent, PACKAGE:PROGRAM is checked by its program,
 # and CMake names missing libraries. `boost` stands for whichever package is recent enough.
@@ -15,7 +17,11 @@ declare -A packages=(
   [verbs]="ibverbs-providers"
   [lab]="python3:python3 qemu-system-x86 busybox-static kmod cpio zstd procps iproute2 perftest
          ibverbs-utils rdmacm-utils"
-  [lint]="git:git shellcheck:shellcheck python3-venv"
+  [lint]="git:git shellcheck:shellcheck python3-venv libucx-dev"
+  [micro]="libbenchmark-dev"
+  [callgrind]="valgrind:valgrind"
+  [grpc]="libgrpc++-dev"
+  [ucx]="util-linux:taskset"
 )
 boost_version=1.81
 
@@ -110,4 +116,23 @@ use_lint_tools() {
     fi
   ) 9>"$cache/venv.lock" >&2
   PATH=$venv/bin:$PATH
+}
+
+# Debian's UCX is years old and does not run on Soft-RoCE. Its headers only serve clang-tidy.
+install_ucx() {
+  [[ ! -e $ucx/complete ]] || return 0
+  command -v micromamba >/dev/null ||
+    fail "UCX $ucx_version comes from conda-forge, and micromamba is not on PATH. Install it as" \
+      "the mamba project's manual describes, or with \`conda install -c conda-forge micromamba\`."
+  mkdir -p "$cache"
+  (
+    flock 9
+    if [[ ! -e $ucx/complete ]]; then
+      say "installing UCX $ucx_version into $ucx"
+      rm -rf "$ucx"
+      micromamba create --yes --quiet -p "$ucx" -c conda-forge --override-channels \
+        "ucx=$ucx_version" || fail "micromamba could not install UCX $ucx_version; it says why above."
+      touch "$ucx/complete"
+    fi
+  ) 9>"$cache/ucx.lock" >&2
 }

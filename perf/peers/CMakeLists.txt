@@ -1,5 +1,5 @@
-# What `./dev bench` compares. A program that needs another package exists only where that is
-# found, and is built only on request.
+# What `./dev bench` compares. Each program is built only on request, and one that needs another
+# package exists only where that is found.
 
 set(ADVERB_UCX_ROOT "" CACHE PATH "The prefix of the UCX to compare with")
 
@@ -8,11 +8,14 @@ function(adverb_peer name)
   target_link_libraries(bench_${name} PRIVATE ${ARGN})
 endfunction()
 
+adverb_peer(bare)
+
 if(ADVERB_UCX_ROOT AND EXISTS ${ADVERB_UCX_ROOT}/lib/libucp.so)
   add_library(adverb_ucx INTERFACE)
   target_include_directories(adverb_ucx SYSTEM INTERFACE ${ADVERB_UCX_ROOT}/include)
   target_link_libraries(adverb_ucx INTERFACE
     ${ADVERB_UCX_ROOT}/lib/libucp.so ${ADVERB_UCX_ROOT}/lib/libucs.so)
+  adverb_peer(ucx_stream adverb_ucx)
 endif()
 
 find_file(ADVERB_CALLGRIND_HEADER valgrind/callgrind.h)
@@ -20,5 +23,14 @@ if(ADVERB_CALLGRIND_HEADER)
   adverb_peer(adverb_instructions adverb)
   if(TARGET adverb_ucx)
     adverb_peer(ucx_instructions adverb_ucx)
+  endif()
+endif()
+
+# The program needs no protobuf, which gRPC's CMake package would look for.
+find_package(PkgConfig QUIET)
+if(PKG_CONFIG_FOUND)
+  pkg_check_modules(ADVERB_GRPC QUIET IMPORTED_TARGET grpc++)
+  if(ADVERB_GRPC_FOUND)
+    adverb_peer(grpc_tensor PkgConfig::ADVERB_GRPC)
   endif()
 endif()

@@ -11,3 +11,14 @@ if(TARGET adverb_bench AND NOT ADVERB_SANITIZE)
     add_dependencies(adverb_bench ${program})
   endforeach()
 endif()
+
+if(TARGET bench_micro)
+  add_test(NAME bench_micro COMMAND bench_micro --benchmark_min_time=0.001)
+  # A benchmark that reports an error still exits with 0.
+  set_tests_properties(bench_micro PROPERTIES
+    LABELS scale TIMEOUT 600 FAIL_REGULAR_EXPRESSION "ERROR OCCURRED")
+endif()
+if(NOT ADVERB_SANITIZE)
+  add_test(NAME bench_scripts COMMAND ${PROJECT_SOURCE_DIR}/scripts/test_bench.py)
+  set_tests_properties(bench_scripts PROPERTIES LABELS scripts TIMEOUT 600)
+endif()

@@ -1,0 +1,1 @@
+"""Measures Adverb beside its peers. docs/benchmarks.md gives the method."""

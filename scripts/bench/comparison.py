@@ -1,0 +1,93 @@
+"""What is compared with what, and how samples are taken."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+
+ADVERB = "Adverb"
+KIB, MIB = 1 << 10, 1 << 20
+
+
+class MeasurementError(Exception):
+    """A program failed, or reported nothing usable."""
+
+
+class Kind(Enum):
+    RATE = "rate"  # The ratio is ours to theirs, and a target is the least.
+    TIME = "time"  # The ratio is theirs to ours, so it is a speed too.
+    COST = "cost"  # The ratio is ours to theirs, and a target is the most.
+
+
+@dataclass(frozen=True)
+class Unit:
+    name: str
+    kind: Kind
+
+
+LATENCY = Unit("µs", Kind.TIME)
+BANDWIDTH = Unit("MiB/s", Kind.RATE)
+MESSAGE_RATE = Unit("msg/s", Kind.RATE)
+
+
+@dataclass(frozen=True)
+class Rival:
+    """One row of the table: Adverb against the best of `contenders`, or alone if there are none."""
+
+    contenders: tuple[str, ...]
+    target: float | None = None
+
+
+Run = Callable[[], float]
+# Given a number of pairs, it yields a contender's name with each sample or failure.
+Sampler = Callable[[int], Iterable[tuple[str, float | MeasurementError]]]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    work: str
+    unit: Unit
+    sampler: Sampler
+    rivals: tuple[Rival, ...]
+    in_lab: bool = False
+    point: tuple[str, int] | None = None  # In the sweep, its curve and size.
+
+
+@dataclass
+class Result:
+    comparison: Comparison
+    samples: dict[str, list[float]] = field(default_factory=dict)
+    errors: dict[str, str] = field(default_factory=dict)
+
+
+def alternating(runs: Mapping[str, Run], most: int | None = None) -> Sampler:
+    """Runs each in turn, forwards and then backwards: the first may find another machine state."""
+
+    def sample(pairs: int) -> Iterator[tuple[str, float | MeasurementError]]:
+        names = list(runs)
+        for _ in range(min(pairs, most or pairs)):
+            for name in list(names):
+                try:
+                    yield name, runs[name]()
+                except MeasurementError as error:
+                    names.remove(name)
+                    yield name, error
+            names.reverse()
+
+    return sample
+
+
+def measure(comparison: Comparison, pairs: int) -> Result:
+    result = Result(comparison)
+    for name, sample in comparison.sampler(pairs):
+        if isinstance(sample, MeasurementError):
+            result.errors[name] = str(sample)
+        else:
+            result.samples.setdefault(name, []).append(sample)
+    return result
+
+
+def size_text(size: int) -> str:
+    for unit, name in ((MIB, "MiB"), (KIB, "KiB")):
+        if size % unit == 0:
+            return f"{size // unit} {name}"
+    return f"{size} B"

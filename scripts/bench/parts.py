@@ -1,0 +1,52 @@
+"""The parts that a user may choose, and what each needs."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from bench import loads, peers, sweep
+from bench.comparison import Comparison
+from bench.programs import Programs
+
+
+@dataclass(frozen=True)
+class Part:
+    comparisons: Callable[[Programs], Iterable[Comparison]]
+    targets: str
+    purposes: str = ""  # As in install.sh.
+    pairs: int = 7
+
+
+MESSAGES = "adverb_program bench_bare"
+PARTS = {
+    "shm": Part(peers.shm, f"{MESSAGES} bench_ucx_stream", "ucx"),
+    "tcp": Part(peers.tcp, f"{MESSAGES} bench_ucx_stream", "ucx"),
+    "rpc": Part(peers.rpc, "example_tensor_rpc bench_grpc_tensor", "grpc"),
+    "instructions": Part(
+        peers.instructions, "bench_adverb_instructions bench_ucx_instructions", "ucx callgrind"
+    ),
+    "lab": Part(peers.lab, "adverb_program"),
+    "sweep": Part(sweep.sweep, MESSAGES, "ucx", pairs=3),
+    "ring": Part(loads.ring, "bench_ring"),
+    "idle": Part(loads.idle, "bench_idle"),
+    "scale": Part(loads.scale, "bench_scale bench_scale_model bench_memory_model"),
+    # Google Benchmark measures and reports by itself.
+    "micro": Part(lambda _: (), "bench_micro", "micro"),
+}
+
+
+def is_wanted(work: str, only: list[str]) -> bool:
+    """Matches whole words, so that "8 B" is not in "128 B"."""
+    patterns = (rf"(?<!\w){re.escape(text)}(?!\w)" for text in only)
+    return not only or any(re.search(pattern, work, re.IGNORECASE) for pattern in patterns)
+
+
+def choose(programs: Programs, names: list[str], only: list[str]) -> dict[str, list[Comparison]]:
+    """Leaves out the parts of which nothing is wanted."""
+    chosen = {
+        name: [each for each in PARTS[name].comparisons(programs) if is_wanted(each.work, only)]
+        for name in names or PARTS
+    }
+    if only and not names:
+        del chosen["micro"]
+    return {name: rows for name, rows in chosen.items() if rows or name == "micro"}

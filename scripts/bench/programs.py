@@ -1,0 +1,96 @@
+"""One run of each measuring program."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench import parsing
+from bench.comparison import MIB
+from bench.processes import Variables, client_output, free_port, output, processors
+
+LOOPBACK = "127.0.0.1"
+LAB_DEVICE = "rxe0"
+UCX_TRANSPORTS = {
+    "shm": {"UCX_TLS": "sm,self"},
+    "tcp": {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo"},
+    "verbs": {"UCX_TLS": "rc_verbs,ud_verbs", "UCX_NET_DEVICES": f"{LAB_DEVICE}:1"},
+}
+# ucx_perftest's default, which it also bounds at a tenth of a second.
+UCX_WARM_UP = 10_000
+COUNTED_MESSAGES = 1000
+
+
+@dataclass(frozen=True)
+class Work:
+    """A run of it gives half a round trip in microseconds, or else messages a second."""
+
+    transport: str
+    latency: bool
+    size: int
+    count: int
+
+    def mib_per_s(self, rate: float) -> float:
+        return rate * self.size / MIB
+
+
+@dataclass(frozen=True)
+class Programs:
+    folder: Path  # The build's programs.
+    ucx: Path  # UCX's prefix.
+    out: Path
+    window: int
+
+    def adverb(self, work: Work, protocol: str = "auto") -> float:
+        command = [self.folder / "adverb", "send_lat" if work.latency else "send_bw", "--local"]
+        command += ["--cpus", "{},{}".format(*processors()), "--json"]
+        command += ["--transport", work.transport, "--protocol", protocol]
+        command += ["-s", str(work.size), "-n", str(work.count), "-t", str(self.window)]
+        return parsing.adverb(output(command), work.transport, work.latency)
+
+    def ucx_perftest(self, work: Work) -> float:
+        port = free_port()
+        test = ["-t", "tag_lat"] if work.latency else ["-t", "tag_bw", "-O", self.window]
+        command = [self.ucx / "bin/ucx_perftest", *test, "-s", work.size, "-n", work.count]
+        command += ["-w", min(UCX_WARM_UP, max(1, work.count // 4)), "-p", port, "-f", "-v"]
+        text = client_output(command, [*command, LOOPBACK], port, UCX_TRANSPORTS[work.transport])
+        return parsing.ucx_perftest(text, work.latency, work.size)
+
+    def ucx_stream(self, work: Work) -> float:
+        command = [self.path("ucx_stream"), work.size, work.count, self.window]
+        return parsing.number(output(command, UCX_TRANSPORTS[work.transport]))
+
+    def perftest(self, work: Work, test: str) -> float:
+        port = free_port()
+        command = [test, "-d", LAB_DEVICE, "-x", 1, "-F", "-s", work.size, "-n", work.count]
+        command += ["-p", port] if work.latency else ["-p", port, "-t", self.window]
+        text = client_output(command, [*command, LOOPBACK], port)
+        return parsing.perftest(text, work.latency, work.size, work.count)
+
+    def bare(self, work: Work, mechanism: str) -> float:
+        test = "latency" if work.latency else "stream"
+        return self.number("bare", mechanism, test, work.size, work.count)
+
+    def rpc(self, program: str, size: int, count: int, *method: str) -> float:
+        port = free_port()
+        path, address = self.folder / program, f"{LOOPBACK}:{port}"
+        client = [path, "call", address, size, count, *method]
+        variables = {"ADVERB_TRANSPORT": "tcp"}
+        return parsing.calls(client_output([path, "serve", address], client, port, variables))
+
+    def instructions(self, library: str, transport: str) -> float:
+        """Keeps the profile, for callgrind_annotate."""
+        variables: Variables = {"ADVERB_TRANSPORT": transport, **UCX_TRANSPORTS[transport]}
+        profile = self.out / f"callgrind.{library}.{transport}"
+        # Without fair scheduling, a polling thread starves the one that connects.
+        command = ["valgrind", "-q", "--tool=callgrind", "--fair-sched=yes", "--collect-atstart=no"]
+        command.append(f"--callgrind-out-file={str(profile).replace('%', '%%')}")
+        output([*command, self.path(f"{library}_instructions"), COUNTED_MESSAGES], variables)
+        return parsing.callgrind(profile.read_text(errors="replace")) / COUNTED_MESSAGES
+
+    def path(self, name: str) -> Path:
+        return self.folder / f"bench_{name}"
+
+    def text(self, name: str, *arguments: object, transport: str = "auto") -> str:
+        return output([self.path(name), *arguments], {"ADVERB_TRANSPORT": transport})
+
+    def number(self, name: str, *arguments: object, transport: str = "auto") -> float:
+        return parsing.number(self.text(name, *arguments, transport=transport))
