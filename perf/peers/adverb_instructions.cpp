@@ -31,10 +31,10 @@ class Engines {
   }
 
   void post(const std::uint64_t& sent, std::uint64_t& received) {
-    receiving_ = checked(adv_recv(from_.handle(), kTag, &received, sizeof received, nullptr, nullptr,
-                                  &receive_)) == ADV_PENDING;
-    sending_ = checked(adv_send(to_.handle(), kTag, &sent, sizeof sent, nullptr, nullptr, &send_)) ==
-               ADV_PENDING;
+    receiving_ = checked(adv_recv(from_.handle(), kTag, &received, sizeof received, nullptr,
+                                  nullptr, &receive_)) == ADV_PENDING;
+    sending_ = checked(adv_send(to_.handle(), kTag, &sent, sizeof sent, nullptr, nullptr,
+                                &send_)) == ADV_PENDING;
   }
 
   // Each engine makes progress at least once. Testing a request does that too.

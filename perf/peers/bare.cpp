@@ -65,10 +65,12 @@ int measure(Way way, const Buffers& buffers, bool latency, std::uint64_t count) 
   };
   auto& marks = shared<Marks>();
   return on_two_sides([&](int side) {
-    for (std::size_t index = 0; index < buffers.out.size(); ++index) {
-      buffers.out[index] = static_cast<std::byte>(1 + (index % 251));
+    // The runs' length is a prime, so that a misplaced chunk shows.
+    for (std::size_t at = 0; at < buffers.out.size(); at += 251) {
+      std::memset(&buffers.out[at], static_cast<int>(1 + (at % 255)),
+                  std::min<std::size_t>(251, buffers.out.size() - at));
     }
-    std::ranges::fill(buffers.in, std::byte{});
+    std::memset(buffers.in.data(), 0, buffers.in.size());
     way.start(side);
     marks.ready[side].set(1);
     marks.ready[1 - side].await(1);

@@ -87,16 +87,11 @@ class Direct : public Mechanism {
  public:
   using Mechanism::Mechanism;
 
-  void start(int side) {
-    Mechanism::start(side);
-    sides_[me_].process.set(getpid());
-    process_ = static_cast<pid_t>(sides_[peer_].process.await(1));
-  }
   void send() {
     sides_[me_].offered.set(++sent_);
     const iovec from{out_.data(), half_};
     const iovec to{in_.data(), half_};
-    require(process_vm_writev(process_, &from, 1, &to, 1, 0) == static_cast<ssize_t>(to.iov_len),
+    require(process_vm_writev(peer(), &from, 1, &to, 1, 0) == static_cast<ssize_t>(to.iov_len),
             "process_vm_writev");
     sides_[me_].written.set(sent_);
   }
@@ -104,12 +99,20 @@ class Direct : public Mechanism {
     sides_[peer_].offered.await(++received_);
     const iovec from{out_.data() + half_, out_.size() - half_};
     const iovec to{in_.data() + half_, in_.size() - half_};
-    require(process_vm_readv(process_, &to, 1, &from, 1, 0) == static_cast<ssize_t>(to.iov_len),
+    require(process_vm_readv(peer(), &to, 1, &from, 1, 0) == static_cast<ssize_t>(to.iov_len),
             "process_vm_readv");
     sides_[peer_].written.await(received_);
   }
 
  private:
+  pid_t peer() {
+    if (process_ == 0) {
+      sides_[me_].process.set(getpid());
+      process_ = static_cast<pid_t>(sides_[peer_].process.await(1));
+    }
+    return process_;
+  }
+
   struct Side {
     Counter process;
     Counter offered;

@@ -1,6 +1,6 @@
 """What is compared with what, and how samples are taken."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 
@@ -35,6 +35,11 @@ class Rival:
 
     contenders: tuple[str, ...]
     target: float | None = None
+    label: str = ""  # For all of them, where the first one's name will not do.
+
+    @property
+    def name(self) -> str:
+        return self.label or next(iter(self.contenders), "")
 
 
 Run = Callable[[], float]
@@ -59,19 +64,19 @@ class Result:
     errors: dict[str, str] = field(default_factory=dict)
 
 
-def alternating(runs: Mapping[str, Run], most: int | None = None) -> Sampler:
+def alternating(runs: Mapping[str, Run], once: Container[str] = ()) -> Sampler:
     """Runs each in turn, forwards and then backwards: the first may find another machine state."""
 
     def sample(pairs: int) -> Iterator[tuple[str, float | MeasurementError]]:
         names = list(runs)
-        for _ in range(min(pairs, most or pairs)):
+        for _ in range(pairs):
             for name in list(names):
                 try:
                     yield name, runs[name]()
                 except MeasurementError as error:
                     names.remove(name)
                     yield name, error
-            names.reverse()
+            names = [name for name in reversed(names) if name not in once]
 
     return sample
 

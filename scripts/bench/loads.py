@@ -40,7 +40,9 @@ def idle(programs: Programs) -> Iterator[Comparison]:
         yield Comparison(
             f"{transport} idle",
             Unit("% core", Kind.COST),
-            alternating({ADVERB: partial(programs.number, "idle", 5, transport=transport)}, most=1),
+            alternating(
+                {ADVERB: partial(programs.number, "idle", 5, transport=transport)}, once=[ADVERB]
+            ),
             (Rival(()),),
             in_lab=transport == "verbs",
         )
@@ -84,6 +86,6 @@ def scale(programs: Programs) -> Iterator[Comparison]:
     yield Comparison(
         f"model memory, each of {MANY:,} peers",
         Unit("KiB", Kind.COST),
-        alternating(per_peer("verbs", "memory_model"), most=1),
+        alternating(per_peer("verbs", "memory_model"), once=(ADVERB, OF_FEW)),
         (Rival((OF_FEW,)), Rival((), 64)),
     )

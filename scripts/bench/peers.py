@@ -105,7 +105,7 @@ def instructions(programs: Programs) -> Iterator[Comparison]:
         yield Comparison(
             f"{transport} instructions 8 B",
             Unit("each", Kind.COST),
-            alternating(runs, most=1),  # Counts hardly vary.
+            alternating(runs, once=runs),  # Counts hardly vary.
             (Rival((UCX,), target),),
             in_lab=transport == "verbs",
         )

@@ -6,7 +6,7 @@ from html import escape
 from statistics import median
 
 from bench.comparison import ADVERB, Result, size_text
-from bench.peers import BARE, UCX
+from bench.peers import BARE, UCX, UCX_LOOP
 from bench.table import best
 
 Series = dict[str, dict[int, float]]
@@ -26,14 +26,12 @@ LEGEND = 30
 def panels(results: Iterable[Result]) -> dict[str, Series]:
     found: dict[str, Series] = {}
     for result in results:
-        if result.comparison.point and result.samples:
+        if result.comparison.point:
             curve, size = result.comparison.point
-            bare = [name for name in result.samples if name in BARE]
-            sources = {ADVERB: ADVERB, UCX: UCX, BEST_BARE: best(result, bare) if bare else ""}
-            for label, name in sources.items():
-                if name in result.samples:
+            for label, group in {ADVERB: (ADVERB,), UCX: (UCX, UCX_LOOP), BEST_BARE: BARE}.items():
+                if names := [name for name in group if name in result.samples]:
                     series = found.setdefault(f"{curve}, {result.comparison.unit.name}", {})
-                    series.setdefault(label, {})[size] = median(result.samples[name])
+                    series.setdefault(label, {})[size] = median(result.samples[best(result, names)])
     return found
 
 

@@ -17,8 +17,8 @@ from bench.comparison import MeasurementError
 Command = Sequence[object]
 Variables = Mapping[str, str]
 
-# Callgrind in the emulated lab takes about a minute.
-TIMEOUT = 300
+# Callgrind in the emulated lab takes minutes on a busy machine.
+TIMEOUT = 600
 LAST_WORDS = 600
 
 

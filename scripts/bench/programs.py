@@ -38,6 +38,12 @@ class Programs:
     ucx: Path  # UCX's prefix.
     out: Path
     window: int
+    quick_start: bool = False
+
+    def ucx_variables(self, transport: str) -> Variables:
+        # While it loads, UCX waits 50 ms for each function of libc that it patches.
+        hurry = {"UCX_MEM_BISTRO_GRACE_DURATION": "0"} if self.quick_start else {}
+        return UCX_TRANSPORTS[transport] | hurry
 
     def adverb(self, work: Work, protocol: str = "auto") -> float:
         command = [self.folder / "adverb", "send_lat" if work.latency else "send_bw", "--local"]
@@ -51,12 +57,14 @@ class Programs:
         test = ["-t", "tag_lat"] if work.latency else ["-t", "tag_bw", "-O", self.window]
         command = [self.ucx / "bin/ucx_perftest", *test, "-s", work.size, "-n", work.count]
         command += ["-w", min(UCX_WARM_UP, max(1, work.count // 4)), "-p", port, "-f", "-v"]
-        text = client_output(command, [*command, LOOPBACK], port, UCX_TRANSPORTS[work.transport])
+        text = client_output(
+            command, [*command, LOOPBACK], port, self.ucx_variables(work.transport)
+        )
         return parsing.ucx_perftest(text, work.latency, work.size)
 
     def ucx_stream(self, work: Work) -> float:
         command = [self.path("ucx_stream"), work.size, work.count, self.window]
-        return parsing.number(output(command, UCX_TRANSPORTS[work.transport]))
+        return parsing.number(output(command, self.ucx_variables(work.transport)))
 
     def perftest(self, work: Work, test: str) -> float:
         port = free_port()
@@ -78,7 +86,7 @@ class Programs:
 
     def instructions(self, library: str, transport: str) -> float:
         """Keeps the profile, for callgrind_annotate."""
-        variables: Variables = {"ADVERB_TRANSPORT": transport, **UCX_TRANSPORTS[transport]}
+        variables = {"ADVERB_TRANSPORT": transport, **self.ucx_variables(transport)}
         profile = self.out / f"callgrind.{library}.{transport}"
         # Without fair scheduling, a polling thread starves the one that connects.
         command = ["valgrind", "-q", "--tool=callgrind", "--fair-sched=yes", "--collect-atstart=no"]

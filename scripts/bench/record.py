@@ -37,7 +37,9 @@ def machine(programs: Programs) -> dict[str, object]:
         "kernel": platform.release(),
         "system": fact("/etc/os-release", r'^PRETTY_NAME="(.*)"'),
         "commit": commit,
-        "flags": fact(programs.folder.parent / "CMakeCache.txt", r"^CMAKE_CXX_FLAGS_RELEASE:.*?=(.*)"),
+        "flags": fact(
+            programs.folder.parent / "CMakeCache.txt", r"^CMAKE_CXX_FLAGS_RELEASE:.*?=(.*)"
+        ),
         "ucx": fact(programs.ucx / "lib/pkgconfig/ucx.pc", r"^Version: (.*)"),
         "window": programs.window,
     }

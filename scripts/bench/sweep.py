@@ -15,7 +15,7 @@ from bench.comparison import (
     alternating,
     size_text,
 )
-from bench.peers import DIRECT, RING, SOCKET, UCX, Contender, contender
+from bench.peers import BARE, DIRECT, RING, SOCKET, UCX, UCX_LOOP, Contender, contender
 from bench.programs import Programs, Work
 
 SIZES = [1 << power for power in range(27)]
@@ -53,19 +53,23 @@ def bare_mechanisms(transport: str, size: int) -> tuple[str, ...]:
 
 
 def sweep(programs: Programs) -> Iterator[Comparison]:
+    programs = replace(programs, quick_start=True)
     for transport, latency in product(("shm", "tcp"), (True, False)):
         curve = f"{transport} {'latency' if latency else 'bandwidth'}"
         paced = {name: Paced(partial(programs.adverb, protocol=name)) for name in FORCED}
-        for name in (ADVERB, UCX, RING, DIRECT, SOCKET):
+        for name in (ADVERB, UCX, UCX_LOOP, *BARE):
             paced[name] = Paced(contender(programs, name))
         for size in SIZES:
             work = Work(transport, latency, size, count=0)
+            # Where a message costs little more than ucx_perftest's look at the clock.
+            cheap = transport == "shm" and not latency and size <= BULK
+            ucx = (UCX, UCX_LOOP) if cheap else (UCX,)
             # Adverb runs next to those that it is compared with. The bare ones are for the plot.
-            names = (UCX, ADVERB, *FORCED, *bare_mechanisms(transport, size))
+            names = (*ucx, ADVERB, *FORCED, *bare_mechanisms(transport, size))
             yield Comparison(
                 f"sweep {curve} {size_text(size)}",
                 LATENCY if latency else BANDWIDTH,
-                alternating({name: partial(paced[name], work) for name in names}),
-                (Rival((UCX,), 1), Rival(FORCED, 0.9)),
+                alternating({name: partial(paced[name], work) for name in names}, once=BARE),
+                (Rival(ucx, 1), Rival(FORCED, 0.9, "best forced")),
                 point=(curve, size),
             )

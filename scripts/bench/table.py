@@ -40,7 +40,7 @@ def judge(result: Result, rival: Rival) -> Row:
     ours = median(result.samples[ADVERB]) if ADVERB in whole else None
     # The one that failed might have been the best.
     if ours is None or not whole.issuperset(rival.contenders):
-        return Row("FAILED", target, next(iter(rival.contenders), ""), ours)
+        return Row("FAILED", target, rival.name, ours)
     if not rival.contenders:
         return Row(verdict(ours), target, "", ours)
     name = best(result, rival.contenders)
@@ -79,13 +79,14 @@ def lines(result: Result) -> Iterator[str]:
 
 def sweep_summary(results: Iterable[Result]) -> Iterator[str]:
     """For each curve and rival: the worst ratio, and every size that misses the target."""
-    curves: dict[tuple[str, Rival], dict[int, Row]] = {}
+    curves: dict[tuple[str, str], dict[int, Row]] = {}
     for result in results:
         if result.comparison.point:
             curve, size = result.comparison.point
             for rival in result.comparison.rivals:
-                curves.setdefault((curve, rival), {})[size] = judge(result, rival)
-    for (curve, rival), found in curves.items():
+                against = f"{rival.name} (≥ {rival.target:g})"
+                curves.setdefault((curve, against), {})[size] = judge(result, rival)
+    for (curve, against), found in curves.items():
         ratios = [(row.ratio, size) for size, row in found.items() if row.ratio is not None]
         words = [f"worst {min(ratios)[0]:.2f} at {size_text(min(ratios)[1])}"] if ratios else []
         for verdict in ("MISSED", "FAILED"):
@@ -93,5 +94,4 @@ def sweep_summary(results: Iterable[Result]) -> Iterator[str]:
                 words.append(f"{verdict} at {', '.join(sizes)}")
         if all(row.verdict == "met" for row in found.values()):
             words.append("met")
-        against = " or ".join(rival.contenders)
-        yield f"{curve} against {against} (≥ {rival.target:g}): {'; '.join(words)}"
+        yield f"{curve} against {against}: {'; '.join(words)}"

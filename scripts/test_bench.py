@@ -1,0 +1,261 @@
+#!/usr/bin/env python3
+"""The package behind ./dev bench, with stand-ins for the programs and no peer installed."""
+
+import argparse
+import contextlib
+import io
+import json
+import os
+import subprocess
+import sys
+import unittest
+from pathlib import Path
+from unittest import mock
+from xml.etree import ElementTree
+
+from bench import __main__ as main
+from bench import parsing, parts, plot, processes, record, sweep, table
+from bench.comparison import (
+    ADVERB,
+    BANDWIDTH,
+    LATENCY,
+    MIB,
+    Comparison,
+    Kind,
+    MeasurementError,
+    Result,
+    Rival,
+    Unit,
+    alternating,
+    measure,
+)
+from bench.programs import Programs, Work
+from test_scripts import HERE, InFolder
+
+COST = Unit("each", Kind.COST)
+NOWHERE = Programs(Path("/nonexistent/bin"), Path("/nonexistent"), Path("/nonexistent"), 128)
+
+
+def result(unit, samples, *rivals, errors=None, point=None):
+    return Result(Comparison("work", unit, None, rivals, point=point), samples, errors or {})
+
+
+def broken():
+    raise MeasurementError("it broke")
+
+
+class Parsing(unittest.TestCase):
+    UCX = """[1.5] [host:1 :0] perftest.c:1 UCX  WARN  one, two
+iterations,50.0_percentile_lat,avg_lat,overall_lat,avg_bw,overall_bw,avg_mr,overall_mr
+  40,0.125,0.5,0.6,1.00,3200.00,7,51
+"""
+    PERFTEST = " #bytes #iterations\n 8 300 0.5 2.0 0.25 9\n 1048576 20 0.00 44.5 0.000044\n"
+
+    def test_ucx_gives_the_median_and_the_finer_of_its_overall_figures(self):
+        self.assertEqual(parsing.ucx_perftest(self.UCX, True, 8), 0.125)
+        self.assertEqual(parsing.ucx_perftest(self.UCX, False, 8), 51)
+        self.assertEqual(parsing.ucx_perftest(self.UCX, False, 64 * MIB), 50)
+
+    def test_perftest_gives_the_row_of_this_work(self):
+        self.assertEqual(parsing.perftest(self.PERFTEST, True, 8, 300), 0.25)
+        self.assertEqual(parsing.perftest(self.PERFTEST, False, 8, 300), 250_000)
+        self.assertEqual(parsing.perftest(self.PERFTEST, False, MIB, 20), 44.5)
+
+    def test_adverb_must_have_taken_the_transport(self):
+        report = '{"transport": "tcp", "results": [{"p50_us": 2.5}]}'
+        self.assertEqual(parsing.adverb(report, "tcp", True), 2.5)
+        with self.assertRaisesRegex(MeasurementError, "over tcp, not shm"):
+            parsing.adverb(report, "shm", True)
+
+    def test_totals_and_calls_are_found_among_other_lines(self):
+        self.assertEqual(parsing.callgrind("fn=main\n3 4\ntotals: 646000\n"), 646_000)
+        self.assertEqual(parsing.calls("connected\n9 calls of 4 bytes: 1.5e+06 calls/s\n"), 1.5e6)
+
+    def test_anything_but_a_positive_figure_is_an_error(self):
+        for parse in (
+            parsing.number,
+            parsing.callgrind,
+            parsing.calls,
+            lambda text: parsing.adverb(text, "shm", True),
+            lambda text: parsing.ucx_perftest(text, False, 8),
+            lambda text: parsing.perftest(text, True, 8, 1),
+        ):
+            for text in (
+                "",
+                "0",
+                "nan",
+                "inf",
+                "[]",
+                "{}",
+                "totals: 0",
+                "iterations,a\n1,x",
+                "8 1",
+            ):
+                with self.subTest(text), self.assertRaises(MeasurementError):
+                    parse(text)
+
+
+class Sampling(unittest.TestCase):
+    def test_order_alternates_and_a_failed_contender_is_dropped(self):
+        sampler = alternating({"a": lambda: 1, "b": broken, "c": lambda: 3, "d": lambda: 4}, "d")
+        self.assertEqual("".join(name for name, _ in sampler(3)), "abcdcaac")
+        found = measure(Comparison("work", LATENCY, sampler, ()), 2)
+        self.assertEqual(found.samples, {"a": [1, 1], "c": [3, 3], "d": [4]})
+        self.assertEqual(found.errors, {"b": "it broke"})
+
+    def test_sweep_paces_runs_to_a_tenth_of_a_second(self):
+        counts = []
+
+        def run(work):
+            counts.append(work.count)
+            return 1024 * MIB / work.size
+
+        paced = sweep.Paced(run)
+        for size in (MIB, 2 * MIB, 64 * MIB):
+            self.assertAlmostEqual(paced(Work("shm", False, size, 0)), 1024)
+        self.assertEqual(counts[1:], [102, 51, sweep.LEAST_COUNT])
+
+
+class Verdicts(unittest.TestCase):
+    def test_direction_follows_the_unit(self):
+        samples = {ADVERB: [1.0], "peer": [2.0]}
+        for unit, target, ratio, verdict in (
+            (LATENCY, 2, 2, "met"),
+            (LATENCY, 2.01, 2, "MISSED"),
+            (BANDWIDTH, 0.5, 0.5, "met"),
+            (BANDWIDTH, 1, 0.5, "MISSED"),
+            (COST, 0.5, 0.5, "met"),
+            (COST, 0.49, 0.5, "MISSED"),
+            (COST, None, 0.5, ""),
+        ):
+            row = table.judge(result(unit, samples), Rival(("peer",), target))
+            self.assertEqual((row.ratio, row.verdict), (ratio, verdict))
+
+    def test_ratio_is_the_median_of_pairs_against_the_best_rival(self):
+        samples = {ADVERB: [2, 40, 9], "low": [1, 1, 1], "high": [2, 10, 3]}
+        rival = Rival(("low", "high"), 3)
+        (line,) = table.lines(result(BANDWIDTH, samples, rival))
+        self.assertEqual(
+            " ".join(line.split()), "work 9.00 MiB/s high 3.00 3.00 1.00 to 4.00 ≥ 3 met"
+        )
+        self.assertEqual(table.judge(result(LATENCY, samples), rival).against, "low")
+
+    def test_without_a_rival_the_target_bounds_the_figure(self):
+        for value, verdict in ((64, "met"), (65, "MISSED")):
+            row = table.judge(result(COST, {ADVERB: [value]}), Rival((), 64))
+            self.assertEqual(row.verdict, verdict)
+
+    def test_failure_voids_only_the_rows_that_need_that_contender(self):
+        samples = {ADVERB: [9, 9], "a": [1, 1], "b": [1]}
+        found = result(
+            BANDWIDTH, samples, Rival(("a",), 1), Rival(("a", "b"), 1), errors={"b": "x"}
+        )
+        self.assertEqual([row.verdict for row in table.rows(found)], ["met", "FAILED"])
+        self.assertEqual(list(table.lines(found))[-1], "  b failed: x")
+
+    def test_sweep_names_the_worst_size_and_every_miss(self):
+        results = [
+            result(LATENCY, {ADVERB: [ours], "UCX": [1]}, Rival(("UCX",), 1), point=("shm", size))
+            for size, ours in ((8, 0.5), (1024, 4), (MIB, 2))
+        ]
+        self.assertEqual(
+            [*table.sweep_summary(results), *table.sweep_summary(results[:1])],
+            [
+                "shm against UCX (≥ 1): worst 0.25 at 1 KiB; MISSED at 1 KiB, 1 MiB",
+                "shm against UCX (≥ 1): worst 2.00 at 8 B; met",
+            ],
+        )
+
+
+class Plot(unittest.TestCase):
+    def test_bare_curve_takes_the_best_mechanism_at_each_size(self):
+        results = [
+            result(BANDWIDTH, {"bare ring": [2], "bare direct": [direct]}, point=("shm", size))
+            for size, direct in ((1, 1), (2, 5))
+        ]
+        self.assertEqual(plot.panels(results), {"shm, MiB/s": {plot.BEST_BARE: {1: 2, 2: 5}}})
+
+    def test_titles_are_escaped_and_points_stay_in_their_panel(self):
+        title = "<a> & 'b'"
+        for points in ({8: 1.0}, {1: 0.05, 1024: 10.0, 64 * MIB: 30_000.0}):
+            (group,) = ElementTree.fromstring(plot.svg({title: {ADVERB: points}})).findall("{*}g")
+            self.assertEqual(group.find("{*}text").text, title)
+            drawn = [p.split(",") for p in group.find("{*}polyline").get("points").split()]
+            xs, ys = ([float(word) for word in axis] for axis in zip(*drawn, strict=True))
+            self.assertEqual((len(xs), xs, ys), (len(points), sorted(xs), sorted(ys, reverse=True)))
+            self.assertTrue(plot.LEFT <= xs[0] <= xs[-1] <= plot.RIGHT)
+            self.assertTrue(plot.TOP <= ys[-1] <= ys[0] <= plot.BOTTOM)
+
+
+class Choosing(unittest.TestCase):
+    def works(self, names, only):
+        return [each.work for rows in parts.choose(NOWHERE, names, only).values() for each in rows]
+
+    def needs(self, *arguments):
+        command = [sys.executable, "-m", "bench", "--programs", "-", "--ucx", "-", "--needs"]
+        return subprocess.run(
+            [*command, *arguments], cwd=HERE, capture_output=True, text=True, check=False
+        )
+
+    def test_rows_have_names_of_their_own(self):
+        works = self.works([], [])
+        self.assertEqual(len(works), len(set(works)))
+        self.assertEqual(len(self.works(["sweep"], [])), 4 * 27)
+
+    def test_only_matches_whole_words_in_any_case(self):
+        found = self.works(["sweep"], ["TCP latency 8 b", "shm bandwidth 4 MiB", "(", "6 KiB"])
+        self.assertEqual(found, ["sweep shm bandwidth 4 MiB", "sweep tcp latency 8 B"])
+
+    def test_needs_follow_the_chosen_rows(self):
+        self.assertEqual(self.needs("ring").stdout.split(), ["bench_ring"])
+        for only, lab in (("shm", False), ("verbs", True)):
+            self.assertEqual("lab" in self.needs("idle", "--only", only).stdout.split(), lab)
+
+    def test_wrong_usage_is_named(self):
+        for words in (["nothing"], ["--pairs", "0"], ["--only", "nothing"]):
+            done = self.needs(*words)
+            self.assertEqual((done.returncode, done.stdout), (2, ""))
+            self.assertIn(words[0], done.stderr.splitlines()[-1])
+
+
+class Running(InFolder):
+    def test_failure_gives_the_command_and_its_words(self):
+        with self.assertRaisesRegex(MeasurementError, "`sh -c .*` failed with status 3. why"):
+            processes.output(["sh", "-c", "echo why >&2; exit 3"])
+        with self.assertRaisesRegex(MeasurementError, "cannot start"):
+            processes.output([self.folder / "absent"])
+
+    def test_program_that_hangs_is_stopped(self):
+        hung = self.assertRaisesRegex(MeasurementError, "did not end")
+        with mock.patch.object(processes, "TIMEOUT", 0.05), hung:
+            processes.output(["sleep", "1000"])
+
+    def test_settings_of_the_user_do_not_reach_a_program(self):
+        with mock.patch.dict(os.environ, UCX_RNDV_THRESH="1", ADVERB_PROTOCOL="eager"):
+            lines = processes.output(["env"], {"UCX_TLS": "tcp"}).splitlines()
+        self.assertEqual([x for x in lines if x.startswith(("UCX_", "ADVERB_"))], ["UCX_TLS=tcp"])
+
+    def test_finished_results_survive_a_failure_and_an_interruption(self):
+        def comparison(work, peer):
+            runs = {ADVERB: lambda: 2.0, "peer": peer}
+            return Comparison(work, BANDWIDTH, alternating(runs), (Rival(("peer",), 1),))
+
+        interrupted = comparison("c", mock.Mock(side_effect=KeyboardInterrupt))
+        chosen = [comparison("a", broken), comparison("b", lambda: 1.0), interrupted]
+        programs = Programs(self.folder, self.folder, self.folder, 128)
+        arguments = argparse.Namespace(guest=None, pairs=2, only=[])
+        with contextlib.redirect_stdout(io.StringIO()) as printed:
+            self.assertFalse(main.run(programs, {"shm": chosen[:2]}, arguments))
+            (self.folder / "results.json").unlink()
+            with self.assertRaises(KeyboardInterrupt):
+                main.run(programs, {"shm": chosen}, arguments)
+        self.assertIn("1 met, 0 missed, 1 failed.", printed.getvalue())
+        failed, finished = record.load(self.folder / "results.json", chosen)
+        self.assertEqual(failed.errors, {"peer": "it broke"})
+        self.assertEqual(finished.samples, {ADVERB: [2, 2], "peer": [1, 1]})
+        saved = json.loads((self.folder / "results.json").read_text())
+        self.assertEqual(saved["machine"]["window"], 128)
+
+
+if __name__ == "__main__":
+    unittest.main()
