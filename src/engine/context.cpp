@@ -1,8 +1,10 @@
 #include "engine/context.hpp"
 
+#include <infiniband/verbs.h>
 #include <unistd.h>
 
 #include "engine/secret_source.hpp"
+#include "os/library.hpp"
 #include "shm/transport.hpp"
 #include "tcp/transport.hpp"
 
@@ -17,6 +19,35 @@ os::Log log_of(const Config& config) {
   return log;
 }
 
+// With fork protection, deregistering late would lift it from whatever is then at that address.
+// Without it, the kernel must be one that leaves pinned pages to the parent.
+void check_fork_safety() {
+  const os::Library library("libibverbs.so.1");
+  decltype(&ibv_is_fork_initialized) status = nullptr;
+  int (*protect)(void*, std::size_t) = nullptr;
+  library.find("ibv_is_fork_initialized", status);
+  library.find("ibv_dontfork_range", protect);
+  if (status == nullptr || status() != IBV_FORK_UNNEEDED) {
+    throw os::Error(ADV_ERR_SYSTEM,
+                    "libibverbs needs its fork protection here. Use Linux 5.13 and rdma-core 35, "
+                    "or later ones.");
+  }
+  // It says "unneeded" even if it is on. Only then does it try, and fail, to protect page zero.
+  if (protect != nullptr && protect(reinterpret_cast<void*>(1), 1) != 0) {
+    throw os::Error(ADV_ERR_SYSTEM,
+                    "libibverbs' fork protection is on, which this kernel does not need. Unset "
+                    "RDMAV_FORK_SAFE and IBV_FORK_SAFE, and do not call ibv_fork_init.");
+  }
+}
+
+memory::CachePolicy cache_policy(const Settings& settings, const os::Log& log) {
+  return {.bytes = settings.registration_cache,
+          .check = check_fork_safety,
+          .on_off = [log](const std::string& reason) {
+            log.write(ADV_LOG_INFO, "the registration cache is off: " + reason);
+          }};
+}
+
 }  // namespace
 
 Config::Config() : settings(default_settings()), warnings(apply_environment(settings, environ)) {}
@@ -26,7 +57,8 @@ Context::Context(const Config& config)
       secret_(load_secret(settings_)),
       log_(log_of(config)),
       service_(log_),
-      verbs_(settings_.verbs, service_.io(), log_) {
+      verbs_(settings_.verbs, service_.io(), log_),
+      regions_(cache_policy(settings_, log_)) {
   for (const std::string& warning : config.warnings) {
     log_.write(ADV_LOG_WARNING, warning);
     warnings_ += warning + '\n';

@@ -24,13 +24,13 @@ Pin Region::pin(Domain& domain, unsigned access) {
   if (entry == entries_.end()) {
     Entry made{&domain, kRemoteRead | kLocalWrite, nullptr};
     try {
-      made.registration = domain.add(data_, size_, made.access);
+      made.registration = add_evicting(domain, data_, size_, made.access);
     } catch (const os::Error& error) {
       if (error.code() != ADV_ERR_INVALID_ARGUMENT) {
         throw;
       }
       made.access = kRemoteRead;
-      made.registration = domain.add(data_, size_, made.access);
+      made.registration = add_evicting(domain, data_, size_, made.access);
     }
     entry = entries_.insert(entries_.end(), std::move(made));
   }

@@ -8,12 +8,10 @@
 #include <vector>
 
 #include "memory/domain.hpp"
+#include "memory/registration_cache.hpp"
 #include "os/mapping.hpp"
 
 namespace adverb::memory {
-
-/// Keeps memory registered, and allocated if a region owns it, for one transfer.
-using Pin = std::shared_ptr<const Registration>;
 
 /// Memory that its user promises to keep mapped, so that its registrations can last.
 /// Any thread may call it.
@@ -49,13 +47,20 @@ class Region : public std::enable_shared_from_this<Region> {
 /// A context's regions, by address. They may overlap. Any thread may call it.
 class RegionTable {
  public:
+  RegionTable() = default;
+  explicit RegionTable(CachePolicy policy) : cache_(std::move(policy)) {}
+
   void add(std::shared_ptr<Region> region);
   void remove(const Region& region) noexcept;
 
   /// A region that holds all of these bytes, or null.
   [[nodiscard]] std::shared_ptr<Region> find(const void* data, std::size_t size) const;
 
+  /// For memory that no region holds.
+  [[nodiscard]] RegistrationCache& cache() const noexcept { return cache_; }
+
  private:
+  mutable RegistrationCache cache_;
   mutable std::mutex mutex_;
   std::multimap<const std::byte*, std::shared_ptr<Region>> regions_;
   std::size_t longest_ = 0;  // Bounds how far back a holder can start.

@@ -36,8 +36,8 @@ memory::Pin Session::pin_in(memory::Domain& domain, const Operation& op, std::sp
     pin = region->pin(domain, access);
   }
   if (!pin) {
-    pin = domain.add(bytes.data(), bytes.size(), access);
-    ++counters_.registrations;
+    pin = hub_.regions.cache().pin(domain, bytes.data(), bytes.size(), access,
+                                   counters_.registrations);
   }
   return pin;
 }

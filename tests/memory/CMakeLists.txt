@@ -1,1 +1,1 @@
-adverb_test(memory LABEL memory SOURCES regions.cpp USES adverb_memory)
+adverb_test(memory LABEL memory SOURCES cache.cpp regions.cpp watching.cpp USES adverb_memory)

@@ -1,0 +1,145 @@
+// What the registration cache keeps, within which bounds, and when it is off.
+
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+
+#include "memory/region.hpp"
+#include "tests/memory/cache_fixture.hpp"
+
+namespace adverb::test {
+namespace {
+
+using memory::kLocalWrite;
+
+TEST_F(Cache, ServesOnlyTheSameBytesRightsAndDomain) {
+  const Span sent = area_.bytes().subspan(10, 1000);
+  expect_cached_anew(sent);
+  EXPECT_EQ(hit(sent.subspan(5, 100)), on());
+  EXPECT_FALSE(hit(area_.bytes().subspan(9, 1000)));
+  EXPECT_FALSE(hit(area_.bytes().subspan(11, 1000)));
+  EXPECT_FALSE(hit(sent, kLocalWrite));
+  EXPECT_FALSE(hit(sent, 0));
+  LimitedDomain other;
+  std::uint64_t registrations = 0;
+  std::ignore = cache_->pin(other, sent.data(), sent.size(), 0, registrations);
+  EXPECT_EQ(registrations, 1U);
+  cache_.reset();
+}
+
+TEST_F(Cache, LongerRangeReplacesThoseWithinIt) {
+  for (std::size_t size = 1024; size <= kSize; size *= 2) {
+    expect_cached_anew(area_.bytes().first(size));
+    EXPECT_EQ(domain_.live, if_on(1));
+  }
+}
+
+TEST_F(Cache, EvictsTheLeastRecentlyUsed) {
+  restart({.bytes = kSize / 2});
+  const auto quarter = [&](int index) {
+    return area_.bytes().subspan(index * kSize / 4, kSize / 4);
+  };
+  for (const int index : {0, 1, 0, 2}) {
+    pin(quarter(index));
+  }
+  EXPECT_EQ(domain_.live, if_on(2));
+  EXPECT_FALSE(hit(area_));
+  EXPECT_FALSE(hit(area_));
+  EXPECT_EQ(hit(quarter(0)), on());
+  EXPECT_EQ(hit(quarter(2)), on());
+  EXPECT_FALSE(hit(quarter(1)));
+}
+
+TEST_F(Cache, BoundsTheNumberOfEntries) {
+  restart({.bytes = UINT64_MAX});
+  for (std::size_t at = 0; at < 1100; ++at) {
+    pin(area_.bytes().subspan(at, 1));
+  }
+  EXPECT_EQ(domain_.live, if_on(1024));
+}
+
+TEST_F(Cache, GivesWayToAnotherContextsTransferAndToARegion) {
+  domain_.limit = 1;
+  pin(area_);
+  memory::RegistrationCache off;
+  std::uint64_t registrations = 0;
+  EXPECT_TRUE(off.pin(domain_, area_.bytes().data(), kSize, 0, registrations));
+  expect_cached_anew(area_);
+  EXPECT_TRUE(std::make_shared<memory::Region>(area_.bytes().data(), kSize)->pin(domain_, 0));
+}
+
+TEST_F(Cache, RegistrationInUseOutlivesEvictionUnmappingAndTheCache) {
+  domain_.limit = 1;
+  const memory::Pin used = pin(area_);
+  EXPECT_THROW(pin(area_, kLocalWrite), os::Error);
+  map_over(area_);
+  cache_.reset();
+  EXPECT_EQ(domain_.live, 1);
+}
+
+TEST_F(Cache, DestroyingOneLeavesAnothersEntries) {
+  pin(area_);
+  {
+    memory::RegistrationCache other({.bytes = 4 * kSize});
+    std::uint64_t registrations = 0;
+    std::ignore = other.pin(domain_, area_.bytes().data(), kSize, kLocalWrite, registrations);
+    EXPECT_EQ(domain_.live, if_on(2));
+  }
+  EXPECT_EQ(domain_.live, if_on(1));
+  EXPECT_EQ(hit(area_), on());
+}
+
+TEST_F(Cache, UnusedRegistrationExpires) {
+  restart({.bytes = kSize, .lifetime = std::chrono::milliseconds(5)});
+  for (int round = 0; round < 2; ++round) {
+    EXPECT_FALSE(hit(area_));
+    EXPECT_TRUE(eventually([&] { return domain_.live == 0; }));
+  }
+}
+
+TEST_F(Cache, SizeZeroKeepsNothing) {
+  restart({.bytes = 0});
+  pin(area_);
+  EXPECT_EQ(domain_.live, 0);
+  EXPECT_FALSE(memory::empty_caches());
+}
+
+TEST_F(Cache, FailedCheckTurnsItOffAndIsToldOnce) {
+  restart({.bytes = kSize, .check = [] { throw os::Error(ADV_ERR_SYSTEM, "unsafe"); }});
+  EXPECT_FALSE(hit(area_));
+  EXPECT_FALSE(hit(area_));
+  EXPECT_EQ(reasons_, std::vector<std::string>{"unsafe"});
+}
+
+TEST_F(Cache, IsOffWhereUserfaultfdIsForbidden) {
+  // A filter binds only the thread that installs it.
+  std::jthread([&] {
+    auto rules = std::to_array<sock_filter>({
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_userfaultfd, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    });
+    const sock_fprog filter{rules.size(), rules.data()};
+    ASSERT_EQ(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+    ASSERT_EQ(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter), 0);
+    expect_cached_anew(area_);
+  }).join();
+  ASSERT_EQ(reasons_.size(), 1U);
+  EXPECT_NE(reasons_[0].find("seccomp"), std::string::npos) << reasons_[0];
+}
+
+TEST_F(Cache, ByDefaultNeverOutlivesAGuard) {
+  constexpr int kGuardInstall = 102;
+  constexpr int kGuardRemove = 103;
+  restart({.bytes = std::nullopt});
+  const Span page = area_.bytes().first(getpagesize());
+  expect_cached_anew(page);
+  if (madvise(page.data(), page.size(), kGuardInstall) == 0) {
+    ASSERT_EQ(madvise(page.data(), page.size(), kGuardRemove), 0);
+    EXPECT_FALSE(hit(page));
+  }
+}
+
+}  // namespace
+}  // namespace adverb::test
