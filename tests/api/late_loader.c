@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -16,8 +17,8 @@
 enum { kLarge = 1 << 20 }; /* A rendezvous on every link. */
 
 static void* library;
-static unsigned char out[kLarge];
-static unsigned char in[kLarge];
+static unsigned char* out;
+static unsigned char* in;
 
 static void require(int holds, const char* condition) {
   if (!holds) {
@@ -42,6 +43,27 @@ static void transfer(adv_endpoint* from, adv_endpoint* to, size_t size) {
   REQUIRE(memcmp(in, out, size) == 0);
 }
 
+/* New pages, at `place` unless it is null. */
+static unsigned char* map(void* place, size_t period) {
+  unsigned char* bytes = mmap(place, kLarge, PROT_READ | PROT_WRITE,
+                              MAP_PRIVATE | MAP_ANONYMOUS | (place ? MAP_FIXED : 0), -1, 0);
+  REQUIRE(bytes != MAP_FAILED);
+  for (size_t i = 0; i < kLarge; ++i) {
+    bytes[i] = (unsigned char)(i % period);
+  }
+  return bytes;
+}
+
+static uint64_t registrations(adv_endpoint* endpoint) {
+  size_t index = 0;
+  uint64_t value = 0;
+  while (strcmp(CALL(adv_counter_name)(index), "registrations") != 0) {
+    ++index;
+  }
+  REQUIRE(CALL(adv_endpoint_counter)(endpoint, index, &value) == ADV_OK);
+  return value;
+}
+
 static void* load_and_use(void* path) {
   adv_engine* engine = NULL;
   adv_listener* listener = NULL;
@@ -60,6 +82,14 @@ static void* load_and_use(void* path) {
   finish(request, &far);
   transfer(near.endpoint, far.endpoint, 100);
   transfer(far.endpoint, near.endpoint, kLarge);
+  /* Buffers that are older than the library are cached, and watched. */
+  transfer(far.endpoint, near.endpoint, kLarge);
+  REQUIRE(registrations(far.endpoint) <= 1 && registrations(near.endpoint) <= 1);
+  static size_t period = 250;
+  map(out, --period);
+  transfer(far.endpoint, near.endpoint, kLarge);
+  map(in, 1);
+  transfer(far.endpoint, near.endpoint, kLarge);
   /* The thread now has a last error to destroy when it ends. */
   REQUIRE(CALL(adv_engine_progress)(NULL) == ADV_ERR_INVALID_ARGUMENT);
 
@@ -76,9 +106,9 @@ static void* load_and_use(void* path) {
 int main(int argc, char** argv) {
   REQUIRE(argc == 3 && dlopen(argv[1], RTLD_NOW | RTLD_NOLOAD) == NULL);
   setenv("ADVERB_TRANSPORT", argv[2], 1);
-  for (size_t i = 0; i < kLarge; ++i) {
-    out[i] = (unsigned char)(i % 251);
-  }
+  setenv("ADVERB_REGISTRATION_CACHE", "16MiB", 1);
+  out = map(NULL, 251);
+  in = map(NULL, 1);
   for (int round = 0; round < 2; ++round) {
     pthread_t thread;
     REQUIRE(pthread_create(&thread, NULL, load_and_use, argv[1]) == 0);

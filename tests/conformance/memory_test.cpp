@@ -165,6 +165,34 @@ CASE_IF(Limits, UnprivilegedUserMovesMoreThanItMayLock, target().verbs()) {
   });
 }
 
+CASE_IF(Limits, CachedRegistrationsLeaveRoomForAnUnprivilegedUser, target().lab()) {
+  run_both({.memlock = 8 * kMiB}, [](Side& side) {
+    // On a kernel with MADV_GUARD_INSTALL, the cache is off unless it is given a size.
+    const bool cached = madvise(nullptr, 0, 102) != 0;
+    const Pages pages(12 * kLong);
+    for (Tag tag = 0; tag < 12; ++tag) {
+      bounce(side, pages.view().subspan(tag * kLong, kLong), tag);
+    }
+    const std::uint64_t before = counter(side.peer, "registrations");
+    bounce(side, pages.view().last(kLong), 12);
+    EXPECT_EQ(counter(side.peer, "registrations") - before, cached ? 0U : 2U);
+    pages.replace();
+    bounce(side, pages.view().last(kLong), 13);
+    EXPECT_EQ(counter(side.peer, "fallbacks"), 0U);
+  });
+}
+
+CASE_IF(Limits, CachedRegistrationsGiveWayToTransfersAndRegions, target().verbs()) {
+  run_both({.settings = {{"REGISTRATION_CACHE", "64MiB"}}, .memlock = 8 * kMiB}, [](Side& side) {
+    const Pages pages(6 * kLong);
+    for (Tag tag = 0; tag < 6; ++tag) {
+      bounce(side, pages.view().subspan(tag * kLong, kLong), tag);
+    }
+    EXPECT_NO_THROW(std::ignore = Region::allocate(side.context, 3 * kLong));
+    EXPECT_EQ(counter(side.peer, "fallbacks"), 0U);
+  });
+}
+
 CASE_IF(Huge, MessageOverFourGibibytesArrivesWhole, target().place == Place::kProcesses) {
   static constexpr std::size_t kSize = (std::size_t{1} << 32) + 1;
   // An odd number of pages, even of 64 KiB, so that an offset cut to 31 or 32 bits reads other
