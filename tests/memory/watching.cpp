@@ -156,10 +156,12 @@ TEST_F(Cache, ShrunkHeapIsNeverServed) {
 
 TEST_F(Cache, ThreadsRemapAndTransferAtOnce) {
   pin(area_);
-  std::array<std::jthread, 3> threads;
-  for (std::jthread& thread : threads) {
-    thread = std::jthread([&] {
-      const Area own(kSize);
+  // An area made later would fit exactly where one is unmapped for a moment.
+  const std::array<Area, 3> areas{Area(kSize), Area(kSize), Area(kSize)};
+  std::vector<std::jthread> threads;
+  threads.reserve(areas.size());
+  for (const Area& area : areas) {
+    threads.emplace_back([this, own = area.bytes()] {
       for (int round = 0; round < 200; ++round) {
         pin(own);
         std::vector<std::uint8_t> heap(kSize);
@@ -169,7 +171,7 @@ TEST_F(Cache, ThreadsRemapAndTransferAtOnce) {
       }
     });
   }
-  threads = {};
+  threads.clear();
   pin(area_);
   EXPECT_EQ(hit(area_), on());
 }
