@@ -191,7 +191,9 @@ TEST_F(Cache, WatcherThatNobodyAsksReportsThatEverythingChanged) {
 
 TEST(AddressSpace, QueryAndListFindTheSameMappings) {
   const Area area(kSize);
-  const auto quarter = [&](int index) { return area.bytes().subspan(index * kSize / 4, kSize / 4); };
+  const auto quarter = [&](int index) {
+    return area.bytes().subspan(index * kSize / 4, kSize / 4);
+  };
   map_over(quarter(1), kReadWrite, MAP_SHARED | MAP_ANONYMOUS);
   map_over(quarter(3), PROT_READ);
   quarter(0).front() = quarter(1).front() = 1;
