@@ -20,10 +20,6 @@ Round::Round(Session& session, const Options& options, const Buffers& buffers, s
     transfer_options_.flags = ADV_NOTIFY;
     transfer_options_.notify_tag = kDataTag;
   }
-  // A message that is copied gains nothing from its region, and null options are faster.
-  if (options.test.verb == Verb::kSend && size >= session.peer().path().rendezvous_from) {
-    message_options_ = &transfer_options_;
-  }
 }
 
 void Round::trade_keys(std::uint32_t rights) {

@@ -34,11 +34,11 @@ class Round {
   }
 
   void send(Window& window, std::uint64_t buffer) const {
-    window.post(adv_send, peer_, kDataTag, data(buffer), layout_.size, message_options_);
+    window.post(adv_send, peer_, kDataTag, data(buffer), layout_.size, nullptr);
   }
   /// For a message, a write's notification, or the end mark.
   void receive(Window& window, std::uint64_t buffer) const {
-    window.post(adv_recv, peer_, kDataTag, data(buffer), capacity_, message_options_);
+    window.post(adv_recv, peer_, kDataTag, data(buffer), capacity_, nullptr);
   }
   /// From or to the buffer `remote` of the peer, whose key `trade_keys` has got.
   template <class Function>
@@ -89,7 +89,6 @@ class Round {
   std::uint64_t arriving_size_;
   std::uint64_t capacity_;
   adv_options transfer_options_ = ADV_INIT(adv_options);
-  const adv_options* message_options_ = nullptr;
   Exposure exposure_;
   RemoteKey key_{};
 };

@@ -9,7 +9,7 @@ namespace adverb::os {
 class Mapping {
  public:
   Mapping() = default;
-  /// Private and anonymous. Throws an Error.
+  /// Private and anonymous, and from 1 MiB on in huge pages if the kernel has any. Throws an Error.
   explicit Mapping(std::size_t size);
   /// The first `size` bytes of a file, shared with other processes but not with forked children.
   Mapping(int fd, std::size_t size);
@@ -27,10 +27,12 @@ class Mapping {
   void swap(Mapping& other) noexcept {
     std::swap(data_, other.data_);
     std::swap(size_, other.size_);
+    std::swap(mapped_, other.mapped_);
   }
 
   std::byte* data_ = nullptr;
   std::size_t size_ = 0;
+  std::size_t mapped_ = 0;
 };
 
 }  // namespace adverb::os
