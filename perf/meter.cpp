@@ -21,7 +21,8 @@ void Meter::start(Phase phase) {
   protocols_ = {};
   clock_mask_ = layout_.size <= kSmallMessage ? kSmallMessageMask : 0;
   limit_ = options_.duration ? std::numeric_limits<std::uint64_t>::max() : options_.iterations;
-  start_ = last_ = Clock::now();
+  start_ = Clock::now();
+  skip();
   if (phase == Phase::kWarmUp) {
     limit_ = std::clamp<std::uint64_t>(kWarmUpBytes / layout_.stride, 1,
                                        std::min(limit_, kWarmUpMessages));
@@ -32,10 +33,11 @@ void Meter::start(Phase phase) {
 
 Row Meter::finish() const {
   const std::chrono::duration<double> elapsed = Clock::now() - start_;
+  const int legs = options_.test.ping_pong() ? 2 : 1;
   return {.bytes = layout_.size,
           .iterations = count_,
           .seconds = elapsed.count(),
-          .latency = samples_.summary(options_.test.ping_pong() ? 2 : 1),
+          .latency = phase_ == Phase::kMeasure ? samples_.summary(legs * ticks_.per_microsecond()) : Latency{},
           .protocol =
               static_cast<std::int32_t>(std::ranges::max_element(protocols_) - protocols_.begin()),
           .depth = static_cast<std::uint32_t>(layout_.depth)};

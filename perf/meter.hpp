@@ -8,6 +8,7 @@
 #include "adverb/adverb.h"
 #include "perf/buffers.hpp"
 #include "perf/row.hpp"
+#include "perf/ticks.hpp"
 
 namespace adverb::perf {
 
@@ -35,13 +36,14 @@ class Meter {
 
   /// Takes the time since the last lap or skip as a sample of latency.
   void lap() {
-    const auto now = Clock::now();
+    const std::uint64_t now = ticks_.now();
     if (phase_ == Phase::kMeasure) {
-      samples_.add(now - last_);
+      // Another core's counter may lag.
+      samples_.add(now - std::min(last_, now));
     }
     last_ = now;
   }
-  void skip() { last_ = Clock::now(); }
+  void skip() { last_ = ticks_.now(); }
 
   void note(const adv_result& result) { ++protocols_[result.protocol % protocols_.size()]; }
 
@@ -61,7 +63,8 @@ class Meter {
   std::array<std::uint64_t, 16> protocols_{};
   Samples samples_;
   Clock::time_point start_;
-  Clock::time_point last_;
+  Ticks ticks_;
+  std::uint64_t last_ = 0;
   std::optional<Clock::time_point> deadline_;
 };
 

@@ -15,11 +15,10 @@ double Samples::percentile(std::uint64_t per_mille) const {
   return static_cast<double>(std::clamp(middle, min_, max_));
 }
 
-Latency Samples::summary(int legs) const {
+Latency Samples::summary(double unit) const {
   if (count_ == 0) {
     return {};
   }
-  const double unit = 1000.0 * legs;
   const double mean = static_cast<double>(sum_) / static_cast<double>(count_);
   const double variance = std::max(0.0, squares_ / static_cast<double>(count_) - mean * mean);
   return {.min = static_cast<double>(min_) / unit,

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <chrono>
 #include <cstdint>
 #include <limits>
 #include <vector>
@@ -21,13 +20,12 @@ struct Latency {
 };
 
 /// Summarises any number of times in fixed memory, so that a timed loop never allocates.
-/// Percentiles are by nearest rank, exact up to 2 us and within 0.05% above.
+/// Percentiles are by nearest rank, exact up to 2,048 ticks and within 0.05% above.
 class Samples {
  public:
   Samples() : buckets_(bucket_of(std::numeric_limits<std::uint64_t>::max()) + 1) {}
 
-  void add(std::chrono::nanoseconds time) {
-    const auto value = static_cast<std::uint64_t>(time.count());
+  void add(std::uint64_t value) {
     ++buckets_[bucket_of(value)];
     ++count_;
     min_ = std::min(min_, value);
@@ -36,8 +34,8 @@ class Samples {
     squares_ += static_cast<double>(value) * static_cast<double>(value);
   }
 
-  /// Each sample is divided by `legs`: 2 for half a round trip. All zero without samples.
-  [[nodiscard]] Latency summary(int legs) const;
+  /// Each sample is divided by `unit`, the ticks in a microsecond. All zero without samples.
+  [[nodiscard]] Latency summary(double unit) const;
 
  private:
   // The leading bits of a time that pick its bucket.

@@ -4,6 +4,7 @@
 #include <adverb/adverb.hpp>
 #include <iostream>
 #include <string>
+#include <utility>
 
 #include "counting.hpp"
 
@@ -31,35 +32,26 @@ class Engines {
   }
 
   void post(const std::uint64_t& sent, std::uint64_t& received) {
-    receiving_ = checked(adv_recv(from_.handle(), kTag, &received, sizeof received, nullptr,
-                                  nullptr, &receive_)) == ADV_PENDING;
-    sending_ = checked(adv_send(to_.handle(), kTag, &sent, sizeof sent, nullptr, nullptr,
-                                &send_)) == ADV_PENDING;
+    checked(adv_recv(from_.handle(), kTag, &received, sizeof received, nullptr, nullptr, &receive_));
+    checked(adv_send(to_.handle(), kTag, &sent, sizeof sent, nullptr, nullptr, &send_));
   }
 
-  // Each engine makes progress at least once. Testing a request does that too.
+  // Each engine makes progress at least once.
   void finish() {
     do {
-      if (sending_) {
-        sending_ = goes_on(send_);
-      } else {
-        checked(adv_engine_progress(sender_.handle()));
-      }
-      if (receiving_) {
-        receiving_ = goes_on(receive_);
-      } else {
-        checked(adv_engine_progress(receiver_.handle()));
-      }
-    } while (sending_ || receiving_);
+      advance(sender_, send_);
+      advance(receiver_, receive_);
+    } while (send_ != nullptr || receive_ != nullptr);
   }
 
  private:
-  static bool goes_on(adv_request* request) {
-    if (checked(adv_request_test(request, nullptr)) == ADV_PENDING) {
-      return true;
+  // Testing a request makes progress too.
+  static void advance(adverb::Engine& engine, adv_request*& request) {
+    if (request == nullptr) {
+      checked(adv_engine_progress(engine.handle()));
+    } else if (checked(adv_request_test(request, nullptr)) == ADV_OK) {
+      adv_request_destroy(std::exchange(request, nullptr));
     }
-    adv_request_destroy(request);
-    return false;
   }
 
   adverb::Engine sender_;
@@ -68,8 +60,6 @@ class Engines {
   adverb::Endpoint from_;
   adv_request* send_ = nullptr;
   adv_request* receive_ = nullptr;
-  bool sending_ = false;
-  bool receiving_ = false;
 };
 
 }  // namespace

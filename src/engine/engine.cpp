@@ -11,6 +11,9 @@
 namespace adverb::engine {
 namespace {
 
+// Giving one up tells nobody. This is for a program that has released everything else.
+constexpr std::chrono::milliseconds kLookForUncounted{20};
+
 protocol::Limits limits_of(const Settings& settings) {
   protocol::Limits limits{settings.rendezvous_from, settings.unmatched_per_peer,
                           settings.unmatched_total, settings.unmatched_limit};
@@ -70,6 +73,7 @@ void Engine::destroy(Handle& handle, bool detach) noexcept {
     return;
   }
   bool shuts_down = false;
+  const bool uncounted = handle.uncounted;
   {
     const Access access(engine);
     // An endpoint from a result or an event may be one that the program has not accepted.
@@ -80,7 +84,12 @@ void Engine::destroy(Handle& handle, bool detach) noexcept {
     shuts_down = handle.type == Type::kEngine && !engine.in_callback_;
     engine.give_up(handle, detach);
   }
+  if (uncounted && !engine.closed_) {
+    engine.uncounted_.remove();
+    return;
+  }
   if (shuts_down) {
+    engine.uncounted_.merge_into(engine.references_, kReference);
     engine.references_ &= ~kOpen;
     engine.shut_down();
   }
@@ -92,10 +101,13 @@ void Engine::release(Handle& handle) noexcept {
   if (engine.generation_ != os::fork_generation) {
     return;
   }
+  const bool uncounted = handle.uncounted;
   if (handle.type != Type::kEngine) {
     engine.mailbox_->post_released(handle);
   }
-  engine.unreference(false);
+  if (!uncounted || engine.uncounted_.release()) {
+    engine.unreference(false);
+  }
 }
 
 void Engine::give_up(Handle& handle, bool detach) noexcept {
@@ -129,13 +141,30 @@ void Engine::give_up(Handle& handle, bool detach) noexcept {
   tend_endpoints();
 }
 
+template <class Work>
+void Engine::finish_later(Work work) noexcept {
+  try {
+    os::start_thread("adverb-release", work).detach();
+  } catch (const std::exception& error) {
+    context_->log().write(ADV_LOG_ERROR, error.what());
+  }
+}
+
 void Engine::unreference(bool may_block) noexcept {
   // The last reference to an open engine is kept, for shutting it down.
-  std::size_t before = references_.load(std::memory_order_relaxed);
-  while (!references_.compare_exchange_weak(
-      before, before - (before == kReference + kOpen ? kOpen : kReference),
-      std::memory_order_acq_rel)) {
-  }
+  std::size_t before = references_;
+  do {
+    if (before == kReference + kOpen && uncounted_.any()) [[unlikely]] {
+      finish_later([this] {
+        while (uncounted_.any()) {
+          std::this_thread::sleep_for(kLookForUncounted);
+        }
+        unreference();
+      });
+      return;
+    }
+  } while (!references_.compare_exchange_weak(
+      before, before - (before == kReference + kOpen ? kOpen : kReference)));
   if (before > kReference + kOpen) [[likely]] {
     return;
   }
@@ -149,25 +178,15 @@ void Engine::unreference(bool may_block) noexcept {
   };
   if (may_block && before == kReference) {
     finish();
-    return;
+  } else {
+    finish_later(finish);
   }
-  try {
-    os::start_thread("adverb-release", finish).detach();
-  } catch (const std::exception& error) {
-    context_->log().write(ADV_LOG_ERROR, error.what());
-  }
-}
-
-// Nobody else has a handle, so nobody has seen the count drop.
-void Engine::give_up_last() noexcept {
-  reference();
-  unreference();
 }
 
 bool Engine::make_spare() noexcept {
   try {
     Request& request = make_request(Request::Kind::kSend);
-    request.held = true;
+    request.held = request.uncounted = true;
     spares_.push(request);
     ++spares_made_;
     return true;
@@ -201,6 +220,7 @@ void Engine::shut_down() noexcept {
   }
   const Access access(*this);
   closed_ = true;
+  unguarded_in_ = generation_ - 1;
   connector_.close();
   hub_.fail_receives(hub_.matcher.any_source_receives(), closed_error());
   hub_.exposures.clear();

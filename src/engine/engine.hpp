@@ -11,6 +11,7 @@
 #include "engine/connector.hpp"
 #include "engine/context.hpp"
 #include "engine/spare_requests.hpp"
+#include "engine/uncounted.hpp"
 #include "link/transport.hpp"
 #include "memory/block_cache.hpp"
 #include "os/poller.hpp"
@@ -92,17 +93,14 @@ class Engine final : public adv_engine {
     request.plain = true;
     request.ended_plainly = false;
     session.bind(request);
-    reference();
+    uncounted_.add();
     return request;
   }
   /// Destroys a request that has ended plainly, has no watcher, and whose endpoint has an owner.
   void take_back_plain(Request& request) noexcept {
     request.session->unbind();
     spares_.push(request);
-    if (references_.fetch_sub(kReference, std::memory_order_acq_rel) <= kReference + kOpen)
-        [[unlikely]] {
-      give_up_last();
-    }
+    uncounted_.remove();
   }
   /// A round of progress need only `poll_alone`, and then `finish_round` if there are chores.
   [[nodiscard]] bool is_calm() const noexcept { return !hub_.chores && !mailbox_->has_mail(); }
@@ -188,7 +186,8 @@ class Engine final : public adv_engine {
   void shut_down() noexcept;
   void reference() noexcept { references_.fetch_add(kReference, std::memory_order_relaxed); }
   void unreference(bool may_block = true) noexcept;
-  void give_up_last() noexcept;
+  template <class Work>
+  void finish_later(Work work) noexcept;
   void free_spares(std::size_t kept) noexcept;
 
   // engine_progress.cpp
@@ -219,7 +218,8 @@ class Engine final : public adv_engine {
   void run_thread() noexcept;
 
   const unsigned generation_ = os::fork_generation;
-  // The one test that each call makes: in any other generation it is threaded, armed or forked.
+  // The one test that each call makes: in any other generation it is threaded, armed, closed
+  // or forked.
   unsigned unguarded_in_;
   const bool threaded_;
   bool closed_ = false;
@@ -229,6 +229,7 @@ class Engine final : public adv_engine {
   bool program_armed_ = false;  // The program may be asleep on the descriptor.
   bool wakeable_ = false;       // The current wait ends on `wake`.
   std::atomic<std::size_t> references_{kOpen};
+  UncountedHandles uncounted_;
   std::atomic<bool> woken_{false};
   const std::uint64_t id_;
 

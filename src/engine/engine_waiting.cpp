@@ -22,7 +22,7 @@ void Engine::enter() {
   if (threaded_) {
     reference();
     mutex_.lock();
-  } else {
+  } else if (!closed_) {
     unguarded_in_ = generation_;
   }
 }

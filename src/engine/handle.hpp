@@ -14,6 +14,7 @@ struct Handle {
 
   Type type;
   bool held = false;  ///< The program owns it, which keeps the engine's memory in existence.
+  bool uncounted = false;  ///< It is among the engine's UncountedHandles while that is open.
   Engine* engine;
   Handle* next_released = nullptr;
 };

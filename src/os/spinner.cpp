@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <utility>
 
 namespace adverb::os {
 namespace {
@@ -14,6 +15,7 @@ using std::chrono::microseconds;
 constexpr microseconds kPatience{1000};
 // No waiter keeps a core this long, and no scheduler's slice is shorter.
 constexpr microseconds kSlice{700};
+constexpr microseconds kBetweenLooks{2};
 constexpr microseconds kLongestSpin{500};
 // How many lost slices' worth of time to go without yielding: it bounds the loss to 2%.
 constexpr int kAbstinence = 50;
@@ -30,10 +32,15 @@ long involuntary_switches() noexcept {
 
 bool Spinner::look_up() noexcept {
   const Deadline before = Clock::now();
+  const Duration since_look = before - std::exchange(looked_at_, before);
   if (idle_since_ == kNever) {
     idle_since_ = before;
     spin_until_ = before + spin_;
+  } else if (polls_ == polls_per_look_) {
+    polls_per_look_ = since_look < kBetweenLooks ? std::min(2 * polls_, kMostPolls)
+                                                 : std::max(polls_ / 2, kFewestPolls);
   }
+  polls_ = 0;
   if (before - idle_since_ > kPatience) {
     return false;
   }

@@ -21,12 +21,14 @@ class Spinner {
 
   /// Returns false when it is time to sleep.
   [[nodiscard]] bool pause() noexcept {
-    return (++polls_ % kPollsPerLook != 0 && spin_ != Duration::zero()) || look_up();
+    return (++polls_ < polls_per_look_ && spin_ != Duration::zero()) || look_up();
   }
 
  private:
-  // Reading the clock costs as much as several polls of shared memory.
-  static constexpr std::uint32_t kPollsPerLook = 32;
+  // Reading the clock costs as much as ten polls of shared memory, and delays what arrives
+  // meanwhile. So where polls are that cheap, more of them come between two looks.
+  static constexpr std::uint32_t kFewestPolls = 32;
+  static constexpr std::uint32_t kMostPolls = 1024;
   // Longer than a round trip on any fast network. It is a time and not a count of polls, since
   // those of sockets are so slow that a waiter would look like a program that computes.
   static constexpr std::chrono::microseconds kFirstSpin{20};
@@ -35,10 +37,12 @@ class Spinner {
   void adapt(bool crowded) noexcept;
 
   std::uint32_t polls_ = 0;
+  std::uint32_t polls_per_look_ = kFewestPolls;
   std::uint32_t yields_ = 0;    // In the current sample.
   long switches_ = 0;           // Before it.
   Duration spin_ = kFirstSpin;  // Between yields.
   Deadline idle_since_ = kNever;
+  Deadline looked_at_;
   Deadline spin_until_;
   Deadline no_yield_until_;
 };

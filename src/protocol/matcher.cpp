@@ -32,6 +32,7 @@ void Matcher::index(Operation& op) {
     }
   }
   receives_.push(op);
+  ++indexed_;
   if (pattern != nullptr) {
     ++pattern->users;
   }
@@ -53,7 +54,7 @@ void Matcher::withdraw(Operation& op) noexcept {
 }
 
 Operation* Matcher::take_receive(Inbox& inbox, std::uint64_t channel, std::uint64_t tag) {
-  Operation* oldest = has_indexed() ? find_indexed(inbox, channel, tag) : nullptr;
+  Operation* oldest = receives_.empty() ? nullptr : find_indexed(inbox, channel, tag);
   while (!inbox.fresh.empty()) {
     Operation& op = inbox.fresh.front();
     if (oldest != nullptr && oldest->serial < op.serial) {
@@ -84,6 +85,15 @@ Operation* Matcher::find_indexed(const Inbox& inbox, std::uint64_t channel,
     }
   }
   return oldest;
+}
+
+bool Matcher::find_uncontested(Inbox& inbox, std::uint64_t tag) noexcept {
+  if (find_indexed(inbox, 0, tag) != nullptr) {
+    return false;
+  }
+  inbox.uncontested_tag = tag;
+  inbox.uncontested_at = indexed_;
+  return true;
 }
 
 Matcher::Pattern* Matcher::find_pattern(const Selector& key) noexcept {

@@ -43,13 +43,17 @@ struct Inbox {
   List<Unmatched, &Unmatched::peer_hook> claimed;
   std::uint64_t bytes = 0;  ///< Of both lists, overhead included.
   std::uint64_t count = 0;
+  /// No indexed receive took this tag on channel 0 when so many had been indexed.
+  std::uint64_t uncontested_tag = 0;
+  std::uint64_t uncontested_at = 0;
 };
 
 /// Pairs messages with receives, oldest first on both sides.
 ///
 /// Most messages come in the order of their receives, so a receive is only hashed once a message has
 /// passed it over, or if it takes any source. A message finds those with one look-up for each
-/// distinct mask in use. A receive without a mask finds its message among those with its tag; one with a mask walks the unmatched messages.
+/// distinct mask in use. A receive without a mask finds its message among those with its tag; one
+/// with a mask walks the unmatched messages.
 class Matcher {
  public:
   explicit Matcher(std::uint64_t seed) : receives_(seed), messages_(seed) {}
@@ -64,10 +68,14 @@ class Matcher {
 
   /// Withdraws and returns the oldest receive or probe that wants this message, if any.
   [[nodiscard]] Operation* take_receive(Inbox& inbox, std::uint64_t channel, std::uint64_t tag);
-  /// The oldest such, leaving out the fresh ones.
-  [[nodiscard]] Operation* find_indexed(const Inbox& inbox, std::uint64_t channel,
-                                        std::uint64_t tag) noexcept;
-  [[nodiscard]] bool has_indexed() const noexcept { return !receives_.empty(); }
+  /// True if only fresh receives want this tag on channel 0, as far as is known without a look-up.
+  [[nodiscard]] bool seems_uncontested(const Inbox& inbox, std::uint64_t tag) const noexcept {
+    return receives_.empty() || (inbox.uncontested_tag == tag && inbox.uncontested_at == indexed_);
+  }
+  /// The same, with one if need be.
+  [[nodiscard]] bool is_uncontested(Inbox& inbox, std::uint64_t tag) noexcept {
+    return seems_uncontested(inbox, tag) || find_uncontested(inbox, tag);
+  }
 
   /// Keeps a message, with room for `stored` bytes.
   [[nodiscard]] Unmatched& hold(Inbox& inbox, std::uint64_t channel, std::uint64_t tag,
@@ -95,6 +103,8 @@ class Matcher {
   };
 
   void index(Operation& op);
+  Operation* find_indexed(const Inbox& inbox, std::uint64_t channel, std::uint64_t tag) noexcept;
+  bool find_uncontested(Inbox& inbox, std::uint64_t tag) noexcept;
   Pattern* find_pattern(const Selector& key) noexcept;
   Unmatched* search(const Selector& wanted) noexcept;
 
@@ -102,6 +112,7 @@ class Matcher {
   std::vector<Pattern> patterns_;
   Queue any_source_;
   std::uint64_t next_serial_ = 0;
+  std::uint64_t indexed_ = 0;
 
   memory::BlockCache blocks_;
   KeyedQueues messages_;  // By channel and tag alone.

@@ -32,7 +32,7 @@ std::byte* Session::on_frame(std::span<const std::byte> frame, std::size_t attac
   }
   const auto head = in.take<RecordHead>();
   Operation* const op =
-      head.is_plain(size) && !hub_.matcher.has_indexed() ? plain_taker(head.word(), size) : nullptr;
+      head.is_plain(size) && hub_.matcher.seems_uncontested(inbox_, head.word()) ? plain_taker(head.word(), size) : nullptr;
   if (op == nullptr) [[unlikely]] {
     return take_records(frame, attached);
   }
@@ -115,7 +115,6 @@ unsigned Session::take_plain_records(Reader& in, unsigned most) {
   if (incoming_.size != 0) {
     return 0;
   }
-  const bool indexed = hub_.matcher.has_indexed();
   auto rest = in.rest();
   unsigned count = 0;
   for (; count < most && rest.size() >= sizeof(RecordHead); ++count) {
@@ -123,8 +122,7 @@ unsigned Session::take_plain_records(Reader& in, unsigned most) {
     const auto head = record.take<RecordHead>();
     const std::size_t size = head.length();
     Operation* const op = head.is_plain(size) ? plain_taker(head.word(), size) : nullptr;
-    if (op == nullptr ||
-        (indexed && hub_.matcher.find_indexed(inbox_, 0, head.word()) != nullptr)) {
+    if (op == nullptr || !hub_.matcher.is_uncontested(inbox_, head.word())) {
       break;
     }
     const std::byte* const data = record.take(size).data();

@@ -52,9 +52,9 @@ TEST(Sizes, TextHasTheLargestUnit) {
 TEST(Statistics, ShortTimesAreExact) {
   Samples samples;
   for (int time = 1000; time > 0; --time) {
-    samples.add(time * 2ns);
+    samples.add(time * 2);
   }
-  const Latency half = samples.summary(2);
+  const Latency half = samples.summary(2000);
   EXPECT_DOUBLE_EQ(half.min, 0.001);
   EXPECT_DOUBLE_EQ(half.max, 1);
   EXPECT_DOUBLE_EQ(half.mean, 0.5005);
@@ -66,8 +66,8 @@ TEST(Statistics, ShortTimesAreExact) {
 
 TEST(Statistics, OneSampleIsEveryPercentile) {
   Samples samples;
-  samples.add(12'345'678'901ns);
-  const Latency one = samples.summary(1);
+  samples.add(12'345'678'901);
+  const Latency one = samples.summary(1000);
   for (const double value : {one.min, one.max, one.mean, one.p50, one.p99, one.p999}) {
     EXPECT_DOUBLE_EQ(value, 12'345'678.901);
   }
@@ -80,13 +80,13 @@ TEST(Statistics, LongTimesAgreeWithSorting) {
     Samples samples;
     std::vector<double> sorted;
     for (int i = 0; i < 200; ++i) {
-      const std::chrono::nanoseconds time(random() >> (64 - bits));
+      const std::uint64_t time = random() >> (64 - bits);
       samples.add(time);
-      sorted.push_back(static_cast<double>(time.count()) / 1000);
+      sorted.push_back(static_cast<double>(time) / 1000);
     }
     std::ranges::sort(sorted);
-    EXPECT_NEAR(samples.summary(1).p50, sorted[99], sorted[99] * 0.0005);
-    EXPECT_NEAR(samples.summary(1).p99, sorted[197], sorted[197] * 0.0005);
+    EXPECT_NEAR(samples.summary(1000).p50, sorted[99], sorted[99] * 0.0005);
+    EXPECT_NEAR(samples.summary(1000).p99, sorted[197], sorted[197] * 0.0005);
   }
 }
 
