@@ -29,6 +29,8 @@ std::byte* Link::reserve(std::size_t /*bytes*/) {
   if (halted_) [[unlikely]] {
     return nullptr;
   }
+  // The room may be the last slot, and is held until a flush.
+  takes_short_ = false;
   std::byte* const room = sends_.reserve();
   if (room == nullptr) [[unlikely]] {
     wait_for_room(true);

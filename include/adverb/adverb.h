@@ -300,7 +300,8 @@ typedef struct adv_path {
   const char* why;          /* One line for each better path that was refused, or "". */
   const char* peer;         /* The peer's address, as "host:port". */
   uint64_t chunked_from;    /* The shortest message that takes more than one frame. */
-  uint64_t rendezvous_from; /* The shortest whose data only moves after a match. */
+  uint64_t rendezvous_from; /* The shortest whose data only moves after a match, for now. */
+  uint64_t chunk_bytes;     /* The longest piece in which such data moves, for now. */
 } adv_path;
 
 ADV_API adv_status adv_endpoint_path(adv_endpoint* endpoint, adv_path* path);
@@ -311,8 +312,9 @@ ADV_API adv_status adv_endpoint_counter(adv_endpoint* endpoint, size_t index, ui
 
 /* ---- Messages ---- */
 
-/** Ends when `data` may be reused. A message waits for its receive if it has `rendezvous_from`
- * bytes or over 256 KiB, or while the peer holds ADVERB_UNMATCHED_PER_PEER bytes from this side. */
+/** Ends when `data` may be reused. A message may wait for its receive if it has 64 KiB or more, if
+ * a setting asks for a rendezvous, or while the peer holds ADVERB_UNMATCHED_PER_PEER bytes from
+ * this side. */
 ADV_API adv_status adv_send(adv_endpoint* endpoint, uint64_t tag, const void* data, size_t size,
                             const adv_options* options, adv_result* result, adv_request** request);
 /** Takes the oldest message from this peer that matches the tag and channel. */

@@ -25,6 +25,7 @@ struct Path {
   std::string peer;
   std::uint64_t chunked_from = 0;
   std::uint64_t rendezvous_from = 0;
+  std::uint64_t chunk_bytes = 0;
 
   friend std::ostream& operator<<(std::ostream& out, const Path& path) {
     return out << path.description;
@@ -106,7 +107,7 @@ class EndpointRef {
     adv_path path = ADV_INIT(adv_path);
     detail::check(adv_endpoint_path(handle_, &path));
     return {path.transport, path.device,       path.description,    path.why,
-            path.peer,      path.chunked_from, path.rendezvous_from};
+            path.peer,      path.chunked_from, path.rendezvous_from, path.chunk_bytes};
   }
 
   [[nodiscard]] std::map<std::string, std::uint64_t> counters() const {

@@ -40,7 +40,7 @@ T& required(T* pointer, const char* argument) {
 }
 
 // When one of these grows, `sized`, `fill` and its readers must go on taking this first size.
-static_assert(sizeof(adv_options) == 56 && sizeof(adv_result) == 64 && sizeof(adv_path) == 64 &&
+static_assert(sizeof(adv_options) == 56 && sizeof(adv_result) == 64 && sizeof(adv_path) == 72 &&
               sizeof(adv_event) == 16 && sizeof(adv_setting) == 40);
 
 /// A struct of the program's, which may be longer than this version's but never shorter.

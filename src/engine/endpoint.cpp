@@ -183,7 +183,8 @@ adv_path Endpoint::path() {
           .why = shown_.why.c_str(),
           .peer = peer_.c_str(),
           .chunked_from = session_.chunked_from(),
-          .rendezvous_from = session_.rendezvous_from()};
+          .rendezvous_from = session_.rendezvous_from(),
+          .chunk_bytes = session_.chunk_bytes()};
 }
 
 }  // namespace adverb::engine

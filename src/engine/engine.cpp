@@ -154,9 +154,9 @@ void Engine::unreference(bool may_block) noexcept {
   // The last reference to an open engine is kept, for shutting it down.
   std::size_t before = references_;
   do {
-    if (before == kReference + kOpen && uncounted_.any()) [[unlikely]] {
+    if (before == kReference + kOpen && uncounted_.count() != 0) [[unlikely]] {
       finish_later([this] {
-        while (uncounted_.any()) {
+        while (uncounted_.count() != 0) {
           std::this_thread::sleep_for(kLookForUncounted);
         }
         unreference();
@@ -196,16 +196,10 @@ bool Engine::make_spare() noexcept {
 }
 
 void Engine::free_spares(std::size_t kept) noexcept {
-  SpareRequests all = std::exchange(spares_, {});
-  for (spares_made_ = 0; !all.empty();) {
-    Request& request = all.pop();
-    if (spares_made_ < kept) {
-      spares_.push(request);
-      ++spares_made_;
-    } else {
-      request.session = nullptr;
-      free(request);
-    }
+  while (spares_made_ > kept && !spares_.empty()) {
+    Request& request = spares_.pop();
+    request.session = nullptr;
+    free(request);
   }
 }
 

@@ -244,7 +244,7 @@ class Engine final : public adv_engine {
 
   memory::BlockCache blocks_;
   SpareRequests spares_;
-  std::size_t spares_made_ = 0;  // Since they were last counted.
+  std::size_t spares_made_ = 0;  // And not freed. Some are handed out.
   protocol::Hub hub_;
   protocol::Queue callbacks_;
   protocol::Queue completions_;

@@ -184,6 +184,7 @@ void Engine::free(Request& request) noexcept {
       tend_soon(endpoint);
     }
   }
+  spares_made_ -= request.uncounted ? 1 : 0;
   request.~Request();
   blocks_.free(&request, sizeof request);
 }

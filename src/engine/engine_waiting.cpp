@@ -152,7 +152,7 @@ bool Engine::wait_for_news(os::Duration timeout) {
 
 bool Engine::arm() noexcept {
   if (spares_made_ > kMostSpares) [[unlikely]] {
-    free_spares(kMostSpares / 2);
+    free_spares(kMostSpares + uncounted_.count());
   }
   bool idle = mailbox_->arm() && hub_.dirty.empty() && hub_.ended.empty() &&
               tending_due_ != os::Deadline::min();

@@ -26,9 +26,9 @@ class UncountedHandles {
   /// True if the handle has a reference to drop. Otherwise the engine may be gone after this.
   [[nodiscard]] bool release() noexcept { return (released_++ & kMerged) != 0; }
   /// Exact once the program has no endpoint to post on.
-  [[nodiscard]] bool any() const noexcept {
-    const std::size_t released = released_;
-    return out_ != released;
+  [[nodiscard]] std::size_t count() const noexcept {
+    const std::size_t released = released_ & ~kMerged;
+    return out_ - released;
   }
 
  private:

@@ -19,7 +19,7 @@ inline constexpr std::size_t kMinFrameBytes = 1024;
 inline constexpr std::size_t kMaxFrameBytes = std::size_t{256} << 10;
 /// With fewer, returning credits in pairs would stall.
 inline constexpr std::uint32_t kMinFloor = 4;
-/// The most ports that one endpoint uses: those of the largest GPU servers.
+/// The most queue pairs that one endpoint uses: one for each port of the largest GPU servers.
 inline constexpr std::size_t kMaxRails = 8;
 
 /// With three words before it and a header, it fills a cache line.
@@ -113,7 +113,7 @@ class Link {
 
   [[nodiscard]] const Traits& traits() const noexcept { return traits_; }
   [[nodiscard]] const Route& route() const noexcept { return route_; }
-  /// Links to the same peer through other ports, in one order on both sides; fewer than kMaxRails.
+  /// More links to the same peer, by any port, in one order on both sides; fewer than kMaxRails.
   /// They have a `domain`, and carry only transfers. Each is started and stopped by itself, and
   /// destroyed with this one, whose route tells of them all.
   [[nodiscard]] std::span<const std::unique_ptr<Link>> rails() const noexcept { return rails_; }
@@ -130,13 +130,15 @@ class Link {
   virtual void attach(std::size_t /*bytes*/, std::span<const std::byte> /*attachment*/) {}
   /// Queues a transfer, or returns false for now. Later frames arrive after a write's data.
   [[nodiscard]] virtual bool post(const Transfer& /*transfer*/) { return false; }
+  /// The longest piece in which it now moves a transfer.
+  [[nodiscard]] virtual std::size_t chunk_bytes() const noexcept { return traits_.max_transfer; }
   /// Sends what is queued. True if the kernel, ring or card has all of it.
   [[nodiscard]] virtual bool flush() = 0;
 
   /// Whether `send_short` may be called, given that all that was queued has been flushed.
   [[nodiscard]] bool takes_short() const noexcept { return takes_short_; }
   /// Sends a frame of three words and up to kShortBody bytes at once. Returns ADV_OK, so that it
-  /// can be the last call of a send.
+  /// can be the last call of a send: a card that refuses the frame has broken, as if just after.
   virtual adv_status send_short(std::uint64_t first, std::uint64_t second, std::uint64_t third,
                                 const void* body, std::size_t size) noexcept;
 

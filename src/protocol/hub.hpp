@@ -14,7 +14,7 @@
 namespace adverb::protocol {
 
 struct Limits {
-  /// Replaces the links' own thresholds.
+  /// Replaces the links' own thresholds, and their tuning.
   std::optional<std::uint64_t> rendezvous_from;
   std::uint64_t unmatched_per_peer = 0;  ///< Bytes, past which senders keep their data.
   std::uint64_t unmatched_total = 0;
@@ -79,7 +79,7 @@ class Hub {
   Matcher matcher;
   Exposures exposures;
   Backlog::Store backlogs;
-  Clock clock = os::Clock::now;  ///< Read only to measure rails.
+  Clock clock = os::Clock::now;  ///< Read only to measure rails, and in a tuner's trials.
   std::map<const void*, CreditPool> pools;
   List<Member, &Member::member_hook> members;
   List<Member, &Member::dirty_hook> dirty;

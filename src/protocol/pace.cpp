@@ -1,6 +1,7 @@
 #include "protocol/pace.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <limits>
 
 namespace adverb::protocol {
@@ -19,6 +20,8 @@ constexpr double kTrialShare = 1.0 / 50;
 // And what was measured long ago should not outweigh the trial.
 constexpr double kIdleFade = 255.0 / 256;
 constexpr double kLeastSeconds = 1e-9;
+// Short enough that a slow rail soon shows. It is 512 KiB at 100 Gb/s.
+constexpr double kChunkSeconds = 45e-6;
 
 }  // namespace
 
@@ -40,6 +43,12 @@ void Pace::end(std::uint64_t bytes, os::Deadline now) noexcept {
   if (measured()) {
     rate_ = bytes_ / seconds_;
   }
+}
+
+std::uint64_t Pace::chunk_bytes(std::span<const Pace> rails) noexcept {
+  const double fastest = std::ranges::max(rails, {}, &Pace::rate_).rate_;
+  return std::bit_floor(static_cast<std::uint64_t>(
+      std::clamp<double>(fastest * kChunkSeconds, kShortestChunk, kMostQueued >> 1)));
 }
 
 std::optional<std::size_t> Pace::choose(std::span<Pace> rails, unsigned mask, std::uint64_t chunk,

@@ -12,6 +12,9 @@ namespace adverb::protocol {
 /// How fast one rail has been, and how much it still has to do.
 class Pace {
  public:
+  /// Long enough that its work request costs nothing.
+  static constexpr std::uint64_t kShortestChunk = std::uint64_t{128} << 10;
+
   /// Until something has been measured, it is taken to reach its nominal rate.
   explicit Pace(std::uint32_t megabits) noexcept;
 
@@ -23,6 +26,8 @@ class Pace {
   [[nodiscard]] static std::optional<std::size_t> choose(std::span<Pace> rails, unsigned mask,
                                                          std::uint64_t chunk,
                                                          std::uint64_t rest) noexcept;
+  /// The longest chunk that suits the fastest of them.
+  [[nodiscard]] static std::uint64_t chunk_bytes(std::span<const Pace> rails) noexcept;
 
  private:
   [[nodiscard]] double seconds_for(std::uint64_t more) const noexcept {

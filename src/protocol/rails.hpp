@@ -31,6 +31,7 @@ class Rails {
                                                   std::uint64_t rest) noexcept {
     return Pace::choose(paces_, mask, chunk, rest);
   }
+  [[nodiscard]] std::uint64_t chunk_bytes() const noexcept { return Pace::chunk_bytes(paces_); }
   /// As Link::post. Only a chunk is long enough to tell of the rail's speed.
   [[nodiscard]] bool post(std::size_t rail, const link::Transfer& transfer, bool is_chunk);
   /// Sends what is queued on all but rail 0.

@@ -39,6 +39,7 @@ void Session::adopt(link::Link& link) {
   pool_ = pool;
   traits_ = traits;
   rendezvous_from_ = hub_.limits.rendezvous_from.value_or(traits.rendezvous_from);
+  tuner_.reset();
   chunked_from_ = std::min(traits.frame_bytes - kEagerOverhead + 1, rendezvous_from_);
 }
 

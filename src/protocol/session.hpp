@@ -5,12 +5,13 @@
 #include <new>
 #include <string>
 #include <unordered_map>
-#include <unordered_set>
 
 #include "link/link.hpp"
 #include "protocol/counters.hpp"
 #include "protocol/flow.hpp"
 #include "protocol/hub.hpp"
+#include "protocol/session_parts.hpp"
+#include "protocol/tuner.hpp"
 
 namespace adverb::protocol {
 
@@ -119,7 +120,11 @@ class Session final : public Member, private link::Sink {
   [[nodiscard]] bool suspended() const noexcept { return state_ == State::kSuspended && !failure_; }
   [[nodiscard]] bool resumable() const noexcept { return resumable_ && !dropped_; }
   [[nodiscard]] std::uint64_t chunked_from() const noexcept { return chunked_from_; }
-  [[nodiscard]] std::uint64_t rendezvous_from() const noexcept { return rendezvous_from_; }
+  [[nodiscard]] std::uint64_t rendezvous_from() const noexcept {
+    return tuner_ ? tuner_->threshold() : rendezvous_from_;
+  }
+  /// The longest piece in which a rendezvous now moves.
+  [[nodiscard]] std::uint64_t chunk_bytes() const noexcept;
   [[nodiscard]] Counters counters() const noexcept;
   [[nodiscard]] Inbox& inbox() noexcept { return inbox_; }
   [[nodiscard]] Owner& owner() const noexcept { return owner_; }
@@ -134,42 +139,13 @@ class Session final : public Member, private link::Sink {
     kStopped
   };
 
-  // A small record that goes ahead of all data. `op`, if any, waits for it to leave.
-  struct Control {
-    RecordKind kind;
-    std::uint64_t argument = 0;
-    std::uint64_t word = 0;
-    Operation* op = nullptr;
-  };
-  // The chunked message that is arriving: into `op`, into `held`, or into nothing.
-  struct Incoming {
-    Operation* op = nullptr;
-    Unmatched* held = nullptr;
-    std::uint64_t arrived = 0;
-    std::uint64_t size = 0;
-  };
-  // An emulated operation, or one range of a read, that the peer has yet to answer.
-  struct Question {
-    Operation* op;
-    Extent local;
-  };
-  struct Answer {
-    std::uint64_t id = 0;
-    Extent unread{};
-    std::uint64_t value = 0;
-    bool refused = false;
-  };
-  // The peer's latest revoked keys.
-  struct Revoked {
-    std::deque<std::uint64_t> order;
-    std::unordered_set<std::uint64_t> ids;
-  };
-
   // Posting a few messages and then computing should overlap; a longer burst gains more by sharing
   // frames.
   static constexpr unsigned kSendsAtOnce = 4;
   // Below this, copying into a frame is cheaper than a system call for the piece.
   static constexpr std::uint64_t kMinAttachment = std::uint64_t{16} << 10;
+  // Bounds how long a small message waits behind a large one.
+  static constexpr std::uint64_t kMaxAttachment = std::uint64_t{4} << 20;
 
   // link::Sink
   std::byte* on_frame(std::span<const std::byte> frame, std::size_t attached) override;
@@ -232,7 +208,8 @@ class Session final : public Member, private link::Sink {
   // session_sending.cpp
   [[nodiscard]] bool write_message(Operation& op, Writer& out);
   [[nodiscard]] bool write_chunks(Operation& op, Writer& out);
-  [[nodiscard]] bool write_announcement(Operation& op, Writer& out);
+  [[nodiscard]] bool write_announcement(Operation& op, Writer& out, bool copies);
+  [[nodiscard]] Tuner* tuner_for(const Operation& op);
   void write_pushed(Writer& out);
   void leave(Operation& op) noexcept;
   void on_pull(std::uint64_t id, const Pull& pull);
@@ -276,6 +253,7 @@ class Session final : public Member, private link::Sink {
   [[nodiscard]] memory::Pin pin_in(memory::Domain& domain, const Operation& op,
                                    std::span<std::byte> bytes, unsigned access, bool may_bounce);
   [[nodiscard]] bool pin(Operation& op, unsigned access, bool may_bounce);
+  [[nodiscard]] std::size_t rail_count() const noexcept { return rails_ ? rails_->size() : 1; }
   [[nodiscard]] std::size_t rails_for(Operation& op) const;
   void spread(Operation& op, unsigned access, unsigned mask);
   [[nodiscard]] bool post_transfer(Operation& op, link::Transfer transfer, std::uint64_t limit,
@@ -366,7 +344,8 @@ class Session final : public Member, private link::Sink {
 
   link::Traits traits_;
   CreditPool* pool_ = nullptr;
-  std::uint64_t rendezvous_from_ = 0;
+  std::uint64_t rendezvous_from_ = 0;  // The tuner may raise it.
+  std::unique_ptr<Tuner> tuner_;       // Null until a message is that long.
   std::uint64_t chunked_from_ = 0;
   std::string peer_;
   SharedError status_;       // Why it takes no new operations.

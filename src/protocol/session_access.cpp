@@ -113,7 +113,7 @@ void Session::prepare_native(Operation& op, const RemoteKey& key) {
 
 // One card does all of a key's atomics, so they must go to that one.
 std::optional<std::size_t> Session::atomic_rail(const Operation& op) const noexcept {
-  for (std::size_t rail = 0; rail < (rails_ ? rails_->size() : 1); ++rail) {
+  for (std::size_t rail = 0; rail < rail_count(); ++rail) {
     const link::Traits& traits = rails_ ? rails_->traits(rail) : traits_;
     if (traits.domain && traits.atomics && traits.peer_domain == op.target.domain) {
       return rail;

@@ -93,7 +93,7 @@ bool Session::prepare_reads(Operation& op, std::span<const std::byte> ranges) {
   unsigned offered = 0;
   for (Reader in(ranges); !in.rest().empty();) {
     const RemoteRange& range = op.ranges.emplace_back(in.take<RemoteRange>());
-    if (range.rail >= (rails_ ? rails_->size() : 1)) {
+    if (range.rail >= rail_count()) {
       violation("an announcement names a rail that does not exist");
     }
     offered |= 1U << range.rail;

@@ -144,6 +144,7 @@ void Session::write_plain_sends(Writer& out) {
     os::copy_bytes(writer.add(RecordKind::kEager, 0, next->tag, next->size), next->payload.run(),
                    next->size);
     next->stage = Operation::Stage::kCopied;
+    next->protocol = ADV_PROTOCOL_EAGER;
   }
   if (next != sending_.begin()) {
     out = writer;

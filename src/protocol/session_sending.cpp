@@ -9,9 +9,6 @@ namespace {
 
 using Stage = Operation::Stage;
 
-// Bounds how long a small message waits behind a large one.
-constexpr std::uint64_t kMaxAttachment = std::uint64_t{4} << 20;
-
 // Writes a record with as much of the rest of `op`, up to `limit`, as fits after `fields`.
 template <class... Fields>
 void write_part(Operation& op, Writer& out, RecordKind kind, std::uint64_t argument,
@@ -62,16 +59,33 @@ void Session::await_departure(Operation& op) noexcept {
   leaving_.push_back(op);
 }
 
+// Null if the way of this send is settled.
+Tuner* Session::tuner_for(const Operation& op) {
+  if (op.size < rendezvous_from_ || hub_.limits.rendezvous_from) [[likely]] {
+    return nullptr;
+  }
+  if (!tuner_) {
+    tuner_ = std::make_unique<Tuner>(rendezvous_from_);
+  }
+  if (peer_congested_) {
+    tuner_->interrupt();
+    return nullptr;
+  }
+  return tuner_.get();
+}
+
 bool Session::write_message(Operation& op, Writer& out) {
   if (op.stage == Stage::kWaiting) {
+    const Tuner* const tuner = tuner_for(op);
+    const bool copies = tuner != nullptr ? tuner->copies(op.size) : op.size < rendezvous_from_;
     // An empty message costs the peer no more than its announcement would, and the one that ends a
     // stream must not wait to be read.
     const bool announces =
         op.size == 0
             ? rendezvous_from_ == 0 && op.key.channel < channel_in(ChannelSpace::kStream, 0)
-            : op.size >= rendezvous_from_ || op.size > kMaxHeldBytes || peer_congested_;
+            : !copies || op.size > kMaxHeldBytes || peer_congested_ || (tuner != nullptr && tuner->times(op.size));
     if (announces) {
-      return write_announcement(op, out);
+      return write_announcement(op, out, copies);
     }
     if (op.size < chunked_from_ || op.size == 0) {
       if (!out.fits(op.size)) {
@@ -94,6 +108,9 @@ bool Session::write_chunks(Operation& op, Writer& out) {
     op.stage = Stage::kInFlight;
     op.protocol = ADV_PROTOCOL_CHUNKED_EAGER;
     write_part(op, out, RecordKind::kFirst, op.key.channel, op.tag, op.size, op.size);
+    if (Tuner* const tuner = tuner_for(op)) {
+      tuner->count(op.size);
+    }
   } else {
     write_part(op, out, RecordKind::kMore, 0, 0, op.size);
   }
@@ -113,21 +130,26 @@ void Session::leave(Operation& op) noexcept {
   last_data_ = flow_.sent() + 1;
 }
 
-bool Session::write_announcement(Operation& op, Writer& out) {
-  const bool pushed = op.size < rendezvous_from_ && !peer_congested_;
+bool Session::write_announcement(Operation& op, Writer& out, bool copies) {
+  const bool pushed = copies && !peer_congested_;
   // Each piece is offered on each rail, as far as a record has room.
-  const bool readable = op.size >= rendezvous_from_ && traits_.max_transfer != 0;
+  const bool readable = !copies && traits_.max_transfer != 0;
   const std::size_t pieces = readable ? op.payload.pieces().size() : 0;
   const std::size_t rails = pieces != 0 ? std::min(rails_for(op), kMaxRemoteRanges / pieces) : 0;
   if (!out.fits(sizeof(Announcement) + (rails * pieces * sizeof(RemoteRange)))) {
     return false;
+  }
+  op.serial = ++last_id_;
+  if (Tuner* const tuner = tuner_for(op); tuner != nullptr && tuner->times(op.size)) {
+    tuner->begin(op.serial, hub_.clock());
+  } else if (tuner != nullptr) {
+    tuner->count(op.size);
   }
   unsigned offered = 0;
   if (rails != 0 && pin(op, memory::kRemoteRead, false)) {
     spread(op, memory::kRemoteRead, (1U << rails) - 1);
     offered = op.rails | 1U;
   }
-  op.serial = ++last_id_;
   announced_.emplace(op.serial, &op);
   std::byte* to = out.add(RecordKind::kAnnounce, op.key.channel, op.tag,
                           std::popcount(offered) * pieces * sizeof(RemoteRange),
@@ -203,6 +225,9 @@ void Session::on_done(std::uint64_t id, std::uint64_t protocol) {
   }
   Operation& op = *found->second;
   announced_.erase(found);
+  if (tuner_ && op.size >= rendezvous_from_ && tuner_->times(op.size)) {
+    tuner_->end(id, op.size, hub_.clock());
+  }
   op.protocol = static_cast<std::uint8_t>(protocol);
   op.settled = true;
   if (protocol == ADV_PROTOCOL_NONE) {

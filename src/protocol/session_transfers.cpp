@@ -5,11 +5,8 @@
 namespace adverb::protocol {
 namespace {
 
-// A chunk is a sixteenth of its transfer, so that rails end together, but long enough that its
-// work request costs nothing, and short enough that a slow rail soon shows.
+// A transfer has at least this many chunks if it can, so that rails end together.
 constexpr std::uint64_t kChunksPerTransfer = 16;
-constexpr std::uint64_t kShortestChunk = std::uint64_t{128} << 10;
-constexpr std::uint64_t kLongestChunk = std::uint64_t{512} << 10;
 // What a transfer counts for among the bytes that await a flush: a work request's size.
 constexpr std::uint64_t kTransferWeight = 64;
 
@@ -63,10 +60,17 @@ bool Session::pin(Operation& op, unsigned access, bool may_bounce) {
   }
 }
 
+std::uint64_t Session::chunk_bytes() const noexcept {
+  if (!linked() || traits_.max_transfer == 0) {
+    return traits_.attachments ? kMaxAttachment : traits_.frame_bytes;
+  }
+  return std::min(traits_.max_transfer, rails_ ? rails_->chunk_bytes() : link_->chunk_bytes());
+}
+
 std::size_t Session::rails_for(Operation& op) const {
-  return rails_ && linked() && op.size >= hub_.limits.stripe_from &&
+  return linked() && op.size >= hub_.limits.stripe_from &&
                  op.payload.pieces().size() <= kMaxRemoteRanges
-             ? rails_->size()
+             ? rail_count()
              : 1;
 }
 
@@ -81,9 +85,16 @@ void Session::spread(Operation& op, unsigned access, unsigned mask) {
     try {
       for (Payload::Piece& piece : op.payload.pieces_before(op.size)) {
         piece.rail_pins.resize(rail);
-        piece.rail_pins.back() = domain == traits_.domain && piece.pin
-                                     ? piece.pin
-                                     : pin_in(*domain, op, piece.before(op.size), access, false);
+        memory::Pin& pin = piece.rail_pins.back();
+        // The queue pairs of one port share a registration.
+        for (std::size_t earlier = 0; earlier < rail && !pin; ++earlier) {
+          if (rails_->traits(earlier).domain == domain) {
+            pin = earlier == 0 ? piece.pin : piece.rail_pins[earlier - 1];
+          }
+        }
+        if (!pin) {
+          pin = pin_in(*domain, op, piece.before(op.size), access, false);
+        }
       }
     } catch (const os::Error&) {
       return;
@@ -102,7 +113,7 @@ bool Session::post_transfer(Operation& op, link::Transfer transfer, std::uint64_
   transfer.cookie = &op;
   if (op.rails != 0) {
     transfer.size = std::min(
-        transfer.size, std::clamp(op.size / kChunksPerTransfer, kShortestChunk, kLongestChunk));
+        transfer.size, std::clamp(op.size / kChunksPerTransfer, Pace::kShortestChunk, rails_->chunk_bytes()));
     const auto chosen = rails_->choose(op.rails, transfer.size, op.size - op.moved);
     if (!chosen) {
       return false;

@@ -39,6 +39,7 @@ struct alignas(kLine) Job {
   std::atomic<std::uint64_t> source;
   std::atomic<std::uint64_t> target;
   std::atomic<std::uint64_t> size;
+  std::atomic<std::uint64_t> chunk;
 };
 
 /// The shared memory that one side of a link makes, all zero at first. Either side may be hostile.

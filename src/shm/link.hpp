@@ -37,6 +37,7 @@ class Link final : public link::Link, private Hub::Member {
   std::byte* reserve(std::size_t bytes) override;
   void commit(std::size_t bytes) override;
   bool post(const link::Transfer& transfer) override;
+  [[nodiscard]] std::size_t chunk_bytes() const noexcept override { return reads_.longest_chunk(); }
   bool flush() override;
   adv_status send_short(std::uint64_t first, std::uint64_t second, std::uint64_t third, const void* body,
                   std::size_t size) noexcept override;

@@ -22,17 +22,7 @@ constexpr std::uint64_t kBack = Claims{.back = 1}.word();
 constexpr std::uint64_t kHeld = Claims{.held = 1}.word();
 constexpr std::uint64_t kWithdrawn = Claims{.withdrawn = 1}.word();
 
-// Below this, a second system call costs more than sharing the copy saves.
-constexpr std::size_t kMinChunk = std::size_t{16} << 10;
-// Bounds one poll to some tens of microseconds.
-constexpr std::size_t kMaxChunk = std::size_t{512} << 10;
-static_assert(kMaxTransfer / kMaxChunk <= UINT16_MAX);
-
-// Equal chunks, an even number of them, so that both sides finish together.
-std::size_t chunk_bytes(std::size_t size) {
-  const std::size_t chunks = 2 * (1 + (size - 1) / (2 * kMaxChunk));
-  return std::max(kMinChunk, (1 + (size - 1) / (chunks * kLine)) * kLine);
-}
+static_assert(kMaxTransfer / (ChunkSize::kLeastLongest / 2) <= UINT16_MAX);
 
 struct Chunk {
   std::size_t offset;
@@ -40,12 +30,11 @@ struct Chunk {
 };
 
 // Empty if the job has no such chunk.
-std::optional<Chunk> locate(std::size_t size, std::size_t index) {
-  if (size == 0 || size > kMaxTransfer || index * chunk_bytes(size) >= size) {
+std::optional<Chunk> locate(std::size_t size, std::size_t chunk, std::size_t index) {
+  if (size > kMaxTransfer || chunk - 1 >= ChunkSize::kMostLongest || index * chunk >= size) {
     return std::nullopt;
   }
-  const std::size_t offset = index * chunk_bytes(size);
-  return Chunk{offset, std::min(chunk_bytes(size), size - offset)};
+  return Chunk{index * chunk, std::min(chunk, size - (index * chunk))};
 }
 
 Claims load(const Job& job) {
@@ -84,7 +73,9 @@ void Reads::post(const link::Transfer& transfer) {
   job.source.store(transfer.remote_address, std::memory_order_relaxed);
   job.target.store(reinterpret_cast<std::uintptr_t>(transfer.local), std::memory_order_relaxed);
   job.size.store(transfer.size, std::memory_order_relaxed);
-  const std::size_t chunks = 1 + (transfer.size - 1) / chunk_bytes(transfer.size);
+  const std::size_t chunk = chunks_[posted_ % kJobs] = chunk_size_.of(transfer.size);
+  job.chunk.store(chunk, std::memory_order_relaxed);
+  const std::size_t chunks = 1 + ((transfer.size - 1) / chunk);
   job.claims.store(chunks * kBack, std::memory_order_release);
   lane_.jobs_posted.store(++posted_, std::memory_order_release);
 }
@@ -93,10 +84,15 @@ bool Reads::copy_chunk(int& error) {
   for (std::uint64_t number = ended_; number != posted_; ++number) {
     if (const auto index = claim(lane_.jobs[number % kJobs], false)) {
       const link::Transfer& transfer = transfers_[number % kJobs];
-      const auto chunk = locate(transfer.size, *index);
-      error = chunk ? peer_.read({transfer.local + chunk->offset, chunk->size},
-                                 transfer.remote_address + chunk->offset)
-                    : EPROTO;
+      const auto chunk = locate(transfer.size, chunks_[number % kJobs], *index);
+      if (!chunk) {
+        error = EPROTO;
+        return true;
+      }
+      const os::Deadline start = os::Clock::now();
+      error = peer_.read({transfer.local + chunk->offset, chunk->size},
+                         transfer.remote_address + chunk->offset);
+      chunk_size_.note(chunk->size, os::Clock::now() - start);
       return true;
     }
   }
@@ -138,7 +134,7 @@ bool Helper::copy_chunk() {
     Job& job = lane_.jobs[next_ % kJobs];
     // The slot may hold a later job by now. The claim pins whichever it is, so it comes first.
     if (const auto index = claim(job, true)) {
-      const auto chunk = locate(job.size.load(std::memory_order_relaxed), *index);
+      const auto chunk = locate(job.size.load(std::memory_order_relaxed), job.chunk.load(std::memory_order_relaxed), *index);
       able_ = chunk && peer_.write(job.source.load(std::memory_order_relaxed) + chunk->offset,
                                    job.target.load(std::memory_order_relaxed) + chunk->offset,
                                    chunk->size) == 0;

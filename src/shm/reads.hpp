@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "link/link.hpp"
+#include "shm/chunk_size.hpp"
 #include "shm/lane.hpp"
 #include "shm/process.hpp"
 
@@ -23,6 +24,7 @@ class Reads {
   [[nodiscard]] bool empty() const { return ended_ == posted_; }
   [[nodiscard]] bool full() const { return posted_ - ended_ == kJobs; }
   void post(const link::Transfer& transfer);
+  [[nodiscard]] std::size_t longest_chunk() const { return chunk_size_.longest(); }
 
   /// Copies one chunk, if any is unclaimed. Sets `error` to an errno value if that fails.
   bool copy_chunk(int& error);
@@ -37,7 +39,10 @@ class Reads {
  private:
   Lane& lane_;
   const Process& peer_;
-  std::array<link::Transfer, kJobs> transfers_;  // The peer could change the shared copies.
+  // The peer could change the shared copies.
+  std::array<link::Transfer, kJobs> transfers_;
+  std::array<std::size_t, kJobs> chunks_{};
+  ChunkSize chunk_size_;
   std::uint64_t posted_ = 0;
   std::uint64_t ended_ = 0;
 };

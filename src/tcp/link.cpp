@@ -13,7 +13,7 @@ namespace {
 // The kernel does the buffering, so the pool only bounds what the peers have in flight.
 constexpr std::uint32_t kPoolFrames = 1024;
 // Copying this much takes about as long as a round trip through the kernel.
-constexpr std::size_t kRendezvousFrom = std::size_t{256} << 10;
+constexpr std::size_t kRendezvousFrom = std::size_t{128} << 10;
 
 // The only other exception here is a failed allocation.
 os::Error as_error(const std::exception& failure) {
