@@ -4,4 +4,4 @@ adverb_component(protocol
           session_arrivals.cpp session_closing.cpp session_fetching.cpp session_frames.cpp
           session_receiving.cpp session_resuming.cpp session_sending.cpp session_transfers.cpp
           tuner.cpp wire.cpp
-  USES adverb_memory Boost::headers)
+  USES adverb_link adverb_memory Boost::headers)
