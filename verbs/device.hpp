@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "memory/domain.hpp"
+#include "memory/read_targets.hpp"
 #include "os/handle.hpp"
 #include "topology/port.hpp"
 #include "verbs/api.hpp"
@@ -34,7 +35,9 @@ class FaultObserver {
 };
 
 /// An open device with its one protection domain. Any thread may call it.
-class Device final : public memory::Domain, public std::enable_shared_from_this<Device> {
+class Device final : public memory::Domain,
+                     public memory::ReadTargets,
+                     public std::enable_shared_from_this<Device> {
  public:
   /// Throws an os::Error.
   Device(ibv_device* device, bool relaxed_ordering);
@@ -45,6 +48,7 @@ class Device final : public memory::Domain, public std::enable_shared_from_this<
   [[nodiscard]] bool has_atomics() const noexcept override {
     return limits_.atomic_cap != IBV_ATOMIC_NONE;
   }
+  [[nodiscard]] bool opens_read_targets() const noexcept override { return iwarp_; }
 
   /// As add, with IBV_ACCESS_* flags. The result must not outlive the device.
   [[nodiscard]] os::Handle<ibv_mr> pin(const void* data, std::size_t size, int flags) const;

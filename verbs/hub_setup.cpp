@@ -1,6 +1,7 @@
 // The control thread's part of a hub's life.
 #include <unistd.h>
 
+#include "memory/room.hpp"
 #include "verbs/errors.hpp"
 #include "verbs/hub.hpp"
 #include "verbs/link.hpp"
@@ -45,12 +46,14 @@ Hub::Hub(std::shared_ptr<Devices> devices, std::shared_ptr<Device> device,
       pattern_(*device_, 1, IBV_ACCESS_REMOTE_READ),
       send_buffers_(*device_, sizes.send_buffers + 1, device_->read_target_flags()),
       channel_(open_channel(*device_)) {
-  cq_ = os::own(api().create_cq(device_->context(), static_cast<int>(sizes.completions), nullptr,
-                                channel_.get(), 0),
-                [](ibv_cq* old) { api().destroy_cq(old); });
-  if (!cq_) {
-    throw resource_error(device_->name(), "make a completion queue", errno);
-  }
+  memory::with_room(0, [&] {
+    cq_ = os::own(api().create_cq(device_->context(), static_cast<int>(sizes.completions), nullptr,
+                                  channel_.get(), 0),
+                  [](ibv_cq* old) { api().destroy_cq(old); });
+    if (!cq_) {
+      throw resource_error(device_->name(), "make a completion queue", errno);
+    }
+  });
   if (sizes.shared_receives > 0) {
     shared_.open_shared(*device_, sizes);
   }

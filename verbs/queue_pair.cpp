@@ -8,6 +8,7 @@
 #include <cstring>
 #include <utility>
 
+#include "memory/room.hpp"
 #include "os/random.hpp"
 #include "verbs/errors.hpp"
 
@@ -56,21 +57,23 @@ QueuePair::QueuePair(Device& device, const Path& path, const Sizes& sizes, ibv_c
               (device.has_atomics() ? IBV_ACCESS_REMOTE_ATOMIC : 0)),
       soft_roce_(device.is_soft_roce()) {
   ibv_qp* made = nullptr;
-  // A rail posts too seldom for a lock to show.
-  if (sizes.role == Role::kMain) {
-    thread_domain_ = std::make_unique<ThreadDomain>(device);
-    if (ibv_pd* const parent = thread_domain_->parent()) {
-      made = create(parent, sizes, cq, srq);
+  memory::with_room(0, [&] {
+    // A rail posts too seldom for a lock to show.
+    if (sizes.role == Role::kMain) {
+      thread_domain_ = std::make_unique<ThreadDomain>(device);
+      if (ibv_pd* const parent = thread_domain_->parent()) {
+        made = create(parent, sizes, cq, srq);
+      }
     }
-  }
-  if (made == nullptr) {
-    thread_domain_.reset();
-    made = create(device.pd(), sizes, cq, srq);
-  }
-  if (made == nullptr) {
-    const int number = errno;
-    throw resource_error(path.port.name(), "make a queue pair", number);
-  }
+    if (made == nullptr) {
+      thread_domain_.reset();
+      made = create(device.pd(), sizes, cq, srq);
+    }
+    if (made == nullptr) {
+      const int number = errno;
+      throw resource_error(path.port.name(), "make a queue pair", number);
+    }
+  });
   qp_ = os::own(made, [](ibv_qp* old) { api().destroy_qp(old); });
 
   const ibv_device_attr& limits = device.limits();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "memory/room.hpp"
 #include "verbs/errors.hpp"
 
 namespace adverb::verbs {
@@ -33,12 +34,14 @@ void Receiver::provide(const Device& device, const Sizes& sizes, std::size_t lin
 }
 
 void Receiver::make_srq(const Device& device, const Sizes& sizes) {
-  ibv_srq_init_attr wanted{.attr = {.max_wr = sizes.shared_receives, .max_sge = 1}};
-  ibv_srq* const made = api().create_srq(device.pd(), &wanted);
-  if (made == nullptr) {
-    throw resource_error(device.name(), "make a shared receive queue", errno);
-  }
-  srq_ = os::own(made, [](ibv_srq* old) { api().destroy_srq(old); });
+  memory::with_room(0, [&] {
+    ibv_srq_init_attr wanted{.attr = {.max_wr = sizes.shared_receives, .max_sge = 1}};
+    ibv_srq* const made = api().create_srq(device.pd(), &wanted);
+    if (made == nullptr) {
+      throw resource_error(device.name(), "make a shared receive queue", errno);
+    }
+    srq_ = os::own(made, [](ibv_srq* old) { api().destroy_srq(old); });
+  });
   turns_ = posted_ = latest_ = arrivals_ = 0;
   last_ = &first_;
   first_ = nullptr;

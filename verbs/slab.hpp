@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "memory/room.hpp"
 #include "os/mapping.hpp"
 #include "verbs/device.hpp"
 
@@ -37,7 +38,8 @@ class Slab {
   /// `flags` are IBV_ACCESS_*. Throws an os::Error.
   Slab(const Device& device, std::size_t count, int flags)
       : memory_(map_near(device, count * kFrameBytes)),
-        region_(device.pin(memory_.data(), memory_.size(), flags)),
+        region_(memory::with_room(
+            memory_.size(), [&] { return device.pin(memory_.data(), memory_.size(), flags); })),
         buffers_(count) {
     auto address = reinterpret_cast<std::uintptr_t>(memory_.data());
     for (Buffer& buffer : buffers_) {

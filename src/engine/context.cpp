@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "engine/secret_source.hpp"
+#include "memory/cache_table.hpp"
 #include "os/library.hpp"
 #include "shm/transport.hpp"
 #include "tcp/transport.hpp"
@@ -42,10 +43,17 @@ void check_fork_safety() {
 
 memory::CachePolicy cache_policy(const Settings& settings, const os::Log& log) {
   return {.bytes = settings.registration_cache,
-          .check = check_fork_safety,
-          .on_off = [log](const std::string& reason) {
-            log.write(ADV_LOG_INFO, "the registration cache is off: " + reason);
-          }};
+          .check =
+              [ignores_guards = settings.cache_ignores_guards] {
+                check_fork_safety();
+                if (!ignores_guards) {
+                  memory::check_guards();
+                }
+              },
+          .on_off =
+              [log](const std::string& reason) {
+                log.write(ADV_LOG_INFO, "the registration cache is off: " + reason);
+              }};
 }
 
 }  // namespace

@@ -172,7 +172,7 @@ bool store_text(std::string& field, Text text) {
   return true;
 }
 
-constexpr std::array<Setting, 22> kTable{{
+constexpr std::array<Setting, 23> kTable{{
     {"TRANSPORT", "auto, shm, verbs or tcp", "auto",
      "The only transport to use. With auto, the first of shm, verbs and tcp that reaches the peer.",
      parse_transport, [](const Settings& s) { return s.transport; }},
@@ -236,6 +236,11 @@ constexpr std::array<Setting, 22> kTable{{
        }
        return *s.registration_cache == 0 ? "off" : show_size(*s.registration_cache);
      }},
+    {"CACHE_IGNORES_GUARDS", "on or off", "off",
+     "Whether registrations are kept even on a kernel that does not report the pages that "
+     "MADV_GUARD_INSTALL drops. Such a guard inside a buffer then corrupts its transfers.",
+     [](Text text, Settings& s) { return store(s.cache_ignores_guards, parse_switch(text)); },
+     [](const Settings& s) { return show_switch(s.cache_ignores_guards); }},
     {"CROSS_MEMORY", "on or off", "on",
      "Whether processes on one host copy large messages straight between their address spaces.",
      [](Text text, Settings& s) { return store(s.cross_memory, parse_switch(text)); },

@@ -22,6 +22,7 @@ struct Settings {
   std::optional<std::uint64_t> rendezvous_from;
   verbs::Options verbs;
   std::optional<std::uint64_t> registration_cache;  ///< Bytes; 0 turns it off.
+  bool cache_ignores_guards{};
   bool cross_memory{};
   bool failover{};
   std::string interface;

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <ranges>
 
-#include "os/thread.hpp"
-
 namespace adverb::memory {
 namespace {
 
@@ -16,6 +14,13 @@ constexpr std::size_t kMaxEntries = 1024;
 constexpr std::size_t kMaxMappings = 8;
 // How often to give way to a thread that is unmapping, before registering without the cache.
 constexpr int kPatience = 16;
+
+bool covers(const std::vector<os::Range>& mappings, os::Range range) {
+  for (const os::Range mapping : mappings) {
+    range.start = mapping.start <= range.start ? mapping.end : range.start;
+  }
+  return range.start >= range.end;
+}
 
 }  // namespace
 
@@ -33,7 +38,7 @@ struct CacheTable::Entry {
   [[nodiscard]] os::Range pages() const noexcept { return {parts.front().start, parts.back().end}; }
 };
 
-CacheTable::CacheTable() : thread_(os::start_thread("adverb-cache", [this] { tidy(); })) {}
+CacheTable::CacheTable() : thread_(os::start_unbound_thread("adverb-cache", [this] { tidy(); })) {}
 
 CacheTable::~CacheTable() {
   {
@@ -58,11 +63,16 @@ Pin CacheTable::find(const Key& key) {
   }
   // The kernel frees an address before it reports that, so another thread may have mapped it anew.
   lock.unlock();
-  const bool watched = std::ranges::all_of(
-      entry->parts, [&](os::Range part) { return settled_state(part) == State::kWatched; });
+  State state = State::kWatched;
+  for (auto part = entry->parts.begin(); state == State::kWatched && part != entry->parts.end();) {
+    state = settled_state(*part++);
+  }
   lock.lock();
   take_changes();
-  if (!watched) {
+  if (state == State::kChanging) {
+    return nullptr;  // The change may be anywhere. If it is here, its event will drop the entry.
+  }
+  if (state == State::kUnwatched) {
     drop(*entry);
   }
   entry->used = Clock::now();
@@ -128,7 +138,11 @@ bool CacheTable::watch(Entry& entry) {
   }
   for (const auto& other : entries_ | std::views::values) {
     if (other->area_intact && other->area.contains(pages)) {
-      if (watcher_.state(pages) != State::kWatched || !watcher_.watch(pages)) {
+      const State state = settled_state(pages);
+      if (state == State::kChanging) {
+        return false;
+      }
+      if (state == State::kUnwatched || !watcher_.watch(pages)) {
         break;
       }
       entry.parts = {pages};
@@ -140,26 +154,41 @@ bool CacheTable::watch(Entry& entry) {
     return false;
   }
   const std::vector<os::Range> mappings = space_.anonymous(pages);
-  std::size_t covered = 0;
-  for (const os::Range mapping : mappings) {
-    entry.parts.push_back({std::max(mapping.start, pages.start), std::min(mapping.end, pages.end)});
-    covered += entry.parts.back().size();
-  }
-  if (covered != pages.size() || mappings.size() > kMaxMappings) {
+  if (!covers(mappings, pages) || mappings.size() > kMaxMappings) {
     return false;
   }
+  for (const os::Range mapping : mappings) {
+    entry.parts.push_back({std::max(mapping.start, pages.start), std::min(mapping.end, pages.end)});
+  }
   entry.area = {mappings.front().start, mappings.back().end};
+  if (!watch_mappings(entry, mappings)) {
+    left_.push_back(entry.area);
+    return false;
+  }
+  return true;
+}
+
+bool CacheTable::watch_mappings(const Entry& entry, const std::vector<os::Range>& mappings) {
+  const auto drop_within = [this](os::Range range) {
+    drop_if([&](const Entry& other) { return other.pages().overlaps(range); });
+  };
   for (auto part = entry.parts.begin(); const os::Range mapping : mappings) {
+    const State state = settled_state(*part++);
     // Entries in an unwatched mapping lost their pages unreported. Watching it would hide that.
-    if (settled_state(*part++) != State::kWatched) {
-      drop_if([&](const Entry& other) { return other.pages().overlaps(mapping); });
+    if (state == State::kUnwatched) {
+      drop_within(mapping);
     }
-    if (!watcher_.watch(mapping)) {
-      left_.push_back(entry.area);
+    if (state == State::kChanging || !watcher_.watch(mapping)) {
       return false;
     }
   }
-  return true;
+  // Since the mappings were listed, another thread may have put shared memory beside the buffer.
+  if (entry.pages().contains(entry.area) || covers(space_.anonymous(entry.area), entry.area)) {
+    return true;
+  }
+  drop_within(entry.area);
+  watcher_.give_up(entry.area);
+  return false;
 }
 
 // Stops watching the mappings in `area` that hold no entry.

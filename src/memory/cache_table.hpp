@@ -37,10 +37,11 @@ class CacheTable {
 
   [[nodiscard]] bool misses_guards() const noexcept { return watcher_.misses_guards(); }
 
-  /// A registration that serves `key` and whose pages are still the program's, or null.
+  /// A registration that serves `key` and whose pages are still the program's. Null if there is
+  /// none, or if a change is under way and nobody can tell yet.
   [[nodiscard]] Pin find(const Key& key);
   /// Watches the memory and makes room within `budget`. It comes before registering, so that no
-  /// change is missed. Null if the memory cannot be watched; otherwise `fill` must follow.
+  /// change is missed. Null if the memory cannot be watched now; otherwise `fill` must follow.
   [[nodiscard]] std::shared_ptr<Entry> reserve(const Key& key, const RegistrationCache* owner,
                                                std::uint64_t budget, Clock::duration lifetime);
   /// Null gives the reservation up.
@@ -56,6 +57,7 @@ class CacheTable {
   // These need `mutex_`.
   [[nodiscard]] std::shared_ptr<Entry> look_up(const Key& key) const;
   [[nodiscard]] bool watch(Entry& entry);
+  [[nodiscard]] bool watch_mappings(const Entry& entry, const std::vector<os::Range>& mappings);
   void unwatch(os::Range area);
   void take_changes();
   void drop(Entry& entry);
@@ -80,5 +82,9 @@ class CacheTable {
   bool stopping_ = false;
   std::thread thread_;
 };
+
+/// For CachePolicy::check. Throws an os::Error if memory cannot be watched, or if
+/// MADV_GUARD_INSTALL could drop a kept registration's pages unnoticed.
+void check_guards();
 
 }  // namespace adverb::memory

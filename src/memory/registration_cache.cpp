@@ -1,11 +1,16 @@
 #include "memory/registration_cache.hpp"
 
+#include <linux/capability.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 
 #include "memory/cache_table.hpp"
+#include "memory/read_targets.hpp"
+#include "memory/room.hpp"
 
 namespace adverb::memory {
 namespace {
@@ -26,12 +31,40 @@ std::shared_ptr<CacheTable> shared_table(const std::shared_ptr<CacheTable>& offe
   return offer;
 }
 
-// The rest is for queues, regions, transfers under way and other libraries.
-std::uint64_t automatic_budget() {
+std::shared_ptr<CacheTable> open_table() {
+  const auto table = shared_table();
+  return table ? table : shared_table(std::make_shared<CacheTable>());
+}
+
+std::uint64_t lock_limit() {
   rlimit limit{};
   getrlimit(RLIMIT_MEMLOCK, &limit);
+  return limit.rlim_cur;
+}
+
+// The rest is for queues, regions, transfers under way and other libraries.
+std::uint64_t automatic_budget() {
   const auto memory = static_cast<std::uint64_t>(sysconf(_SC_PHYS_PAGES)) * getpagesize();
-  return std::min<std::uint64_t>(limit.rlim_cur, memory) / 3;
+  return std::min(lock_limit(), memory) / 3;
+}
+
+bool exempt_from_lock_limit() {
+  __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
+  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
+  syscall(SYS_capget, &header, sets.data());
+  return (sets[0].effective & CAP_TO_MASK(CAP_IPC_LOCK)) != 0;
+}
+
+// A connected process always has pools locked, so the whole limit is too much as well.
+bool could_fit(std::size_t size) { return size < lock_limit() || exempt_from_lock_limit(); }
+
+// Such a key must end with its transfer, or a peer could overwrite what the program has reused.
+bool lets_peers_write(const Domain& domain, unsigned access) {
+  if ((access & kLocalWrite) == 0) {
+    return false;
+  }
+  const auto* const targets = dynamic_cast<const ReadTargets*>(&domain);
+  return targets != nullptr && targets->opens_read_targets();
 }
 
 }  // namespace
@@ -49,18 +82,8 @@ void RegistrationCache::start() try {
   if (policy_.check) {
     policy_.check();
   }
-  auto table = shared_table();
-  if (!table) {
-    table = shared_table(std::make_shared<CacheTable>());
-  }
-  if (!policy_.bytes && table->misses_guards()) {
-    throw os::Error(ADV_ERR_SYSTEM,
-                    "this kernel does not report the pages that MADV_GUARD_INSTALL drops. If the "
-                    "program puts no such guard inside a buffer, set ADVERB_REGISTRATION_CACHE to "
-                    "a size.");
-  }
   budget_ = policy_.bytes.value_or(automatic_budget());
-  table_ = std::move(table);
+  table_ = open_table();
 } catch (const os::Error& error) {
   if (policy_.on_off) {
     policy_.on_off(error.message());
@@ -73,11 +96,14 @@ Pin RegistrationCache::pin(Domain& domain, const void* data, std::size_t size, u
   const auto address = reinterpret_cast<std::uintptr_t>(data);
   const CacheTable::Key key{&domain, access, {address, address + size}};
   std::shared_ptr<CacheTable::Entry> entry;
-  if (table_ && size <= budget_ && key.bytes.pages().size() <= budget_) {
+  if (table_ && size <= budget_ && key.bytes.pages().size() <= budget_ &&
+      !lets_peers_write(domain, access)) {
     if (Pin kept = table_->find(key)) {
       return kept;
     }
-    entry = table_->reserve(key, this, budget_, policy_.lifetime);
+    if (could_fit(size)) {
+      entry = table_->reserve(key, this, budget_, policy_.lifetime);
+    }
   }
   Pin made;
   try {
@@ -103,16 +129,20 @@ bool empty_caches() {
   return table != nullptr;
 }
 
+bool make_room(std::size_t size) { return could_fit(size) && empty_caches(); }
+
 std::unique_ptr<Registration> add_evicting(Domain& domain, const void* data, std::size_t size,
                                            unsigned access) {
-  try {
-    return domain.add(data, size, access);
-  } catch (const os::Error& error) {
-    if (error.code() != ADV_ERR_NO_RESOURCES || !empty_caches()) {
-      throw;
-    }
+  return with_room(size, [&] { return domain.add(data, size, access); });
+}
+
+void check_guards() {
+  if (open_table()->misses_guards()) {
+    throw os::Error(ADV_ERR_SYSTEM,
+                    "this kernel does not report the pages that MADV_GUARD_INSTALL drops. If the "
+                    "program puts no such guard inside a buffer, set "
+                    "ADVERB_CACHE_IGNORES_GUARDS=on.");
   }
-  return domain.add(data, size, access);
 }
 
 }  // namespace adverb::memory

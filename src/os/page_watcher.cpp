@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <linux/userfaultfd.h>
 #include <poll.h>
+#include <pthread.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -10,6 +11,7 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <cstring>
 
 #include "os/mapping.hpp"
 #include "os/thread.hpp"
@@ -53,11 +55,22 @@ Descriptor open_userfaultfd() {
 
 }  // namespace
 
+// The creator does this, because the thread might not get to run until it is done.
+std::thread start_unbound_thread(const char* name, std::function<void()> body) {
+  std::thread thread = start_thread(name, std::move(body));
+  std::array<cpu_set_t, 8> all{};  // Linux has up to 8,192, and leaves out those not allowed.
+  std::memset(all.data(), 0xff, sizeof all);
+  pthread_setaffinity_np(thread.native_handle(), sizeof all, all.data());
+  const sched_param ordinary{};
+  pthread_setschedparam(thread.native_handle(), SCHED_OTHER, &ordinary);
+  return thread;
+}
+
 PageWatcher::PageWatcher()
     : events_(open_userfaultfd()),
       stop_(Descriptor::open("cannot make an eventfd", [] { return eventfd(0, EFD_CLOEXEC); })) {
   sem_init(&news_, 0, 0);
-  thread_ = start_thread("adverb-pages", [this] { read_events(); });
+  thread_ = start_unbound_thread("adverb-pages", [this] { read_events(); });
   try {
     std::ignore = next();  // A thread may allocate as it starts, so nothing is watched until then.
     check_kernel();
@@ -95,9 +108,15 @@ bool PageWatcher::watch(Range pages) const noexcept {
 }
 
 void PageWatcher::unwatch(Range mapping) const noexcept {
+  if (state(mapping) != State::kUnwatched) {
+    give_up(mapping);
+  }
+}
+
+void PageWatcher::give_up(Range pages) const noexcept {
   // Some kernels let any userfaultfd unregister another's memory, but none lets it register that.
-  if (state(mapping) != State::kUnwatched && watch(mapping)) {
-    uffdio_range request{mapping.start, mapping.size()};
+  if (watch(pages)) {
+    uffdio_range request{pages.start, pages.size()};
     ioctl(events_.get(), UFFDIO_UNREGISTER, &request);
   }
 }
@@ -114,15 +133,16 @@ PageWatcher::State PageWatcher::state(Range pages) const noexcept {
   return answer == EINVAL ? State::kWatched : State::kUnwatched;
 }
 
+// It goes past libc's poll and read, whose preloaded wrappers may lock or allocate.
 void PageWatcher::read_events() noexcept {
   std::array<pollfd, 2> sources{{{events_.get(), POLLIN}, {stop_.get(), POLLIN}}};
   ++reading_;
   while (sources[1].revents == 0 && (sources[0].revents & ~POLLIN) == 0) {
-    if (poll(sources.data(), sources.size(), -1) <= 0) {
+    if (syscall(SYS_ppoll, sources.data(), sources.size(), nullptr, nullptr, 0UL) <= 0) {
       continue;
     }
     ++reading_;
-    if (uffd_msg event{}; read(events_.get(), &event, sizeof event) > 0) {
+    if (uffd_msg event{}; syscall(SYS_read, events_.get(), &event, sizeof event) > 0) {
       if (event.event == UFFD_EVENT_REMAP) {
         const auto moved = event.arg.remap;
         push({{moved.from, moved.from + moved.len}});
@@ -137,7 +157,7 @@ void PageWatcher::read_events() noexcept {
   // Ending a thread frees memory, and nobody would read that event. This closes the userfaultfd
   // without the lock that a Descriptor takes.
   if (sources[1].revents == POLLIN) {
-    dup3(stop_.get(), events_.get(), O_CLOEXEC);
+    syscall(SYS_dup3, stop_.get(), events_.get(), O_CLOEXEC);
   }
 }
 

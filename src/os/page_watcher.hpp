@@ -5,12 +5,17 @@
 #include <array>
 #include <atomic>
 #include <chrono>
+#include <functional>
 #include <optional>
 #include <thread>
 
 #include "os/address_space.hpp"
 
 namespace adverb::os {
+
+/// As start_thread, for a thread that others wait for. It takes SCHED_OTHER and every processor
+/// allowed, since behind a pinned real-time creator that polls it would never run.
+[[nodiscard]] std::thread start_unbound_thread(const char* name, std::function<void()> body);
 
 /// Learns from userfaultfd when watched memory loses its pages.
 ///
@@ -43,6 +48,8 @@ class PageWatcher {
   [[nodiscard]] bool watch(Range pages) const noexcept;
   /// Leaves alone what another userfaultfd has.
   void unwatch(Range mapping) const noexcept;
+  /// As unwatch, for memory of any kind. It splits a mapping that reaches beyond `pages`.
+  void give_up(Range pages) const noexcept;
   /// One system call, whose cost does not depend on the size. Only for private anonymous memory,
   /// or what has silently replaced it.
   [[nodiscard]] State state(Range pages) const noexcept;

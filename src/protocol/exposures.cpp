@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "memory/registration_cache.hpp"
+
 namespace adverb::protocol {
 
 std::vector<os::Error> Exposures::add(RemoteKey& key,
@@ -23,7 +25,7 @@ std::vector<os::Error> Exposures::add(RemoteKey& key,
       continue;
     }
     try {
-      auto registration = domain->add(entry.memory.data(), key.size, access);
+      auto registration = memory::add_evicting(*domain, entry.memory.data(), key.size, access);
       key.rails.at(entry.registrations.size()) = {domain->id(), registration->remote_key};
       entry.registrations.push_back(std::move(registration));
       if (atomics) {

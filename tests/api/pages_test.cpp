@@ -126,6 +126,11 @@ class Remapping : public OnEachTransport {
  protected:
   static constexpr std::size_t kSize = 128 << 10;
 
+  void SetUp() override {
+    if (in_lab()) {
+      ASSERT_TRUE(connection_.near.path().device.starts_with("rxe0"));
+    }
+  }
   void TearDown() override { unmapping = {}; }
 
   [[nodiscard]] std::uint64_t registrations() const {
@@ -148,8 +153,10 @@ class Remapping : public OnEachTransport {
   // What registering `buffers` afresh counts for.
   static std::uint64_t fresh(std::uint64_t buffers) { return in_lab() ? buffers : 0; }
 
-  const Engine engine_{Config{
-      {"transport", GetParam()}, {"protocol", "rendezvous"}, {"registration_cache", "16MiB"}}};
+  const Engine engine_{Config{{"transport", GetParam()},
+                              {"protocol", "rendezvous"},
+                              {"registration_cache", "16MiB"},
+                              {"cache_ignores_guards", "on"}}};
   const Connection connection_{engine_, engine_};
   const Area out_{kSize};
   const Area in_{kSize};
@@ -164,7 +171,14 @@ TEST_P(Remapping, BufferIsRegisteredOnceUntilItsPagesAreReplaced) {
     for (const Area* area : {&out_, &in_}) {
       EXPECT_EQ(transfer(out_, in_), 0U);
       replace(*area);
-      EXPECT_EQ(transfer(out_, in_), fresh(1));
+      if (!unmapping.joinable()) {
+        EXPECT_EQ(transfer(out_, in_), fresh(1));
+        continue;
+      }
+      // Until that munmap returns, any buffer may go past the cache.
+      EXPECT_GE(transfer(out_, in_), fresh(1));
+      unmapping = {};
+      EXPECT_LE(transfer(out_, in_), fresh(1));
     }
   }
 }
@@ -184,6 +198,11 @@ TEST_P(Remapping, NothingIsStaleWhileAnotherThreadRemaps) {
       std::this_thread::yield();
     }
   });
+  const auto await_remapper = [&] {
+    while (its_turn) {
+      std::this_thread::yield();
+    }
+  };
   for (const auto& [name, replace] : kReplacements) {
     SCOPED_TRACE(name);
     for (const Area* area : {&out_, &in_}) {
@@ -192,11 +211,20 @@ TEST_P(Remapping, NothingIsStaleWhileAnotherThreadRemaps) {
       transfer(out_, in_);
       replace(*area);
       transfer(out_, in_);
-      while (its_turn) {
-        std::this_thread::yield();
-      }
+      unmapping = {};
+      await_remapper();
     }
   }
+  const Area wide(3 * kSize / 2);
+  transfer(wide.bytes().first(kSize), in_);
+  transfer(other, in_);
+  its_turn = true;
+  munmap(wide.bytes().data(), kSize / 2);
+  transfer(wide.bytes().last(kSize), in_);
+  await_remapper();
+  map_again(wide.bytes().first(kSize / 2));
+  EXPECT_EQ(connection_.near.counters().at("fallbacks"), 0U);
+
   transfer(out_, in_);
   EXPECT_EQ(transfer(out_, in_), 0U);
 }

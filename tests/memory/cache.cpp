@@ -1,9 +1,12 @@
 // What the registration cache keeps, within which bounds, and when it is off.
 
+#include <linux/capability.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 
+#include "memory/cache_table.hpp"
 #include "memory/region.hpp"
 #include "tests/memory/cache_fixture.hpp"
 
@@ -68,6 +71,35 @@ TEST_F(Cache, GivesWayToAnotherContextsTransferAndToARegion) {
   EXPECT_TRUE(std::make_shared<memory::Region>(area_.bytes().data(), kSize)->pin(domain_, 0));
 }
 
+TEST_F(Cache, DoesNotGiveWayToWhatCanNeverFit) {
+  restart({.bytes = kSize});
+  const Span small = area_.bytes().first(1);
+  expect_cached_anew(small);
+  domain_.limit = domain_.live;
+  const Area large(kSize);
+  rlimit before{};
+  getrlimit(RLIMIT_MEMLOCK, &before);
+  const rlimit low{std::min<rlim_t>(kSize / 2, before.rlim_cur), before.rlim_max};
+  ASSERT_EQ(setrlimit(RLIMIT_MEMLOCK, &low), 0);
+  // Only this thread loses its capabilities.
+  std::jthread([&] {
+    __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
+    const std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> none{};
+    ASSERT_EQ(syscall(SYS_capset, &header, none.data()), 0);
+    EXPECT_THROW(pin(large), os::Error);
+  }).join();
+  setrlimit(RLIMIT_MEMLOCK, &before);
+  EXPECT_EQ(domain_.live, if_on(1));
+}
+
+TEST_F(Cache, KeepsNoReadTargetThatPeersCouldWrite) {
+  domain_.iwarp = true;
+  pin(area_, kLocalWrite);
+  EXPECT_EQ(domain_.live, 0);
+  EXPECT_FALSE(watched(area_));
+  expect_cached_anew(area_);
+}
+
 TEST_F(Cache, RegistrationInUseOutlivesEvictionUnmappingAndTheCache) {
   domain_.limit = 1;
   const memory::Pin used = pin(area_);
@@ -123,22 +155,17 @@ TEST_F(Cache, IsOffWhereUserfaultfdIsForbidden) {
     const sock_fprog filter{rules.size(), rules.data()};
     ASSERT_EQ(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
     ASSERT_EQ(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter), 0);
-    expect_cached_anew(area_);
+    EXPECT_FALSE(hit(area_));
+    EXPECT_FALSE(hit(area_));
   }).join();
   ASSERT_EQ(reasons_.size(), 1U);
   EXPECT_NE(reasons_[0].find("seccomp"), std::string::npos) << reasons_[0];
 }
 
-TEST_F(Cache, ByDefaultNeverOutlivesAGuard) {
-  constexpr int kGuardInstall = 102;
-  constexpr int kGuardRemove = 103;
-  restart({.bytes = std::nullopt});
-  const Span page = area_.bytes().first(getpagesize());
-  expect_cached_anew(page);
-  if (madvise(page.data(), page.size(), kGuardInstall) == 0) {
-    ASSERT_EQ(madvise(page.data(), page.size(), kGuardRemove), 0);
-    EXPECT_FALSE(hit(page));
-  }
+TEST_F(Cache, GuardCheckRefusesExactlyTheKernelsThatHideGuards) {
+  restart({.bytes = kSize, .check = memory::check_guards});
+  pin(area_);
+  EXPECT_EQ(hit(area_), on() && !kernel_hides_guards());
 }
 
 }  // namespace

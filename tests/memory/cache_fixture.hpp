@@ -2,10 +2,14 @@
 
 #include <atomic>
 #include <chrono>
+#include <fstream>
 #include <optional>
 
+#include "memory/read_targets.hpp"
 #include "memory/registration_cache.hpp"
+#include "os/address_space.hpp"
 #include "os/error.hpp"
+#include "tests/memory/kernel.hpp"
 #include "tests/memory/remapping.hpp"
 
 namespace adverb::test {
@@ -13,7 +17,7 @@ namespace adverb::test {
 inline constexpr std::size_t kSize = 256 << 10;
 
 /// Counts its registrations, and refuses those beyond a limit.
-struct LimitedDomain final : memory::Domain {
+struct LimitedDomain final : memory::Domain, memory::ReadTargets {
   struct Counted final : memory::Registration {
     explicit Counted(std::atomic<int>& live) : count(live) { ++count; }
     ~Counted() override { --count; }
@@ -32,11 +36,31 @@ struct LimitedDomain final : memory::Domain {
   }
   [[nodiscard]] std::uint32_t id() const noexcept override { return 1; }
   [[nodiscard]] bool has_atomics() const noexcept override { return false; }
+  [[nodiscard]] bool opens_read_targets() const noexcept override { return iwarp; }
 
+  bool iwarp = false;
   std::atomic<int> live = 0;
   int limit = INT32_MAX;
   std::function<void(Span)> meanwhile;
 };
+
+inline os::Range range_of(Span bytes) {
+  const auto start = reinterpret_cast<std::uintptr_t>(bytes.data());
+  return {start, start + bytes.size()};
+}
+
+/// Whether some userfaultfd has the mapping that starts there.
+inline bool watched(Span bytes) {
+  std::ifstream file("/proc/self/smaps");
+  bool found = false;
+  for (std::string line; std::getline(file, line);) {
+    found = found || std::strtoul(line.c_str(), nullptr, 16) == range_of(bytes).start;
+    if (found && line.starts_with("VmFlags:")) {
+      return line.find(" uw") != std::string::npos;
+    }
+  }
+  return false;
+}
 
 template <class Condition>
 [[nodiscard]] bool eventually(Condition condition) {
@@ -47,7 +71,7 @@ template <class Condition>
   return condition();
 }
 
-/// Where userfaultfd does not work, `on()` is false and nothing may be kept.
+/// Where userfaultfd works the cache must be on, and elsewhere nothing may be kept.
 class Cache : public testing::Test {
  protected:
   Cache() { restart({.bytes = 64 * kSize}); }
@@ -63,8 +87,8 @@ class Cache : public testing::Test {
     cache_.emplace(std::move(policy));
   }
 
-  [[nodiscard]] bool on() const { return reasons_.empty(); }
-  [[nodiscard]] int if_on(int count) const { return on() ? count : 0; }
+  [[nodiscard]] static bool on() { return kUserfaultfdWorks; }
+  [[nodiscard]] static int if_on(int count) { return on() ? count : 0; }
 
   memory::Pin pin(Span bytes, unsigned access = memory::kRemoteRead) {
     std::uint64_t registrations = 0;

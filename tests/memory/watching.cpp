@@ -2,31 +2,11 @@
 
 #include <fcntl.h>
 
-#include <fstream>
-
 #include "os/page_watcher.hpp"
 #include "tests/memory/cache_fixture.hpp"
 
 namespace adverb::test {
 namespace {
-
-os::Range range_of(Span bytes) {
-  const auto start = reinterpret_cast<std::uintptr_t>(bytes.data());
-  return {start, start + bytes.size()};
-}
-
-// Whether some userfaultfd has the mapping that starts there.
-bool watched(Span bytes) {
-  std::ifstream file("/proc/self/smaps");
-  bool found = false;
-  for (std::string line; std::getline(file, line);) {
-    found = found || std::strtoul(line.c_str(), nullptr, 16) == range_of(bytes).start;
-    if (found && line.starts_with("VmFlags:")) {
-      return line.find(" uw") != std::string::npos;
-    }
-  }
-  return false;
-}
 
 TEST_F(Cache, ReplacedPagesAreNeverServed) {
   for (const auto& [name, replace] : kReplacements) {

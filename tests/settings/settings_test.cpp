@@ -44,6 +44,7 @@ TEST(Settings, DefaultsAreThoseOfTheTable) {
   EXPECT_EQ(settings.unmatched_limit, 2097152U);
   EXPECT_FALSE(settings.verbs.queue_pairs || settings.registration_cache);
   EXPECT_TRUE(settings.verbs.relaxed_ordering);
+  EXPECT_FALSE(settings.cache_ignores_guards);
   EXPECT_TRUE(settings.cross_memory);
   EXPECT_TRUE(settings.failover);
   EXPECT_TRUE(settings.interface.empty() && settings.verbs.devices.names.empty());
@@ -54,7 +55,7 @@ TEST(Settings, DefaultsAreThoseOfTheTable) {
 
 TEST(Settings, EachNameSetsItsOwnField) {
   Settings settings = default_settings();
-  const std::array<const char*, 21> environment{"ADVERB_TRANSPORT=TCP",
+  const std::array<const char*, 22> environment{"ADVERB_TRANSPORT=TCP",
                                                 "ADVERB_PROTOCOL=rendezvous",
                                                 "ADVERB_RENDEZVOUS_FROM=1.5M",
                                                 "ADVERB_DEVICE=mlx5_0:2",
@@ -66,6 +67,7 @@ TEST(Settings, EachNameSetsItsOwnField) {
                                                 "ADVERB_QUEUE_PAIRS=4",
                                                 "ADVERB_RELAXED_ORDERING=off",
                                                 "ADVERB_REGISTRATION_CACHE=16MiB",
+                                                "ADVERB_CACHE_IGNORES_GUARDS=on",
                                                 "ADVERB_CROSS_MEMORY=off",
                                                 "ADVERB_FAILOVER=no",
                                                 "ADVERB_INTERFACE=ib0",
@@ -88,6 +90,7 @@ TEST(Settings, EachNameSetsItsOwnField) {
   EXPECT_EQ(settings.verbs.queue_pairs, 4U);
   EXPECT_FALSE(settings.verbs.relaxed_ordering);
   EXPECT_EQ(settings.registration_cache, 16U << 20);
+  EXPECT_TRUE(settings.cache_ignores_guards);
   EXPECT_FALSE(settings.cross_memory);
   EXPECT_FALSE(settings.failover);
   EXPECT_EQ(settings.interface, "ib0");
@@ -176,6 +179,7 @@ TEST(Settings, BadValueNamesTheSettingAndChangesNothing) {
       {"QUEUE_PAIRS", {"0", "9", "-1", "on"}},
       {"RELAXED_ORDERING", {"auto", "2"}},
       {"REGISTRATION_CACHE", {"-1", "much", "5s"}},
+      {"CACHE_IGNORES_GUARDS", {"auto", "16MiB"}},
       {"CROSS_MEMORY", {"auto"}},
       {"INTERFACE", {"eth0 eth1", std::string(16, 'x')}},
       {"TIMEOUT", {"0", "99ms", "-5s", "25h", "30k", "1.500ms", "18446744073709551615ms"}},

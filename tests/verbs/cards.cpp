@@ -8,7 +8,9 @@
 #include <fstream>
 #include <thread>
 
+#include "memory/registration_cache.hpp"
 #include "os/mapping.hpp"
+#include "tests/memory/kernel.hpp"
 #include "tests/verbs/rig.hpp"
 #include "topology/numa.hpp"
 
@@ -124,6 +126,29 @@ TEST(Pools, ThatForReceivesIsOneHugePageAndNoOtherIsRoundedUp) {
               pool.size == kHugePage && wants_huge_pages(large.data()));
   }
   EXPECT_EQ(whole, 1U);
+}
+
+TEST(Pools, AndQueuesTakeLockedMemoryFromAnIdleCache) {
+  // A queue pair is tried with seven inline limits, with a thread domain and without.
+  for (const auto& [function, calls] :
+       {std::pair("ibv_reg_mr", 1), std::pair("ibv_create_cq", 1), std::pair("ibv_create_srq", 1),
+        std::pair("ibv_create_qp", 14)}) {
+    SCOPED_TRACE(function);
+    Rig rig;
+    const os::Mapping buffer(1);
+    memory::RegistrationCache cache({.bytes = kHugePage});
+    std::uint64_t registrations = 0;
+    const auto kept = std::weak_ptr(
+        cache.pin(*rig.providers.provider(0).domains().at(0), buffer.data(), 1, 0, registrations));
+    ASSERT_EQ(kept.expired(), !adverb::test::kUserfaultfdWorks);
+    for (int count = 0; count < calls && !kept.expired(); ++count) {
+      rig.fabric.fail_next(function, ENOMEM, 0, 0);
+    }
+    const Pair pair = rig.open();
+    EXPECT_TRUE(kept.expired());
+    EXPECT_TRUE(sends_unlocked(rig, pair));
+    EXPECT_EQ(pair.a.link->route().caveat, "");
+  }
 }
 
 // The nodes that the pages at `data` are preferred from. None if the kernel does not tell.

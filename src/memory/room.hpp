@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstddef>
+
+#include "os/error.hpp"
+
+namespace adverb::memory {
+
+/// Ends the idle registrations of every cache, unless `size` bytes could not be locked even then.
+/// False if trying again is of no use.
+bool make_room(std::size_t size);
+
+/// Calls `attempt`, which locks `size` bytes or more. If it throws for a limit, the caches give way
+/// and it is called once more.
+template <class Attempt>
+auto with_room(std::size_t size, Attempt attempt) {
+  try {
+    return attempt();
+  } catch (const os::Error& error) {
+    if (error.code() != ADV_ERR_NO_RESOURCES || !make_room(size)) {
+      throw;
+    }
+  }
+  return attempt();
+}
+
+}  // namespace adverb::memory
