@@ -106,7 +106,7 @@ class Link final : public link::Link, public Waiter {
   const std::optional<topology::Gid> gid_;  // On RoCE.
   const bool iwarp_;
   Receiver receiver_;          // Empty if the hub has a shared queue.
-  std::optional<Slab> trial_;  // Where the pattern lands.
+  std::unique_ptr<Slab> trial_;  // Where the pattern lands.
   QueuePair queue_pair_;
   LinkDetails details_;
   memory::Registration receipt_key_;

@@ -139,8 +139,8 @@ void Link::agree(const LinkDetails& peer) {
 
 // A whole frame is more than one packet, so it also finds a path that drops full packets.
 void Link::start_trial() {
-  ibv_sge piece =
-      trial_.emplace(*hub_.device_, 1, hub_.device_->read_target_flags()).buffers()[0].piece;
+  trial_ = std::make_unique<Slab>(*hub_.device_, 1, hub_.device_->read_target_flags());
+  ibv_sge piece = trial_->buffers()[0].piece;
   piece.length = static_cast<std::uint32_t>(traits_.frame_bytes);
   ibv_send_wr request{.wr_id = 1,
                       .sg_list = &piece,

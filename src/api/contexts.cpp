@@ -99,7 +99,7 @@ adv_status adv_region_allocate(adv_context* context, size_t size, adv_region** r
   return call([&] {
     required(region, "region") = nullptr;
     add_region(context,
-               std::make_shared<memory::Region>(size != 0 ? os::Mapping(size) : os::Mapping()),
+               std::make_shared<memory::Region>(size != 0 ? os::Mapping::for_bulk(size) : os::Mapping()),
                *region);
   });
 }

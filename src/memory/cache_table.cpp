@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
+#include "os/thread.hpp"
+
 namespace adverb::memory {
 namespace {
 

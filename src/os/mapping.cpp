@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdint>
 
@@ -38,12 +39,18 @@ std::byte* map_huge(std::size_t size) {
 
 Mapping::Mapping(std::size_t size) : size_(size), mapped_(size) {
   // Rounding up at most doubles it. A size beyond any machine is left for the kernel to refuse.
-  if (size >= kHugePage / 2 && size <= PTRDIFF_MAX) {
+  if (size >= kHugePage && size <= PTRDIFF_MAX) {
     mapped_ = (size + kHugePage - 1) / kHugePage * kHugePage;
     data_ = map_huge(mapped_);
   } else {
     data_ = map(size, MAP_PRIVATE | MAP_ANONYMOUS, -1);
   }
+}
+
+Mapping Mapping::for_bulk(std::size_t size) {
+  Mapping memory(size >= kHugePage / 2 ? std::max(size, kHugePage) : size);
+  memory.size_ = size;
+  return memory;
 }
 
 Mapping::Mapping(int fd, std::size_t size)

@@ -9,8 +9,10 @@ namespace adverb::os {
 class Mapping {
  public:
   Mapping() = default;
-  /// Private and anonymous, and from 1 MiB on in huge pages if the kernel has any. Throws an Error.
+  /// Private and anonymous, and from 2 MiB on in huge pages if the kernel has any. Throws an Error.
   explicit Mapping(std::size_t size);
+  /// The same from 1 MiB on, for memory that is transferred whole.
+  [[nodiscard]] static Mapping for_bulk(std::size_t size);
   /// The first `size` bytes of a file, shared with other processes but not with forked children.
   Mapping(int fd, std::size_t size);
   Mapping(Mapping&& other) noexcept { swap(other); }

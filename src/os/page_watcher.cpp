@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <linux/userfaultfd.h>
 #include <poll.h>
-#include <pthread.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -54,17 +53,6 @@ Descriptor open_userfaultfd() {
 }
 
 }  // namespace
-
-// The creator does this, because the thread might not get to run until it is done.
-std::thread start_unbound_thread(const char* name, std::function<void()> body) {
-  std::thread thread = start_thread(name, std::move(body));
-  std::array<cpu_set_t, 8> all{};  // Linux has up to 8,192, and leaves out those not allowed.
-  std::memset(all.data(), 0xff, sizeof all);
-  pthread_setaffinity_np(thread.native_handle(), sizeof all, all.data());
-  const sched_param ordinary{};
-  pthread_setschedparam(thread.native_handle(), SCHED_OTHER, &ordinary);
-  return thread;
-}
 
 PageWatcher::PageWatcher()
     : events_(open_userfaultfd()),

@@ -5,17 +5,12 @@
 #include <array>
 #include <atomic>
 #include <chrono>
-#include <functional>
 #include <optional>
 #include <thread>
 
 #include "os/address_space.hpp"
 
 namespace adverb::os {
-
-/// As start_thread, for a thread that others wait for. It takes SCHED_OTHER and every processor
-/// allowed, since behind a pinned real-time creator that polls it would never run.
-[[nodiscard]] std::thread start_unbound_thread(const char* name, std::function<void()> body);
 
 /// Learns from userfaultfd when watched memory loses its pages.
 ///

@@ -2,7 +2,9 @@
 
 #include <pthread.h>
 
+#include <array>
 #include <csignal>
+#include <cstring>
 #include <system_error>
 
 #include "os/error.hpp"
@@ -43,6 +45,17 @@ std::thread start_thread(const char* name, std::function<void()> body) {
     throw Error(ADV_ERR_NO_RESOURCES, "cannot start a thread: " + failure.code().message() +
                                           ". Check `ulimit -u` and the job's task limit.");
   }
+}
+
+// The creator does this, because the thread might not get to run until it is done.
+std::thread start_unbound_thread(const char* name, std::function<void()> body) {
+  std::thread thread = start_thread(name, std::move(body));
+  std::array<cpu_set_t, 8> all{};  // Linux has up to 8,192, and leaves out those not allowed.
+  std::memset(all.data(), 0xff, sizeof all);
+  pthread_setaffinity_np(thread.native_handle(), sizeof all, all.data());
+  const sched_param ordinary{};
+  pthread_setschedparam(thread.native_handle(), SCHED_OTHER, &ordinary);
+  return thread;
 }
 
 }  // namespace adverb::os

@@ -107,6 +107,7 @@ int main(int argc, char** argv) {
   REQUIRE(argc == 3 && dlopen(argv[1], RTLD_NOW | RTLD_NOLOAD) == NULL);
   setenv("ADVERB_TRANSPORT", argv[2], 1);
   setenv("ADVERB_REGISTRATION_CACHE", "16MiB", 1);
+  setenv("ADVERB_CACHE_IGNORES_GUARDS", "on", 1);
   out = map(NULL, 251);
   in = map(NULL, 1);
   for (int round = 0; round < 2; ++round) {

@@ -167,7 +167,7 @@ CASE_IF(Limits, UnprivilegedUserMovesMoreThanItMayLock, target().verbs()) {
 
 CASE_IF(Limits, CachedRegistrationsLeaveRoomForAnUnprivilegedUser, target().lab()) {
   run_both({.memlock = 8 * kMiB}, [](Side& side) {
-    // On a kernel with MADV_GUARD_INSTALL, the cache is off unless it is given a size.
+    // On a kernel with MADV_GUARD_INSTALL, the cache is off by default.
     const bool cached = madvise(nullptr, 0, 102) != 0;
     const Pages pages(12 * kLong);
     for (Tag tag = 0; tag < 12; ++tag) {
@@ -183,7 +183,7 @@ CASE_IF(Limits, CachedRegistrationsLeaveRoomForAnUnprivilegedUser, target().lab(
 }
 
 CASE_IF(Limits, CachedRegistrationsGiveWayToTransfersAndRegions, target().verbs()) {
-  run_both({.settings = {{"REGISTRATION_CACHE", "64MiB"}}, .memlock = 8 * kMiB}, [](Side& side) {
+  run_both({.settings = {{"REGISTRATION_CACHE", "64MiB"}, {"CACHE_IGNORES_GUARDS", "on"}}, .memlock = 8 * kMiB}, [](Side& side) {
     const Pages pages(6 * kLong);
     for (Tag tag = 0; tag < 6; ++tag) {
       bounce(side, pages.view().subspan(tag * kLong, kLong), tag);
