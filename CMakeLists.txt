@@ -32,7 +32,7 @@ include(cmake/Dependencies.cmake)
 include(cmake/StaticLibrary.cmake)
 
 foreach(folder IN ITEMS src/os src/topology src/memory src/link src/protocol src/bootstrap src/tcp
-                        src/shm rdmacm verbs src/engine src/api)
+                        src/shm rdmacm verbs gpudirect src/engine src/api)
   add_subdirectory(${folder})
 endforeach()
 if(ADVERB_BUILD_TOOLS)

@@ -1,5 +1,6 @@
 adverb_component(settings SOURCES setting_values.cpp settings.cpp USES adverb_os)
 adverb_component(engine
-  SOURCES connector.cpp context.cpp endpoint.cpp endpoint_failover.cpp engine.cpp engine_progress.cpp engine_waiting.cpp
-          mailbox.cpp path.cpp secret_source.cpp stream.cpp
-  USES adverb_settings adverb_protocol adverb_bootstrap adverb_shm adverb_verbs adverb_tcp)
+  SOURCES connector.cpp context.cpp endpoint.cpp endpoint_failover.cpp engine.cpp
+          engine_progress.cpp engine_waiting.cpp mailbox.cpp path.cpp secret_source.cpp stream.cpp
+  USES adverb_settings adverb_protocol adverb_bootstrap adverb_shm adverb_verbs adverb_tcp
+       adverb_gpudirect)

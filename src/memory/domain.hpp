@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <string>
 
 namespace adverb::memory {
 
@@ -25,6 +26,7 @@ class Registration {
 
   std::uint32_t local_key = 0;
   std::uint32_t remote_key = 0;
+  const char* means = "";  ///< For a GPU's memory: "dma-buf" or "nvidia-peermem".
 };
 
 /// The scope in which keys are valid: one protection domain of one device. Any thread may call it.
@@ -37,6 +39,15 @@ class Domain {
   /// that is unmapped or does not permit `access`.
   [[nodiscard]] virtual std::unique_ptr<Registration> add(const void* data, std::size_t size,
                                                           unsigned access) = 0;
+
+  /// As `add`, for memory at `data` that is `offset` bytes into a dma-buf. The descriptor may be
+  /// closed afterwards.
+  [[nodiscard]] virtual std::unique_ptr<Registration> add_dmabuf(int descriptor, std::uint64_t offset,
+                                                                 const void* data, std::size_t size,
+                                                                 unsigned access);
+  /// The device's folder under /sys/devices, which shows its place on PCIe. Empty if unknown.
+  [[nodiscard]] virtual std::string pci_path() const { return {}; }
+  [[nodiscard]] virtual std::string label() const { return "the card"; }
 
   /// Random and never zero. It names this domain in the keys that peers hold.
   [[nodiscard]] virtual std::uint32_t id() const noexcept = 0;

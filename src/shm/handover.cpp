@@ -1,9 +1,6 @@
 #include "shm/handover.hpp"
 
-#include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -14,7 +11,6 @@
 namespace adverb::shm {
 namespace {
 
-constexpr int kSeals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
 // One peer is expected; the rest is for strangers who come first.
 constexpr int kBacklog = 16;
 
@@ -46,27 +42,6 @@ struct Parcel {
 };
 
 }  // namespace
-
-os::Descriptor make_sealed_memory(std::size_t size) {
-  os::Descriptor memory = os::Descriptor::open("cannot create shared memory", [] {
-    return memfd_create("adverb", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-  });
-  if (ftruncate(memory.get(), static_cast<off_t>(size)) != 0 ||
-      fcntl(memory.get(), F_ADD_SEALS, kSeals) != 0) {
-    throw os::system_error("cannot size and seal shared memory", errno);
-  }
-  return memory;
-}
-
-os::Mapping map_sealed_memory(const os::Descriptor& memory, std::size_t size) {
-  const int seals = fcntl(memory.get(), F_GET_SEALS);
-  struct stat status{};
-  if (seals < 0 || (seals & kSeals) != kSeals || fstat(memory.get(), &status) != 0 ||
-      status.st_size != static_cast<off_t>(size)) {
-    throw os::Error(ADV_ERR_PROTOCOL, "the peer's shared memory is not sealed at the agreed size");
-  }
-  return {memory.get(), size};
-}
 
 os::Descriptor listen_at(std::uint64_t name) {
   os::Descriptor listener = make_socket();

@@ -1,19 +1,13 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 
 #include "os/descriptor.hpp"
-#include "os/mapping.hpp"
+#include "os/sealed_memory.hpp"
 
 /// Passing memory and doorbells to another process, with no name in any file system.
 /// Nothing here blocks, and everything throws an os::Error.
 namespace adverb::shm {
-
-/// Zeroed memory whose size nobody can change.
-[[nodiscard]] os::Descriptor make_sealed_memory(std::size_t size);
-/// Maps such memory, after checking that its maker cannot cause a SIGBUS here.
-[[nodiscard]] os::Mapping map_sealed_memory(const os::Descriptor& memory, std::size_t size);
 
 /// Abstract Unix sockets. Anyone can see their names, so each message carries a token.
 [[nodiscard]] os::Descriptor listen_at(std::uint64_t name);

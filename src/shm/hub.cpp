@@ -9,7 +9,7 @@ namespace adverb::shm {
 
 Hub::Hub(std::shared_ptr<os::Poller> engine)
     : engine_(std::move(engine)),
-      summons_memory_(make_sealed_memory(sizeof(Summons))),
+      summons_memory_(os::make_sealed_memory(sizeof(Summons))),
       summons_mapping_(summons_memory_.get(), sizeof(Summons)),
       summons_(*reinterpret_cast<Summons*>(summons_mapping_.data())),
       ready_(1) {

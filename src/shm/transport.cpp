@@ -73,7 +73,7 @@ class Transport final : public link::Transport, public std::enable_shared_from_t
 link::Awaitable<Parts> trade_parts(link::Conversation& conversation, const Hub& hub,
                                    const os::Descriptor& listener, const Hello& mine,
                                    const Hello& theirs) {
-  const os::Descriptor lane = make_sealed_memory(sizeof(Lane));
+  const os::Descriptor lane = os::make_sealed_memory(sizeof(Lane));
   os::Descriptor doorbell = os::Descriptor::open(
       "cannot create an eventfd", [] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); });
   os::Descriptor socket;
@@ -87,8 +87,8 @@ link::Awaitable<Parts> trade_parts(link::Conversation& conversation, const Hub& 
     std::ignore = co_await conversation.exchange(link::Message());
   }
   os::Mapping own_lane(lane.get(), sizeof(Lane));
-  os::Mapping peer_lane = map_sealed_memory(receive_descriptor(socket, mine.token), sizeof(Lane));
-  os::Mapping summons = map_sealed_memory(receive_descriptor(socket, mine.token), sizeof(Summons));
+  os::Mapping peer_lane = os::map_sealed_memory(receive_descriptor(socket, mine.token), sizeof(Lane));
+  os::Mapping summons = os::map_sealed_memory(receive_descriptor(socket, mine.token), sizeof(Summons));
   os::Descriptor own_doorbell = receive_descriptor(socket, mine.token);
   Parts parts{Process(std::move(socket), theirs.landmark),
               std::move(own_lane),

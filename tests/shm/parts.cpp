@@ -52,10 +52,10 @@ TEST(Ring, ReaderCannotConsumeWhatWasNotWritten) {
 TEST(Handover, MemoryMustBeSealedAtTheAgreedSize) {
   const auto loose = os::Descriptor::open("memfd", [] { return memfd_create("", MFD_CLOEXEC); });
   ASSERT_EQ(ftruncate(loose.get(), 4096), 0);
-  EXPECT_THROW(std::ignore = map_sealed_memory(loose, 4096), os::Error);
-  const os::Descriptor sealed = make_sealed_memory(4096);
-  EXPECT_THROW(std::ignore = map_sealed_memory(sealed, 8192), os::Error);
-  EXPECT_EQ(map_sealed_memory(sealed, 4096).size(), 4096U);
+  EXPECT_THROW(std::ignore = os::map_sealed_memory(loose, 4096), os::Error);
+  const os::Descriptor sealed = os::make_sealed_memory(4096);
+  EXPECT_THROW(std::ignore = os::map_sealed_memory(sealed, 8192), os::Error);
+  EXPECT_EQ(os::map_sealed_memory(sealed, 4096).size(), 4096U);
   EXPECT_NE(ftruncate(sealed.get(), 0), 0);
 }
 
@@ -65,11 +65,11 @@ TEST(Handover, CallersWithoutTheTokenArePassedOver) {
   const os::Descriptor silent = connect_to(name);
   const os::Descriptor wrong = connect_to(name);
   const os::Descriptor right = connect_to(name);
-  send_descriptor(wrong, 6, make_sealed_memory(1));
-  send_descriptor(right, 7, make_sealed_memory(2));
-  send_descriptor(right, 8, make_sealed_memory(2));
+  send_descriptor(wrong, 6, os::make_sealed_memory(1));
+  send_descriptor(right, 7, os::make_sealed_memory(2));
+  send_descriptor(right, 8, os::make_sealed_memory(2));
   const os::Descriptor accepted = accept_with(listener, 7);
-  EXPECT_EQ(map_sealed_memory(receive_descriptor(accepted, 7), 2).size(), 2U);
+  EXPECT_EQ(os::map_sealed_memory(receive_descriptor(accepted, 7), 2).size(), 2U);
   EXPECT_THROW(std::ignore = receive_descriptor(accepted, 7), os::Error);
 }
 

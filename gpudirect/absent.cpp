@@ -1,0 +1,14 @@
+// For a build without the CUDA toolkit.
+
+#include "gpudirect/cuda.hpp"
+
+namespace adverb::gpudirect {
+
+constinit os::LoadWatch driver_watch("libcuda.so.1");
+
+std::shared_ptr<memory::Accelerator> make_accelerator(const Options& /*options*/,
+                                                      const os::Log& /*log*/) {
+  return nullptr;
+}
+
+}  // namespace adverb::gpudirect

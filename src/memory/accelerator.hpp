@@ -1,0 +1,101 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "memory/place.hpp"
+#include "memory/region.hpp"
+#include "os/descriptor.hpp"
+
+namespace adverb::memory {
+
+/// The end of some work on a GPU. Destroying it does not wait.
+class Fence {
+ public:
+  virtual ~Fence() = default;
+  /// Both throw an os::Error if the work has failed.
+  [[nodiscard]] virtual bool done() = 0;
+  virtual void wait() = 0;
+};
+
+/// What another process on this host needs to reach some memory.
+struct Offer {
+  /// For the other side's accelerator alone, which checks it.
+  using Ticket = std::array<std::byte, 192>;
+
+  Ticket ticket{};
+  std::size_t size = 0;  ///< How many of the bytes that were asked for it covers; at least one.
+  /// If not null, it must be passed along.
+  std::shared_ptr<const os::Descriptor> descriptor;
+};
+
+/// A buffer that data passes through. It goes back to its pool with its last owner.
+struct Slot {
+  /// Long enough to hide the cost of starting a copy, and short enough to fill a pipeline.
+  static constexpr std::size_t kBytes = std::size_t{2} << 20;
+
+  std::byte* data = nullptr;
+  std::shared_ptr<Region> region;  ///< For registering one on the host.
+  Offer offer;                     ///< Of all of it.
+};
+
+/// One make of GPUs, for one context. Any thread may call it, and the caller's current GPU stays as
+/// it was. It never starts the driver. What it returns may outlive it. Unless it says otherwise, a
+/// method throws an os::Error with the cause and the remedy.
+class Accelerator {
+ public:
+  /// As a device: the host, or whichever GPU the program uses.
+  static constexpr int kNoDevice = -1;
+
+  virtual ~Accelerator() = default;
+
+  /// Where these bytes are, at least one. Throws only if they run out of a GPU's allocation.
+  [[nodiscard]] virtual Place place_of(const void* data, std::size_t size) = 0;
+  /// Whether `open` is worth trying: the program has started to use a GPU.
+  [[nodiscard]] virtual bool in_use() noexcept = 0;
+
+  /// Starts a copy between any two places, of which one is on `device`. It waits for none of the
+  /// program's work, and has no order among other copies.
+  [[nodiscard]] virtual std::unique_ptr<Fence> copy(int device, void* to, const void* from,
+                                                    std::size_t size) = 0;
+  /// The end of what the program has queued on its `stream` so far.
+  [[nodiscard]] virtual std::unique_ptr<Fence> after(void* stream) = 0;
+
+  /// A pinned slot that `device` can copy with. Null if too many are out.
+  [[nodiscard]] virtual std::shared_ptr<Slot> host_slot(int device) = 0;
+  /// One on `device`, for memory that cannot be offered itself. The same.
+  [[nodiscard]] virtual std::shared_ptr<Slot> device_slot(int device) = 0;
+
+  // For cards.
+
+  /// Less is nearer.
+  [[nodiscard]] virtual int distance(int device, const Domain& domain) noexcept = 0;
+  /// As Domain::add.
+  [[nodiscard]] virtual std::unique_ptr<Registration> add(Domain& domain, Place place,
+                                                          const void* data, std::size_t size,
+                                                          unsigned access) = 0;
+  /// As RegistrationCache::pin. Refusals are remembered too, so that asking again is cheap.
+  [[nodiscard]] virtual Pin pin(Domain& domain, Place place, const void* data, std::size_t size,
+                                unsigned access, std::uint64_t& registrations) = 0;
+  /// Whether kernels see what a card has written only after `flush`.
+  [[nodiscard]] virtual bool needs_flush(int device) noexcept = 0;
+  virtual void flush(int device) = 0;
+
+  // For peers on this host, this process among them.
+
+  /// Offers the start of these bytes, for reading.
+  [[nodiscard]] virtual Offer offer(Place place, const void* data, std::size_t size) = 0;
+
+  struct Opened {
+    std::shared_ptr<const std::byte> data;  ///< It stays mapped while this lives.
+    int device = kNoDevice;                 ///< For `copy`.
+  };
+  /// Maps the first `size` bytes of an offer, for copying to `device`.
+  [[nodiscard]] virtual Opened open(const Offer::Ticket& ticket, os::Descriptor descriptor,
+                                    std::size_t size, int device) = 0;
+};
+
+}  // namespace adverb::memory
