@@ -14,7 +14,8 @@
  * it goes on, and then set `*request`. Otherwise it has ended with ADV_OK or an error: they fill
  * `*result`, keep nothing and notify nobody. `options`, `result` and `request` may each be NULL;
  * without `request` the operation is detached. Buffers stay in use until the operation ends. Arrays
- * that describe buffers, and keys, are copied.
+ * that describe buffers, and keys, are copied. Except for byte streams, a buffer may be any CUDA
+ * memory; kernels that start after the end of an operation see its data.
  *
  * Pending operations move on only while their engine makes progress. That includes short sends:
  * after the first few on an endpoint, they wait for the next progress call, to share frames.
@@ -184,16 +185,25 @@ enum {
   ADV_FILL = 1 << 5      /* Stream read: end only when the buffer is full or the stream ends. */
 };
 
+enum {
+  ADV_MEMORY_AUTO = 0, /* The library finds out. */
+  ADV_MEMORY_HOST = 1, /* Saves that look in a program that has loaded CUDA. */
+  ADV_MEMORY_CUDA = 2  /* It is an error if CUDA does not know the memory. */
+};
+
 typedef struct adv_options {
   uint32_t struct_size;
   uint32_t flags;
   uint32_t channel; /* Messages match only within a channel. */
-  uint32_t reserved;
+  uint32_t memory;  /* One of ADV_MEMORY_*. */
   uint64_t ignore;     /* Receive and probe: the bits of the tag that need not match. */
   uint64_t notify_tag; /* The tag of ADV_NOTIFY's message. */
   adv_region* region;  /* The region that holds the buffer. Saves looking for it. */
   void* user_data;
   adv_callback callback; /* Called when a pending operation ends. Not with ADV_QUEUE. */
+  /* A CUDA stream, whose work so far comes before any use of the buffer. For the default stream pass
+   * cudaStreamLegacy or cudaStreamPerThread. With NULL, the caller has synchronized. */
+  void* stream;
 } adv_options;
 
 typedef struct adv_segment {
@@ -305,6 +315,20 @@ typedef struct adv_path {
 } adv_path;
 
 ADV_API adv_status adv_endpoint_path(adv_endpoint* endpoint, adv_path* path);
+
+/** `why` is valid until the next adv_endpoint_memory_path, or until the endpoint is destroyed. */
+typedef struct adv_memory_path {
+  uint32_t struct_size;
+  int32_t gpu;        /* CUDA's number for it, or -1. */
+  const char* memory; /* "host", "pinned", "device", "pool", "vmm" or "managed". */
+  /* "host", "gpudirect-dmabuf", "gpudirect-peermem", "ipc", "ipc-relay" or "staged". */
+  const char* way;
+  const char* why; /* One line for each better way that was refused, or "". */
+} adv_memory_path;
+
+/** How a long message from this memory would leave. It finds out by trying, and sends nothing. */
+ADV_API adv_status adv_endpoint_memory_path(adv_endpoint* endpoint, const void* data, size_t size,
+                                            adv_memory_path* path);
 
 /** The name of counter `index`, such as "sent_bytes.eager", or NULL past the last one. */
 ADV_API const char* adv_counter_name(size_t index);

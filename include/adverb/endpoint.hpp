@@ -32,6 +32,14 @@ struct Path {
   }
 };
 
+/// Which way some memory goes to a peer, and why. See adv_memory_path.
+struct MemoryPath {
+  int gpu = -1;
+  std::string memory;
+  std::string way;
+  std::string why;
+};
+
 /// An endpoint that something else owns. Posting never throws: an error is in the Request.
 class EndpointRef {
  public:
@@ -108,6 +116,13 @@ class EndpointRef {
     detail::check(adv_endpoint_path(handle_, &path));
     return {path.transport, path.device,       path.description,    path.why,
             path.peer,      path.chunked_from, path.rendezvous_from, path.chunk_bytes};
+  }
+
+  [[nodiscard]] MemoryPath path(ConstBuffer memory) const {
+    adv_memory_path path = ADV_INIT(adv_memory_path);
+    memory = detail::contiguous(memory);
+    detail::check(adv_endpoint_memory_path(handle_, memory.data, memory.size, &path));
+    return {path.gpu, path.memory, path.way, path.why};
   }
 
   [[nodiscard]] std::map<std::string, std::uint64_t> counters() const {

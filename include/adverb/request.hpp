@@ -20,6 +20,8 @@ inline constexpr Timeout kForever = Timeout::max();
 /// For Options::ignore: any tag matches.
 inline constexpr Tag kAnyTag = ~Tag{0};
 
+enum class Memory : std::uint8_t { any = ADV_MEMORY_AUTO, host = ADV_MEMORY_HOST, cuda = ADV_MEMORY_CUDA };
+
 /// See adv_options and the ADV_* flags. Later versions only append fields.
 struct Options {
   std::uint32_t channel = 0;
@@ -32,6 +34,9 @@ struct Options {
   bool queue = false;
   adv_callback callback = nullptr;
   void* user_data = nullptr;
+  Memory memory = Memory::any;
+  /// A cudaStream_t or CUstream. Unlike in C, a null one is the legacy default stream.
+  std::optional<void*> stream = std::nullopt;
 };
 
 class EndpointRef;
@@ -87,13 +92,18 @@ class COptions {
     options_.region = from.region != nullptr ? from.region->handle() : nullptr;
     options_.user_data = from.user_data;
     options_.callback = from.callback;
+    options_.memory = static_cast<std::uint32_t>(from.memory);
+    if (from.stream) {
+      constexpr std::uintptr_t kLegacyStream = 1;
+      options_.stream = *from.stream != nullptr ? *from.stream : reinterpret_cast<void*>(kLegacyStream);
+    }
   }
 
   /// Null for the defaults, which is the library's fast path.
   [[nodiscard]] const adv_options* get() const noexcept {
     const bool plain = options_.flags == 0 && options_.channel == 0 && options_.ignore == 0 &&
                        options_.region == nullptr && options_.user_data == nullptr &&
-                       options_.callback == nullptr;
+                       options_.callback == nullptr && options_.memory == 0 && options_.stream == nullptr;
     return plain ? nullptr : &options_;
   }
 

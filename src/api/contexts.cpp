@@ -15,7 +15,7 @@ namespace {
 void add_region(const adv_context* context, std::shared_ptr<memory::Region> memory,
                 adv_region*& result) {
   auto region = std::make_unique<adv_region>(adv_region{context_of(context), std::move(memory)});
-  region->context->add_region(region->region);
+  region->pin = region->context->add_region(region->region);
   result = region.release();
 }
 

@@ -87,6 +87,15 @@ adv_status adv_endpoint_path(adv_endpoint* endpoint, adv_path* path) {
                            [&](Endpoint& self) { fill(sized(path, "path"), self.path()); });
 }
 
+adv_status adv_endpoint_memory_path(adv_endpoint* endpoint, const void* data, size_t size,
+                                    adv_memory_path* path) {
+  return call_on<Endpoint>(endpoint, "endpoint", [&](Endpoint& self) {
+    check_memory(data, size, "data");
+    adv_memory_path& to = sized(path, "path");
+    fill(to, self.path_of(data, size));
+  });
+}
+
 const char* adv_counter_name(size_t index) {
   const char* name = nullptr;
   call([&] { name = protocol::Counters::name(index); });

@@ -39,39 +39,34 @@ adv_status probe(Source& source, std::uint64_t tag, const Posting& posting) {
   return draft.finish();
 }
 
-// The general ways stand apart, so that the short cuts save no registers.
-
-[[gnu::noinline]] adv_status post_send(adv_endpoint* endpoint, uint64_t tag, const void* data,
-                                       size_t size, const adv_options* options, adv_result* result,
-                                       adv_request** request) {
-  const Posting posting{options, result, request};
+adv_status post_send(adv_endpoint* endpoint, uint64_t tag, const void* data, size_t size,
+                     const Posting& posting) {
   return post_on<Endpoint>(
       endpoint, "endpoint", posting, ADV_MORE | ADV_SEGMENTS, [&](Endpoint& self) -> adv_status {
         using Sent = protocol::Session::Sent;
         check_memory(data, size, "data");
-        const Sent sent = (posting.flags() & (ADV_MORE | ADV_SEGMENTS)) == 0
+        const Sent sent = (posting.flags() & (ADV_MORE | ADV_SEGMENTS)) == 0 && posting.ignores_gpus()
                               ? self.session().try_send(posting.channel(), tag, data, size)
                               : Sent::kNo;
         if (sent == Sent::kDone) {
-          fill_eager(result, endpoint, tag, size, posting.user_data());
+          fill_eager(posting.result, endpoint, tag, size, posting.user_data());
           return ADV_OK;
         }
         Draft draft(self, Kind::kSend, posting);
         draft->tag = tag;
-        draft.set_buffer(data, size);
         if (sent == Sent::kLeaving) {
+          draft->payload.assign(data, size);
           self.session().await_departure(*draft);
         } else {
+          draft.set_buffer(data, size);
           self.session().send(*draft, posting.more());
         }
         return draft.finish();
       });
 }
 
-[[gnu::noinline]] adv_status post_receive(adv_endpoint* endpoint, uint64_t tag, void* data,
-                                          size_t size, const adv_options* options,
-                                          adv_result* result, adv_request** request) {
-  const Posting posting{options, result, request};
+adv_status post_receive(adv_endpoint* endpoint, uint64_t tag, void* data, size_t size,
+                        const Posting& posting) {
   return post_on<Endpoint>(endpoint, "endpoint", posting, ADV_SEGMENTS,
                            [&](Endpoint& self) { return receive(self, tag, data, size, posting); });
 }
@@ -83,14 +78,31 @@ bool is_plain(adv_endpoint* endpoint, const void* data, const adv_options* optio
          may_fill(result) && endpoint->engine->unguarded();
 }
 
-// A plain send that cannot take the shortest cut.
-[[gnu::noinline]] adv_status post_plain_send(adv_endpoint* endpoint, uint64_t tag, const void* data,
-                                             size_t size, adv_request** request,
-                                             adv_result* result) {
+// For a plain call of a program that may have loaded CUDA. The general way reports errors.
+bool is_on_host(adv_endpoint* endpoint, const void* data, size_t size) noexcept try {
+  return endpoint->engine->context().place_of(data, size).on_host();
+} catch (const std::exception&) {
+  return false;
+}
+
+// The longer ways stand apart, so that the short cuts save no registers.
+
+[[gnu::noinline]] adv_status send_from_host(adv_endpoint* endpoint, uint64_t tag, const void* data,
+                                            size_t size, adv_request** request, adv_result* result) {
+  return post_send(endpoint, tag, data, size, {nullptr, result, request, true});
+}
+
+[[gnu::noinline]] adv_status receive_on_host(adv_endpoint* endpoint, uint64_t tag, void* data,
+                                             size_t size, adv_request** request, adv_result* result) {
+  return post_receive(endpoint, tag, data, size, {nullptr, result, request, true});
+}
+
+[[gnu::noinline]] adv_status send_later(adv_endpoint* endpoint, uint64_t tag, const void* data,
+                                        size_t size, adv_request** request, adv_result* result) {
   Engine& engine = *endpoint->engine;
   protocol::Session& session = static_cast<Endpoint*>(endpoint)->session();
   if (!session.accumulates(size) || (!engine.has_spare() && !engine.make_spare())) {
-    return post_send(endpoint, tag, data, size, nullptr, result, request);
+    return send_from_host(endpoint, tag, data, size, request, result);
   }
   engine::Request& send = engine.hand_out_plain(Kind::kSend, session);
   send.payload.assign(data, size);
@@ -101,38 +113,21 @@ bool is_plain(adv_endpoint* endpoint, const void* data, const adv_options* optio
   return ADV_PENDING;
 }
 
-[[gnu::noinline]] adv_status receive_with_new_spare(adv_endpoint* endpoint, uint64_t tag,
-                                                    void* data, size_t size, adv_request** request,
-                                                    adv_result* result) {
-  const auto post = endpoint->engine->make_spare() ? adv_recv : post_receive;
-  return post(endpoint, tag, data, size, nullptr, result, request);
-}
-
-}  // namespace
-
-adv_status adv_send(adv_endpoint* endpoint, uint64_t tag, const void* data, size_t size,
-                    const adv_options* options, adv_result* result, adv_request** request) {
-  if (!is_plain(endpoint, data, options, result, request)) [[unlikely]] {
-    return post_send(endpoint, tag, data, size, options, result, request);
-  }
+[[gnu::always_inline]] inline adv_status send_plainly(adv_endpoint* endpoint, uint64_t tag,
+                                                      const void* data, size_t size,
+                                                      adv_request** request, adv_result* result) {
   protocol::Session& session = static_cast<Endpoint*>(endpoint)->session();
   if (!session.claim_short_send(size)) {
-    return post_plain_send(endpoint, tag, data, size, request, result);
+    return send_later(endpoint, tag, data, size, request, result);
   }
   *request = nullptr;
   fill_eager(result, endpoint, tag, size);
   return session.send_short(tag, data, size);
 }
 
-adv_status adv_recv(adv_endpoint* endpoint, uint64_t tag, void* data, size_t size,
-                    const adv_options* options, adv_result* result, adv_request** request) {
-  if (!is_plain(endpoint, data, options, result, request) || size > PTRDIFF_MAX ||
-      !static_cast<Endpoint*>(endpoint)->session().awaits_messages()) [[unlikely]] {
-    return post_receive(endpoint, tag, data, size, options, result, request);
-  }
-  if (!endpoint->engine->has_spare()) [[unlikely]] {
-    return receive_with_new_spare(endpoint, tag, data, size, request, result);
-  }
+[[gnu::always_inline]] inline adv_status receive_in_spare(adv_endpoint* endpoint, uint64_t tag,
+                                                          void* data, size_t size,
+                                                          adv_request** request) {
   protocol::Session& session = static_cast<Endpoint*>(endpoint)->session();
   engine::Request& receive = endpoint->engine->hand_out_plain(Kind::kReceive, session);
   receive.payload.assign(data, size);
@@ -141,6 +136,52 @@ adv_status adv_recv(adv_endpoint* endpoint, uint64_t tag, void* data, size_t siz
   session.receive_plain(receive);
   *request = &receive;
   return ADV_PENDING;
+}
+
+bool would_wait(adv_endpoint* endpoint, size_t size) {
+  return size <= PTRDIFF_MAX && static_cast<Endpoint*>(endpoint)->session().awaits_messages();
+}
+
+[[gnu::noinline]] adv_status send_anyhow(adv_endpoint* endpoint, uint64_t tag, const void* data,
+                                         size_t size, const adv_options* options, adv_result* result,
+                                         adv_request** request) {
+  if (is_plain(endpoint, data, options, result, request) && is_on_host(endpoint, data, size)) {
+    return send_plainly(endpoint, tag, data, size, request, result);
+  }
+  return post_send(endpoint, tag, data, size, {options, result, request});
+}
+
+[[gnu::noinline]] adv_status receive_anyhow(adv_endpoint* endpoint, uint64_t tag, void* data,
+                                            size_t size, const adv_options* options,
+                                            adv_result* result, adv_request** request) {
+  if (!is_plain(endpoint, data, options, result, request) || !is_on_host(endpoint, data, size)) {
+    return post_receive(endpoint, tag, data, size, {options, result, request});
+  }
+  Engine& engine = *endpoint->engine;
+  return would_wait(endpoint, size) && (engine.has_spare() || engine.make_spare())
+             ? receive_in_spare(endpoint, tag, data, size, request)
+             : receive_on_host(endpoint, tag, data, size, request, result);
+}
+
+}  // namespace
+
+adv_status adv_send(adv_endpoint* endpoint, uint64_t tag, const void* data, size_t size,
+                    const adv_options* options, adv_result* result, adv_request** request) {
+  if (!is_plain(endpoint, data, options, result, request) ||
+      !gpudirect::driver_watch.surely_absent()) [[unlikely]] {
+    return send_anyhow(endpoint, tag, data, size, options, result, request);
+  }
+  return send_plainly(endpoint, tag, data, size, request, result);
+}
+
+adv_status adv_recv(adv_endpoint* endpoint, uint64_t tag, void* data, size_t size,
+                    const adv_options* options, adv_result* result, adv_request** request) {
+  if (!is_plain(endpoint, data, options, result, request) ||
+      !gpudirect::driver_watch.surely_absent() || !would_wait(endpoint, size) ||
+      !endpoint->engine->has_spare()) [[unlikely]] {
+    return receive_anyhow(endpoint, tag, data, size, options, result, request);
+  }
+  return receive_in_spare(endpoint, tag, data, size, request);
 }
 
 adv_status adv_recv_any(adv_engine* engine, uint64_t tag, void* data, size_t size,

@@ -31,6 +31,7 @@ adv_status move_ranges(adv_endpoint* endpoint, Kind kind, const adv_key* key,
         offset += segment.size;
       }
     }
+    draft.locate_buffer();
     if ((posting.flags() & ADV_NOTIFY) != 0) {
       draft->notify = true;
       draft->tag = posting.options->notify_tag;
@@ -45,6 +46,9 @@ adv_status change_word(adv_endpoint* endpoint, Kind kind, const adv_key* key,
   return post_on<Endpoint>(endpoint, "endpoint", posting, ADV_MORE, [&](Endpoint& self) {
     Draft draft(self, kind, posting);
     draft->payload.append(&draft->value, sizeof draft->value, operands.offset);
+    if (posting.options != nullptr && posting.options->stream != nullptr) {
+      draft.locate_buffer();
+    }
     draft->target.operand = operands.operand;
     draft->target.expected = operands.expected;
     self.session().access(*draft, self.unpack(required(key, "key")), posting.more());

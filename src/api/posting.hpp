@@ -9,7 +9,15 @@ struct Posting {
   const adv_options* options;
   adv_result* result;
   adv_request** request;
+  bool on_host = false;  ///< The buffer is known to be.
 
+  /// Whether the buffer needs no look, and no stream comes first.
+  [[nodiscard]] bool ignores_gpus() const noexcept {
+    if (options != nullptr && (options->stream != nullptr || options->memory != ADV_MEMORY_AUTO)) {
+      return options->stream == nullptr && options->memory == ADV_MEMORY_HOST;
+    }
+    return on_host || gpudirect::driver_watch.surely_absent();
+  }
   [[nodiscard]] std::uint32_t flags() const noexcept {
     return options != nullptr ? options->flags : 0;
   }
@@ -45,6 +53,9 @@ inline void fill_eager(adv_result* result, adv_endpoint* endpoint, std::uint64_t
 }
 /// Sets a payload from a list of adv_segment.
 void assign_segments(protocol::Payload& payload, const void* segments, std::size_t count);
+
+/// Finds out where a request's payload is, and makes it follow the stream of the options.
+void meet_gpus(engine::Request& request, const adv_options* options);
 
 /// A request on its way to being posted. It is freed if an exception comes first.
 class Draft {
@@ -84,6 +95,12 @@ class Draft {
       assign_segments(request_->payload, data, size);
     } else {
       request_->payload.assign(data, size);
+    }
+    locate_buffer();
+  }
+  void locate_buffer() {
+    if (!posting_.ignores_gpus()) [[unlikely]] {
+      meet_gpus(*request_, posting_.options);
     }
   }
 

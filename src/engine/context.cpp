@@ -3,6 +3,8 @@
 #include <infiniband/verbs.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "engine/secret_source.hpp"
 #include "memory/cache_table.hpp"
 #include "os/library.hpp"
@@ -66,7 +68,8 @@ Context::Context(const Config& config)
       log_(log_of(config)),
       service_(log_),
       verbs_(settings_.verbs, service_.io(), log_),
-      regions_(cache_policy(settings_, log_)) {
+      regions_(cache_policy(settings_, log_)),
+      accelerator_(gpudirect::make_accelerator(settings_.gpu, log_)) {
   for (const std::string& warning : config.warnings) {
     log_.write(ADV_LOG_WARNING, warning);
     warnings_ += warning + '\n';
@@ -104,11 +107,25 @@ std::vector<std::shared_ptr<memory::Domain>> Context::domains() {
   return verbs_.domains();
 }
 
-void Context::add_region(const std::shared_ptr<memory::Region>& region) {
-  if (const auto usable = domains(); region->size() != 0 && !usable.empty()) {
+memory::Pin Context::add_region(const std::shared_ptr<memory::Region>& region) {
+  const memory::Place place = place_of(region->data(), region->size());
+  const auto usable = region->size() != 0 ? domains() : decltype(domains()){};
+  memory::Pin kept;
+  if (!usable.empty() && place.on_host()) {
     std::ignore = region->pin(*usable.front(), memory::kRemoteRead);
+  } else if (!usable.empty()) {
+    const auto nearest = std::ranges::min(
+        usable, {}, [&](auto& domain) { return accelerator_->distance(place.device, *domain); });
+    try {
+      std::uint64_t registrations = 0;
+      kept = accelerator_->pin(*nearest, place, region->data(), region->size(),
+                               memory::kRemoteRead | memory::kLocalWrite, registrations);
+    } catch (const os::Error& error) {
+      log_.write(ADV_LOG_INFO, "a region on a GPU is not registered: " + error.message());
+    }
   }
   regions_.add(region);
+  return kept;
 }
 
 std::shared_ptr<const bootstrap::Profile> Context::make_profile(

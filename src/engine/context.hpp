@@ -32,7 +32,19 @@ class Context {
   [[nodiscard]] static std::shared_ptr<Context> shared();
 
   /// Registers `region` where transfers will most likely need it, so that a limit shows now.
-  void add_region(const std::shared_ptr<memory::Region>& region);
+  /// For a GPU's memory it returns what keeps that registration, if a card takes it.
+  [[nodiscard]] memory::Pin add_region(const std::shared_ptr<memory::Region>& region);
+
+  /// Null while all memory is the host's.
+  [[nodiscard]] memory::Accelerator* gpus() const noexcept {
+    return gpudirect::driver_watch.loaded() ? accelerator_.get() : nullptr;
+  }
+  /// Null only in a build without the CUDA toolkit.
+  [[nodiscard]] memory::Accelerator* accelerator() const noexcept { return accelerator_.get(); }
+  /// Throws an os::Error if the bytes run out of a GPU's allocation.
+  [[nodiscard]] memory::Place place_of(const void* data, std::size_t size) const {
+    return size != 0 && gpus() != nullptr ? accelerator_->place_of(data, size) : memory::Place();
+  }
 
   /// The domains that verbs connections may use, the likeliest first.
   [[nodiscard]] std::vector<std::shared_ptr<memory::Domain>> domains();
@@ -59,6 +71,7 @@ class Context {
   bootstrap::Service service_;
   verbs::Provider verbs_;
   memory::RegionTable regions_;
+  std::shared_ptr<memory::Accelerator> accelerator_;
   unsigned generation_ = os::fork_generation;
 };
 

@@ -173,6 +173,21 @@ protocol::RemoteKey Endpoint::unpack(const adv_key& key) const {
   return unpacked;
 }
 
+adv_memory_path Endpoint::path_of(const void* data, std::size_t size) {
+  constexpr std::array kKinds{"host", "pinned", "device", "pool", "vmm", "managed"};
+  const memory::Place place = engine->context().place_of(data, size);
+  protocol::GpuRoute route{.name = "host"};
+  if (!place.on_host()) {
+    route = session_.route_of(place, {static_cast<const std::byte*>(data), size}, memory::kRemoteRead);
+  }
+  shown_why_ = std::move(route.why);
+  return {.struct_size = sizeof(adv_memory_path),
+          .gpu = place.on_host() ? -1 : place.device,
+          .memory = kKinds.at(static_cast<std::size_t>(place.kind)),
+          .way = route.name,
+          .why = shown_why_.c_str()};
+}
+
 adv_path Endpoint::path() {
   shown_ = path_;
   shown_.why += engine->context().warnings();

@@ -50,6 +50,7 @@ class Endpoint final : public adv_endpoint, public protocol::Session::Owner {
   /// The kind of its next event. It leaves the engine's list with its last.
   [[nodiscard]] std::int32_t take_event() noexcept;
   [[nodiscard]] adv_path path();
+  [[nodiscard]] adv_memory_path path_of(const void* data, std::size_t size);
   [[nodiscard]] protocol::Session& session() noexcept { return session_; }
   [[nodiscard]] std::uint64_t id() const noexcept { return id_; }
   [[nodiscard]] std::uint64_t peer_id() const noexcept { return peer_id_; }
@@ -84,6 +85,7 @@ class Endpoint final : public adv_endpoint, public protocol::Session::Owner {
   std::string peer_;
   Path path_;
   Path shown_;  // What the latest adv_path points to.
+  std::string shown_why_;  // And the latest adv_memory_path.
   std::unique_ptr<link::Link> link_;
   std::uint64_t generation_ = 0;
   std::unique_ptr<Next> next_;

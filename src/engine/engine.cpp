@@ -21,6 +21,7 @@ protocol::Limits limits_of(const Settings& settings) {
     limits.rendezvous_from =
         settings.protocol == ProtocolChoice::kEager ? std::numeric_limits<std::uint64_t>::max() : 0;
   }
+  limits.may_stage = settings.gpu_staging;
   return limits;
 }
 
@@ -37,6 +38,7 @@ Engine::Engine(std::shared_ptr<Context> context, bool threaded)
       hub_(limits_of(context_->settings()), context_->regions(), os::random_id()),
       connector_(*this, mailbox_, context_->make_profile(id_, poller_)) {
   hub_.chores = true;
+  hub_.accelerator = context_->accelerator();
   poller_->add(mailbox_->doorbell().descriptor());
   poller_->add(alarm_.descriptor());
   if (threaded) {
@@ -279,7 +281,16 @@ adv_key Engine::expose(void* data, std::size_t size, std::uint32_t rights) {
       domains.push_back(std::move(usable));
     }
   }
-  for (const os::Error& refusal : hub_.exposures.add(key, domains)) {
+  const memory::Place place = context_->place_of(data, size);
+  const auto refusals = hub_.exposures.add(key, domains, place, hub_.accelerator);
+  hub_.chores = true;
+  if (!place.on_host() && !hub_.limits.may_stage && key.rails.front().domain == 0) {
+    hub_.exposures.remove(key.id);
+    throw os::Error(ADV_ERR_NO_TRANSPORT,
+                    "peers would reach this GPU memory through the host's, and ADVERB_GPU_STAGING is off. " +
+                        (refusals.empty() ? "Only a card can spare that." : refusals.front().message()));
+  }
+  for (const os::Error& refusal : refusals) {
     context_->log().write(ADV_LOG_WARNING,
                           "one-sided operations will be emulated, since " + refusal.message());
   }

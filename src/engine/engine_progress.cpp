@@ -33,6 +33,9 @@ bool Engine::advance() noexcept {
   if (!hub_.dirty.empty()) {
     worked = hub_.service();
   }
+  if (hub_.awaits_gpus()) [[unlikely]] {
+    hub_.poll_gpus();
+  }
   for (const auto& transport : transports_) {
     worked |= transport->poll() != 0;
   }
@@ -41,6 +44,10 @@ bool Engine::advance() noexcept {
 
 // Follows a poll.
 bool Engine::do_chores(bool worked) noexcept {
+  // Any message may be the news that a card has written.
+  if (worked && hub_.exposures.needs_flush()) [[unlikely]] {
+    hub_.exposures.flush();
+  }
   if (!tending_.empty()) [[unlikely]] {
     tend_endpoints(true);
   }
@@ -56,13 +63,13 @@ bool Engine::do_chores(bool worked) noexcept {
     announce();
   }
   hub_.chores = only_transport_ == nullptr || threaded_ || in_callback_ || !tending_.empty() ||
-                !callbacks_.empty();
+                !callbacks_.empty() || hub_.awaits_gpus() || hub_.exposures.needs_flush();
   return worked;
 }
 
 bool Engine::has_work() const noexcept {
   return !hub_.dirty.empty() || !hub_.ended.empty() || !callbacks_.empty() ||
-         tending_due_ == os::Deadline::min();
+         tending_due_ == os::Deadline::min() || hub_.awaits_gpus();
 }
 
 void Engine::read_mail() noexcept {

@@ -10,6 +10,8 @@ namespace {
 
 // For a wait that may neither sleep on the poller nor let go of the lock.
 constexpr std::chrono::microseconds kNap{50};
+// No event tells of a GPU's work. After the millisecond of spinning this adds little.
+constexpr std::chrono::microseconds kGpuNap{100};
 // About a mebibyte. What a burst has left beyond that is freed before the engine sleeps.
 constexpr std::size_t kMostSpares = 2048;
 
@@ -160,7 +162,8 @@ bool Engine::arm() noexcept {
     idle = idle && transport->arm();
   }
   if (idle) {
-    alarm_.set(tending_.empty() ? os::kNever : tending_due_);
+    const os::Deadline look_at_gpus = hub_.awaits_gpus() ? os::Clock::now() + kGpuNap : os::kNever;
+    alarm_.set(std::min(look_at_gpus, tending_.empty() ? os::kNever : tending_due_));
   }
   return idle;
 }

@@ -146,6 +146,15 @@ bool parse_registration_cache(Text text, Settings& settings) {
   return store_or_auto(settings.registration_cache, text, parse_size(text));
 }
 
+constexpr std::array kGpuDirect{"auto", "on", "off", "dmabuf", "peermem"};
+
+bool parse_gpu_direct(Text text, Settings& settings) {
+  if (const auto on = parse_switch(text)) {
+    text = *on ? "on" : "off";
+  }
+  return store(settings.gpu.direct, parse_choice(same_word(text, "dma-buf") ? "dmabuf" : text, kGpuDirect));
+}
+
 bool parse_log(Text text, Settings& settings) {
   if (const auto on = parse_switch(text)) {
     settings.log_level = *on ? ADV_LOG_INFO : 0;
@@ -172,7 +181,7 @@ bool store_text(std::string& field, Text text) {
   return true;
 }
 
-constexpr std::array<Setting, 23> kTable{{
+constexpr std::array<Setting, 26> kTable{{
     {"TRANSPORT", "auto, shm, verbs or tcp", "auto",
      "The only transport to use. With auto, the first of shm, verbs and tcp that reaches the peer.",
      parse_transport, [](const Settings& s) { return s.transport; }},
@@ -181,7 +190,7 @@ constexpr std::array<Setting, 23> kTable{{
      [](Text text, Settings& s) { return store(s.protocol, parse_choice(text, kProtocols)); },
      [](const Settings& s) { return std::string(kProtocols.at(static_cast<int>(s.protocol))); }},
     {"RENDEZVOUS_FROM", "auto, or a size such as 4096, 64k or 1.5MiB", "auto",
-     "The shortest message that waits for its receive. With auto, each link has its own.",
+     "The shortest message that waits for its receive. With auto, it follows measured costs.",
      [](Text text, Settings& s) {
        return store_or_auto(s.rendezvous_from, text, parse_size(text));
      },
@@ -245,6 +254,18 @@ constexpr std::array<Setting, 23> kTable{{
      "Whether processes on one host copy large messages straight between their address spaces.",
      [](Text text, Settings& s) { return store(s.cross_memory, parse_switch(text)); },
      [](const Settings& s) { return show_switch(s.cross_memory); }},
+    {"GPU_DIRECT", "auto, on, off, dmabuf or peermem", "auto",
+     "Whether cards reach a GPU's memory themselves, and how. With auto, those that are near it.",
+     parse_gpu_direct,
+     [](const Settings& s) { return std::string(kGpuDirect.at(static_cast<int>(s.gpu.direct))); }},
+    {"GPU_IPC", "on or off", "on",
+     "Whether processes on one host copy straight from each other's GPU memory.",
+     [](Text text, Settings& s) { return store(s.gpu.ipc, parse_switch(text)); },
+     [](const Settings& s) { return show_switch(s.gpu.ipc); }},
+    {"GPU_STAGING", "on or off", "on",
+     "Whether 64 KiB or more of a GPU's memory may go through the host's. If off, that is an error.",
+     [](Text text, Settings& s) { return store(s.gpu_staging, parse_switch(text)); },
+     [](const Settings& s) { return show_switch(s.gpu_staging); }},
     {"FAILOVER", "on or off", "on",
      "Whether an endpoint moves to another path when its link fails. Off saves a copy of each "
      "short message and a listening port.",

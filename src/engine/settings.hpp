@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "gpudirect/cuda.hpp"
 #include "verbs/provider.hpp"
 
 namespace adverb::engine {
@@ -24,6 +25,8 @@ struct Settings {
   std::optional<std::uint64_t> registration_cache;  ///< Bytes; 0 turns it off.
   bool cache_ignores_guards{};
   bool cross_memory{};
+  gpudirect::Options gpu;
+  bool gpu_staging{};
   bool failover{};
   std::string interface;
   std::string secret;

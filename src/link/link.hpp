@@ -9,6 +9,7 @@
 
 #include "memory/domain.hpp"
 #include "os/bytes.hpp"
+#include "os/descriptor.hpp"
 #include "os/error.hpp"
 
 namespace adverb::link {
@@ -45,6 +46,9 @@ struct Traits {
   std::uint32_t peer_domain = 0;  ///< The id of the peer's `domain`.
   std::size_t bounce_bytes = 0;   ///< Up to here, a transfer's local memory may be unregistered.
   bool atomics = false;           ///< Both devices offer atomic transfers.
+
+  /// The peer is a process of this user on this host. Offers `pass` and `peer_stays`.
+  bool shares = false;
 
   std::uint32_t megabits = 0;  ///< The nominal rate, or 0 if it is unknown.
   bool fallible = false;       ///< It can fail while both processes live.
@@ -134,6 +138,13 @@ class Link {
   [[nodiscard]] virtual std::size_t chunk_bytes() const noexcept { return traits_.max_transfer; }
   /// Sends what is queued. True if the kernel, ring or card has all of it.
   [[nodiscard]] virtual bool flush() = 0;
+
+  /// Hands the peer a copy of a descriptor, ahead of the next frame. False if it cannot.
+  [[nodiscard]] virtual bool pass(const os::Descriptor& /*item*/) { return false; }
+  /// The oldest that the peer has passed. Empty if that fails.
+  [[nodiscard]] virtual os::Descriptor take_passed() { return {}; }
+  /// The peer has not stopped, so it has not changed what it lent. If false, on_failure follows.
+  [[nodiscard]] virtual bool peer_stays() { return false; }
 
   /// Whether `send_short` may be called, given that all that was queued has been flushed.
   [[nodiscard]] bool takes_short() const noexcept { return takes_short_; }

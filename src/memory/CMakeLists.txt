@@ -1,1 +1,2 @@
-adverb_component(memory SOURCES cache_table.cpp domain.cpp region.cpp registration_cache.cpp USES adverb_os)
+adverb_component(memory SOURCES cache_table.cpp domain.cpp region.cpp registration_cache.cpp stager.cpp
+                 USES adverb_os)

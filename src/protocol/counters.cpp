@@ -20,7 +20,10 @@ constexpr std::array kPlain{Plain{"frames_sent", &Counters::frames_sent},
                             Plain{"credit_stalls", &Counters::credit_stalls},
                             Plain{"registrations", &Counters::registrations},
                             Plain{"fallbacks", &Counters::fallbacks},
-                            Plain{"failovers", &Counters::failovers}};
+                            Plain{"failovers", &Counters::failovers},
+                            Plain{"gpu_direct_bytes", &Counters::gpu_direct_bytes},
+                            Plain{"gpu_ipc_bytes", &Counters::gpu_ipc_bytes},
+                            Plain{"gpu_staged_bytes", &Counters::gpu_staged_bytes}};
 
 struct PerProtocol {
   const char* name;

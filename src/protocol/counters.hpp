@@ -30,6 +30,10 @@ struct Counters {
   std::uint64_t registrations = 0;  ///< Of memory outside any region.
   std::uint64_t fallbacks = 0;      ///< Operations copied because a registration failed.
   std::uint64_t failovers = 0;      ///< Moves to another link, better or worse.
+  /// Bytes that left or reached a GPU's memory in each way, or came from a peer's.
+  std::uint64_t gpu_direct_bytes = 0;
+  std::uint64_t gpu_ipc_bytes = 0;
+  std::uint64_t gpu_staged_bytes = 0;
 
   /// Null past the last counter.
   [[nodiscard]] static const char* name(std::size_t index);

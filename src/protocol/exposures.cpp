@@ -7,8 +7,8 @@
 namespace adverb::protocol {
 
 std::vector<os::Error> Exposures::add(RemoteKey& key,
-                                      std::span<const std::shared_ptr<memory::Domain>> domains) {
-  Entry entry{{reinterpret_cast<std::byte*>(key.address), key.size}, 0, {}};
+                                      std::span<const std::shared_ptr<memory::Domain>> domains, memory::Place place, memory::Accelerator* accelerator) {
+  Entry entry{{reinterpret_cast<std::byte*>(key.address), key.size}, 0, {}, place};
   const unsigned plain_access = ((key.rights & ADV_RIGHT_READ) != 0 ? memory::kRemoteRead : 0U) |
                                 ((key.rights & ADV_RIGHT_WRITE) != 0 ? memory::kRemoteWrite : 0U);
   // A card's atomics are not atomic against a processor's or another card's, so one party does
@@ -25,7 +25,9 @@ std::vector<os::Error> Exposures::add(RemoteKey& key,
       continue;
     }
     try {
-      auto registration = memory::add_evicting(*domain, entry.memory.data(), key.size, access);
+      auto registration = place.on_host() ? memory::add_evicting(*domain, entry.memory.data(), key.size, access)
+                                          : accelerator->add(*domain, place, entry.memory.data(), key.size, access);
+      entry.needs_flush |= !place.on_host() && access != memory::kRemoteRead && accelerator->needs_flush(place.device);
       key.rails.at(entry.registrations.size()) = {domain->id(), registration->remote_key};
       entry.registrations.push_back(std::move(registration));
       if (atomics) {
@@ -40,19 +42,50 @@ std::vector<os::Error> Exposures::add(RemoteKey& key,
     }
   }
   entry.rights = key.rights;
+  if (entry.needs_flush) {
+    accelerator_ = accelerator;
+    ++unflushed_[place.device];
+  }
   entries_.emplace(key.id, std::move(entry));
   return refusals;
 }
 
-std::byte* Exposures::find(std::uint64_t id, Extent extent, std::uint32_t right) const noexcept {
+bool Exposures::remove(std::uint64_t id) noexcept {
+  const auto node = entries_.extract(id);
+  if (node && node.mapped().needs_flush) {
+    node.mapped().registrations.clear();
+    flush();
+    if (const auto count = unflushed_.find(node.mapped().place.device); --count->second == 0) {
+      unflushed_.erase(count);
+    }
+  }
+  return !node.empty();
+}
+
+void Exposures::clear() noexcept {
+  entries_.clear();
+  flush();
+  unflushed_.clear();
+}
+
+void Exposures::flush() const noexcept {
+  for (const auto& [device, keys] : unflushed_) {
+    try {
+      accelerator_->flush(device);
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): see the declaration.
+    }
+  }
+}
+
+Exposures::Found Exposures::find(std::uint64_t id, Extent extent, std::uint32_t right) const noexcept {
   const auto found = entries_.find(id);
   if (found == entries_.end()) {
-    return nullptr;
+    return {};
   }
   const Entry& entry = found->second;
   const bool inside =
       extent.offset <= entry.memory.size() && extent.size <= entry.memory.size() - extent.offset;
-  return inside && (entry.rights & right) != 0 ? entry.memory.data() + extent.offset : nullptr;
+  return inside && (entry.rights & right) != 0 ? Found{entry.memory.data() + extent.offset, entry.place} : Found{};
 }
 
 }  // namespace adverb::protocol

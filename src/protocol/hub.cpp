@@ -46,8 +46,44 @@ void Hub::cancel(Operation& op) noexcept {
     matcher.withdraw(op);
     op.error = cancelled_error();
     end(op);
+  } else if (receiving && op.gate && op.queue_hook.is_linked()) {
+    // It is parked, and the next receive must not take a later message for its own.
+    op.session->abort();
+    op.error = op.session->status();
+    op.queue_hook.unlink();
+    end(op);
   } else {
     op.session->cancel(op);
+  }
+}
+
+void Hub::await_gpu(Member& member) noexcept {
+  if (!member.gpu_hook.is_linked()) {
+    gpu_waiters.push_back(member);
+    chores = true;
+  }
+}
+
+void Hub::park(Operation& op) noexcept {
+  op.stage = Operation::Stage::kInFlight;
+  parked.push_back(op);
+  chores = true;
+}
+
+void Hub::poll_gpus() noexcept {
+  for (auto waiters = std::move(gpu_waiters); !waiters.empty();) {
+    session_of(pop(waiters)).service();
+  }
+  for (auto next = parked.begin(); next != parked.end();) {
+    Operation& op = *next++;
+    if (op.is_gated() && matcher.find_claimed(op.value) != nullptr) {
+      continue;
+    }
+    op.queue_hook.unlink();
+    if (!receive_claimed(op, std::exchange(op.value, 0))) {
+      op.error = op.session->status() ? op.session->status() : cancelled_error();
+      end(op);
+    }
   }
 }
 

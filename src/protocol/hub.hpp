@@ -23,6 +23,7 @@ struct Limits {
   std::uint64_t backlog_total = std::uint64_t{64} << 20;
   /// A shorter transfer gains less from a second rail than registering for it costs.
   std::uint64_t stripe_from = std::uint64_t{256} << 10;
+  bool may_stage = true;  ///< Long transfers of a GPU's memory may go through the host's.
 };
 
 /// A session's places in its hub's lists.
@@ -30,6 +31,7 @@ struct Member {
   Hook member_hook;
   Hook dirty_hook;
   Hook borrower_hook;
+  Hook gpu_hook;
 };
 
 /// Credits that busy sessions borrow beyond their floors.
@@ -62,10 +64,20 @@ class Hub {
   /// Lets each session that has work do it. False if none had any.
   bool service() noexcept;
 
+  /// Has `poll_gpus` serve this session once.
+  void await_gpu(Member& member) noexcept;
+  /// Keeps a receive, which has claimed its message, until its gate opens.
+  void park(Operation& op) noexcept;
+  /// While this is true, `poll_gpus` must be called now and then: no event tells of a GPU's work.
+  [[nodiscard]] bool awaits_gpus() const noexcept {
+    return !is_empty(gpu_waiters) || !is_empty(parked);
+  }
+  void poll_gpus() noexcept;
+
   void end(Operation& op) noexcept {
     op.stage = Operation::Stage::kEnded;
     op.plain = false;
-    op.payload.unpin();
+    op.payload.let_go();
     ended.push_back(op);
     chores = true;
   }
@@ -76,6 +88,7 @@ class Hub {
 
   const Limits limits;
   const memory::RegionTable& regions;
+  memory::Accelerator* accelerator = nullptr;  ///< It outlives the hub.
   Matcher matcher;
   Exposures exposures;
   Backlog::Store backlogs;
@@ -83,6 +96,8 @@ class Hub {
   std::map<const void*, CreditPool> pools;
   List<Member, &Member::member_hook> members;
   List<Member, &Member::dirty_hook> dirty;
+  List<Member, &Member::gpu_hook> gpu_waiters;
+  Queue parked;
   Queue ended;  ///< For the engine to take.
   std::uint64_t round = 0;
   /// Set when `dirty` or `ended` grows. The engine clears it, and sets it for work of its own.

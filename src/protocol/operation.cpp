@@ -20,6 +20,22 @@ SharedError make_error(adv_status code, std::string_view subject, std::string_vi
   }
 }
 
+SharedError out_of_memory_error() noexcept { return out_of_memory; }
+
+bool Operation::try_gate() noexcept {
+  try {
+    if (!gate->done()) {
+      return false;
+    }
+  } catch (const os::Error& failure) {
+    error = make_error(failure.code(), "the stream that the operation follows", failure.message());
+  } catch (const std::bad_alloc&) {
+    error = out_of_memory;
+  }
+  gate.reset();
+  return true;
+}
+
 void Operation::start_again(bool stays_queued) noexcept {
   if (!stays_queued) {
     queue_hook.unlink();

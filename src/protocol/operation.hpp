@@ -22,6 +22,7 @@ using SharedError = std::shared_ptr<const os::Error>;
 [[nodiscard]] SharedError make_error(adv_status code, std::string_view subject,
                                      std::string_view cause) noexcept;
 [[nodiscard]] SharedError cancelled_error() noexcept;
+[[nodiscard]] SharedError out_of_memory_error() noexcept;
 
 /// What a one-sided operation needs of its key.
 struct Target {
@@ -64,6 +65,9 @@ struct Operation : Keyed {
   [[nodiscard]] bool is_atomic() const noexcept {
     return kind == Kind::kFetchAdd || kind == Kind::kCompareSwap;
   }
+  /// Whether it must still wait for its `gate`. If the work behind that fails, it gets the error.
+  [[nodiscard]] bool is_gated() noexcept { return gate && !try_gate(); }
+  [[nodiscard]] bool try_gate() noexcept;
   /// Forgets the transfers of a link that has stopped, and what it has moved.
   void start_again(bool stays_queued = false) noexcept;
 
@@ -81,6 +85,7 @@ struct Operation : Keyed {
   std::uint8_t rails = 0;  ///< If it is striped, a bit for each rail that it may use.
   /// What it waits for: a queue, transfers, answers, a frame's departure. At zero it ends.
   std::uint32_t holds = 0;
+  std::uint8_t loans = 0;  ///< A send's: the peer's wish. A receive's: the forms that have failed.
 
   Hook queue_hook;  ///< In whichever queue moves it on next.
   Hook order_hook;  ///< Among its session's unfinished operations.
@@ -99,6 +104,8 @@ struct Operation : Keyed {
   Extent attachable;                ///< Of a pulled send, what may go as attachments.
   std::vector<RemoteRange> ranges;  ///< Where a receive reads; the keys of a striped access.
   Target target;
+  /// The program's work on a GPU, before which nothing may touch the payload.
+  std::unique_ptr<memory::Fence> gate;
 };
 
 using Queue = List<Operation, &Operation::queue_hook>;

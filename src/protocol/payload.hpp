@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "memory/region.hpp"
+#include "memory/stager.hpp"
 
 namespace adverb::protocol {
 
@@ -32,6 +33,7 @@ class Payload {
     std::uint64_t place;  ///< One-sided: its offset in the peer's exposed memory.
     memory::Pin pin;
     std::vector<memory::Pin> rail_pins;  ///< For rails 1 and up.
+    memory::Place where;
   };
 
   void assign(const void* data, std::uint64_t size) noexcept {
@@ -40,6 +42,13 @@ class Payload {
   }
   /// Adds a piece to a payload that has only had pieces added.
   void append(void* data, std::uint64_t size, std::uint64_t place = 0);
+
+  /// Finds out where its memory is, which is otherwise taken to be on the host. False if the GPUs'
+  /// driver does not know all of it. Throws an os::Error.
+  bool locate(memory::Accelerator& accelerator);
+  /// Some piece is. Then `read` and `write` go through the `stager`, and may throw an os::Error.
+  [[nodiscard]] bool on_device() const noexcept { return stager_ != nullptr; }
+  [[nodiscard]] memory::Stager& stager() const noexcept { return *stager_; }
 
   [[nodiscard]] std::uint64_t size() const noexcept { return size_; }
   /// The start of a payload that was assigned.
@@ -74,6 +83,13 @@ class Payload {
       piece.rail_pins.clear();
     }
   }
+  /// Afterwards nothing that it has started touches the memory.
+  void let_go() noexcept {
+    if (!pieces_.empty()) {
+      unpin();
+      stager_.reset();
+    }
+  }
 
  private:
   void gather(std::uint64_t offset, std::span<std::byte> to);
@@ -82,6 +98,7 @@ class Payload {
   std::byte* data_ = nullptr;
   std::uint64_t size_ = 0;
   std::vector<Piece> pieces_;  // Empty for one run, until something needs it as a piece.
+  std::unique_ptr<memory::Stager> stager_;
 };
 
 }  // namespace adverb::protocol

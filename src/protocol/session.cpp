@@ -98,8 +98,11 @@ void Session::release(Operation& op) {
 }
 
 void Session::end(Operation& op) noexcept {
+  const bool inward = op.kind == Kind::kReceive || op.kind == Kind::kRead;
+  if (op.payload.on_device()) [[unlikely]] {
+    land(op, inward);
+  }
   if (!op.error) [[likely]] {
-    const bool inward = op.kind == Kind::kReceive || op.kind == Kind::kRead;
     (inward ? counters_.received : counters_.sent)[op.protocol].add(op.size);
   } else if (op.kind != Kind::kReceive && op.kind != Kind::kClaim && op.kind != Kind::kRead &&
              op.status() != ADV_ERR_CANCELLED) {
@@ -205,6 +208,9 @@ void Session::stop_links() noexcept {
 void Session::on_stopped() {
   link_ = nullptr;
   attaching_ = nullptr;
+  if (gpu_) {
+    drop_gpu_work();
+  }
   traits_.domain.reset();
   if (pool_ != nullptr) {
     std::exchange(pool_, nullptr)->available += flow_.lent();

@@ -9,6 +9,7 @@
 #include "link/link.hpp"
 #include "protocol/counters.hpp"
 #include "protocol/flow.hpp"
+#include "protocol/gpu_work.hpp"
 #include "protocol/hub.hpp"
 #include "protocol/session_parts.hpp"
 #include "protocol/tuner.hpp"
@@ -82,6 +83,12 @@ class Session final : public Member, private link::Sink {
   void take(Operation& op, Unmatched& message) noexcept;
   void cancel(Operation& op) noexcept;
 
+  /// How these bytes of a GPU would be sent (kRemoteRead) or received (kLocalWrite).
+  [[nodiscard]] GpuRoute route_of(memory::Place place, std::span<const std::byte> bytes,
+                                  unsigned access);
+  /// Throws an os::Error if a send or a receive would be staged, and that is forbidden.
+  void check_route(Operation& op);
+
   /// Closes without waiting for the peer, ends every operation, and forgets unmatched messages.
   void drop() noexcept;
   /// Ends the session with this error, unless it has ended. `service` then stops the link.
@@ -146,6 +153,9 @@ class Session final : public Member, private link::Sink {
   static constexpr std::uint64_t kMinAttachment = std::uint64_t{16} << 10;
   // Bounds how long a small message waits behind a large one.
   static constexpr std::uint64_t kMaxAttachment = std::uint64_t{4} << 20;
+
+  // Below this, staging a GPU's memory in frames is quicker than any round trip.
+  static constexpr std::uint64_t kGpuDirectFrom = std::uint64_t{64} << 10;
 
   // link::Sink
   std::byte* on_frame(std::span<const std::byte> frame, std::size_t attached) override;
@@ -212,7 +222,7 @@ class Session final : public Member, private link::Sink {
   [[nodiscard]] Tuner* tuner_for(const Operation& op);
   void write_pushed(Writer& out);
   void leave(Operation& op) noexcept;
-  void on_pull(std::uint64_t id, const Pull& pull);
+  void on_pull(std::uint64_t id, std::uint64_t wish, const Pull& pull);
   void on_done(std::uint64_t id, std::uint64_t protocol);
 
   // session_receiving.cpp
@@ -251,13 +261,53 @@ class Session final : public Member, private link::Sink {
 
   // session_transfers.cpp
   [[nodiscard]] memory::Pin pin_in(memory::Domain& domain, const Operation& op,
-                                   std::span<std::byte> bytes, unsigned access, bool may_bounce);
+                                   const Payload::Piece& piece, unsigned access, bool may_bounce);
+  [[nodiscard]] memory::Pin pin_piece(Operation& op, Payload::Piece& piece, std::size_t rail,
+                                      unsigned access);
+  [[nodiscard]] const link::Traits& traits_of(std::size_t rail) const noexcept {
+    return rail != 0 ? rails_->traits(rail) : traits_;
+  }
+  [[nodiscard]] bool post_on(std::size_t rail, const link::Transfer& transfer, bool is_chunk);
+  // False if `way` is, or throws an os::Error: then the owner hears why.
+  template <class Way>
+  [[nodiscard]] bool attempt(Way way);
   [[nodiscard]] bool pin(Operation& op, unsigned access, bool may_bounce);
   [[nodiscard]] std::size_t rail_count() const noexcept { return rails_ ? rails_->size() : 1; }
   [[nodiscard]] std::size_t rails_for(Operation& op) const;
   void spread(Operation& op, unsigned access, unsigned mask);
   [[nodiscard]] bool post_transfer(Operation& op, link::Transfer transfer, std::uint64_t limit,
                                    std::size_t range, std::size_t rail = 0);
+
+  // session_gpus.cpp
+  GpuWork& gpu_work();
+  [[nodiscard]] std::size_t nearest_rail(int device) const;
+  [[noreturn]] static void refuse_staging(std::string_view why);
+  [[nodiscard]] bool must_not_stage(const Operation& op) const noexcept;
+  void permit_staging(const Operation& op) const;
+  [[nodiscard]] bool pass_gates() noexcept;
+  void count_direct(Operation& op);
+  void advance_gpu_work();
+  void land(Operation& op, bool inward) noexcept;
+  void drop_gpu_work() noexcept;
+
+  // session_lending.cpp
+  [[nodiscard]] bool take_up_loans(Operation& op, std::uint64_t wish);
+  void advance_lending();
+  [[nodiscard]] bool lend(GpuWork::Lent& lent);
+  [[nodiscard]] bool has_loan_to_tell();
+  void write_loans(Writer& out);
+  void on_return(std::uint64_t copied);
+
+  // session_borrowing.cpp
+  [[nodiscard]] std::uint64_t wish_for(Operation& op);
+  void on_loan(std::uint64_t id, Reader body);
+  void advance_borrowing();
+  void open_loan(GpuWork::Borrowed& borrowed);
+  void refuse_loan(GpuWork::Borrowed& refused);
+  [[nodiscard]] bool start_steps(GpuWork::Borrowed& borrowed);
+  [[nodiscard]] bool start_read(GpuWork::Step& step, Payload::Piece& piece);
+  void end_steps();
+  void return_loans();
 
   // session_resuming.cpp
   void keep(const Writer& out) noexcept;
@@ -273,6 +323,8 @@ class Session final : public Member, private link::Sink {
   void end_replay(std::uint64_t last_frame) noexcept;
 
   // session_answering.cpp
+  memory::Stager& stager_for_peer(std::optional<memory::Stager> GpuWork::* which);
+  void end_staging_for_peer();
   void on_write(std::uint64_t id, Reader body);
   void on_write_end(const RecordHead& head, Reader body);
   void on_atomic(const RecordHead& head, const AtomicOperands& operands);
@@ -341,6 +393,7 @@ class Session final : public Member, private link::Sink {
   std::deque<Question> questions_;
   std::deque<Answer> answers_;
   std::unique_ptr<Revoked> revoked_;  // Null until there is one.
+  std::unique_ptr<GpuWork> gpu_;      // The same.
 
   link::Traits traits_;
   CreditPool* pool_ = nullptr;
@@ -371,6 +424,17 @@ inline bool Session::may_start_now() noexcept {
   }
   ++burst_;
   return true;
+}
+
+template <class Way>
+bool Session::attempt(Way way) {
+  try {
+    return way();
+  } catch (const os::Error& error) {
+    ++counters_.fallbacks;
+    owner_.on_fallback(error);
+    return false;
+  }
 }
 
 // Whatever goes wrong in the middle of the protocol leaves it in no state to go on.

@@ -83,6 +83,11 @@ void Session::access(Operation& op, const RemoteKey& key, bool more) {
     } else if (!op.is_atomic() && traits_.domain) {
       prepare_native(op, key);
     }
+    if (op.protocol == ADV_PROTOCOL_NATIVE) {
+      count_direct(op);
+    } else if (must_not_stage(op)) {
+      refuse_staging("A one-sided operation needs verbs, and memory that the cards of both sides take.");
+    }
     if (op.size == 0 && !op.notify) {
       end(op);
       return;
@@ -114,7 +119,7 @@ void Session::prepare_native(Operation& op, const RemoteKey& key) {
 // One card does all of a key's atomics, so they must go to that one.
 std::optional<std::size_t> Session::atomic_rail(const Operation& op) const noexcept {
   for (std::size_t rail = 0; rail < rail_count(); ++rail) {
-    const link::Traits& traits = rails_ ? rails_->traits(rail) : traits_;
+    const link::Traits& traits = traits_of(rail);
     if (traits.domain && traits.atomics && traits.peer_domain == op.target.domain) {
       return rail;
     }
@@ -127,7 +132,7 @@ SharedError Session::refusal() const noexcept {
 }
 
 void Session::post_accesses() {
-  while (!sending_.empty() && sending_.front().protocol == ADV_PROTOCOL_NATIVE) {
+  while (!sending_.empty() && (!sending_.front().gate || pass_gates()) && !sending_.empty() && sending_.front().protocol == ADV_PROTOCOL_NATIVE) {
     Operation& op = sending_.front();
     const auto rail = op.is_atomic() ? atomic_rail(op) : std::optional<std::size_t>(0);
     if (!rail) [[unlikely]] {
@@ -247,6 +252,7 @@ void Session::on_answer(const RecordHead& head, std::span<const std::byte> data)
 }
 
 void Session::tell_revoked(std::uint64_t id) noexcept {
+  guarded([&] { end_staging_for_peer(); });
   // A peer that is stopped must not make these pile up.
   if ((traits_.domain || resumable_) && !status_ && controls_.size() < kRevokedRemembered) {
     guarded([&] { control({.kind = RecordKind::kRevoked, .word = id}); });

@@ -7,17 +7,43 @@
 
 namespace adverb::protocol {
 
+memory::Stager& Session::stager_for_peer(std::optional<memory::Stager> GpuWork::* which) {
+  auto& stager = gpu_work().*which;
+  if (!stager) {
+    // What a card wrote before must not be missed, or land afterwards.
+    hub_.exposures.flush();
+    stager.emplace(*hub_.accelerator);
+  }
+  return *stager;
+}
+
+// Also for a key that has been revoked.
+void Session::end_staging_for_peer() {
+  if (gpu_) {
+    gpu_->reader.reset();
+    if (gpu_->writer) {
+      gpu_->writer->finish();
+      gpu_->writer.reset();
+    }
+  }
+}
+
 void Session::on_write(std::uint64_t id, Reader body) {
   const auto offset = body.take<std::uint64_t>();
   const auto data = body.rest();
-  if (std::byte* const to = hub_.exposures.find(id, {offset, data.size()}, ADV_RIGHT_WRITE)) {
+  const auto [to, place] = hub_.exposures.find(id, {offset, data.size()}, ADV_RIGHT_WRITE);
+  if (to == nullptr) {
+    write_refused_ = true;
+  } else if (place.on_host()) {
     std::ranges::copy(data, to);
   } else {
-    write_refused_ = true;
+    stager_for_peer(&GpuWork::writer).write(place.device, to, data);
+    counters_.gpu_staged_bytes += data.size();
   }
 }
 
 void Session::on_write_end(const RecordHead& head, Reader body) {
+  end_staging_for_peer();
   const bool refused = std::exchange(write_refused_, false);
   answer({.refused = refused});
   if (head.kind() != RecordKind::kNotify) {
@@ -31,18 +57,27 @@ void Session::on_write_end(const RecordHead& head, Reader body) {
 }
 
 void Session::on_atomic(const RecordHead& head, const AtomicOperands& operands) {
-  std::byte* const place =
+  const auto [data, place] =
       hub_.exposures.find(head.word(), {operands.offset, sizeof(std::uint64_t)}, ADV_RIGHT_ATOMIC);
-  if (place == nullptr || reinterpret_cast<std::uintptr_t>(place) % sizeof(std::uint64_t) != 0) {
+  if (data == nullptr || reinterpret_cast<std::uintptr_t>(data) % sizeof(std::uint64_t) != 0) {
     answer({.refused = true});
     return;
   }
-  const std::atomic_ref word(*reinterpret_cast<std::uint64_t*>(place));
+  // On a GPU it is atomic among peers only, since this engine does them one by one.
+  std::uint64_t copy = 0;
+  if (!place.on_host()) {
+    hub_.exposures.flush();
+    hub_.accelerator->copy(place.device, &copy, data, sizeof copy)->wait();
+  }
+  const std::atomic_ref word(place.on_host() ? *reinterpret_cast<std::uint64_t*>(data) : copy);
   std::uint64_t old = operands.expected;
   if (head.kind() == RecordKind::kFetchAdd) {
     old = word.fetch_add(operands.operand);
   } else {
     word.compare_exchange_strong(old, operands.operand);
+  }
+  if (!place.on_host() && copy != old) {
+    hub_.accelerator->copy(place.device, data, &copy, sizeof copy)->wait();
   }
   answer({.value = old});
 }
@@ -58,20 +93,29 @@ void Session::answer(const Answer& answer) {
 void Session::write_answers(Writer& out) {
   while (!answers_.empty() && out.fits(1)) {
     Answer& next = answers_.front();
-    const std::byte* from = nullptr;
+    Exposures::Found from;
     if (next.unread.size != 0) {
       from = hub_.exposures.find(next.id, next.unread, ADV_RIGHT_READ);
-      next.refused = from == nullptr;
+      next.refused = from.data == nullptr;
     }
-    const std::size_t size = from != nullptr ? std::min(next.unread.size, out.room()) : 0;
+    const std::span run(from.data, from.data != nullptr ? next.unread.size : 0);
+    const std::size_t size = std::min(run.size(), out.room());
     next.unread = {next.unread.offset + size, next.unread.size - size};
     Verdict verdict = next.unread.size == 0 ? Verdict::kComplete : Verdict::kPartial;
     if (next.refused) {
       verdict = Verdict::kRefused;
     }
-    std::copy_n(
-        from, size,
-        out.add(RecordKind::kAnswer, static_cast<std::uint64_t>(verdict), next.value, size));
+    std::byte* const to =
+        out.add(RecordKind::kAnswer, static_cast<std::uint64_t>(verdict), next.value, size);
+    if (from.place.on_host()) {
+      std::copy_n(run.data(), size, to);
+    } else {
+      stager_for_peer(&GpuWork::reader).read(from.place.device, run, {to, size});
+      counters_.gpu_staged_bytes += size;
+      if (size == run.size()) {
+        gpu_->reader.reset();
+      }
+    }
     if (verdict != Verdict::kPartial) {
       answers_.pop_front();
     }

@@ -151,10 +151,16 @@ std::byte* Session::dispatch(const RecordHead& head, Reader body, std::size_t at
       on_announce(head, body);
       break;
     case RecordKind::kPull:
-      on_pull(head.word(), body.take<Pull>());
+      on_pull(head.word(), head.argument(), body.take<Pull>());
       break;
     case RecordKind::kDone:
       on_done(head.word(), head.argument());
+      break;
+    case RecordKind::kLoan:
+      on_loan(head.word(), body);
+      break;
+    case RecordKind::kReturn:
+      on_return(head.word());
       break;
     case RecordKind::kGoodbye:
       on_goodbye();

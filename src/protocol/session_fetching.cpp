@@ -22,7 +22,7 @@ void Session::on_announce(const RecordHead& head, Reader body) {
     control({.kind = RecordKind::kDone, .word = announcement.id});
   }
   Operation* const op = match(head.argument(), head.word(), announcement.size);
-  if (op != nullptr && op->kind == Operation::Kind::kReceive) {
+  if (op != nullptr && op->kind == Operation::Kind::kReceive && (closing_ || !op->is_gated())) {
     if (closing_) {
       op->error = status_;
       end(*op);
@@ -67,7 +67,7 @@ void Session::fetch(Operation& op, std::uint64_t id, std::span<const std::byte> 
 
 void Session::write_pull(std::uint64_t id, Writer& out) {
   const auto found = pulled_.find(id);
-  if (found == pulled_.end()) {
+  if (found == pulled_.end() || found->second->moved == found->second->size) {
     return;  // Its data was pushed meanwhile.
   }
   Operation& op = *found->second;
@@ -76,13 +76,13 @@ void Session::write_pull(std::uint64_t id, Writer& out) {
   if (traits_.attachments && op.size >= kMinAttachment) {
     for (const Payload::Piece& piece : op.payload.pieces()) {
       const std::uint64_t size = std::min(piece.size, op.size - std::min(piece.start, op.size));
-      if (size >= kMinAttachment && size > longest.size) {
+      if (size >= kMinAttachment && size > longest.size && piece.where.on_host()) {
         longest = {piece.start, size};
       }
     }
   }
   op.protocol = longest.size != 0 ? ADV_PROTOCOL_RENDEZVOUS : ADV_PROTOCOL_COPIED_RENDEZVOUS;
-  out.add(RecordKind::kPull, 0, id, 0, Pull{op.moved, longest});
+  out.add(RecordKind::kPull, wish_for(op), id, 0, Pull{op.moved, longest});
 }
 
 bool Session::prepare_reads(Operation& op, std::span<const std::byte> ranges) {
@@ -114,6 +114,7 @@ bool Session::prepare_reads(Operation& op, std::span<const std::byte> ranges) {
     return false;
   }
   spread(op, memory::kLocalWrite, offered);
+  count_direct(op);
   return true;
 }
 
@@ -152,10 +153,13 @@ std::byte* Session::on_data(std::uint64_t id, Reader body, std::size_t attached)
   Operation& op = *found->second;
   const std::uint64_t size = data.size() + attached;
   if (size == 0 || size > op.size - offset ||
-      (attached != 0 && (!data.empty() || attached > op.payload.run_at(offset).size()))) {
+      (attached != 0 && (!data.empty() || attached > op.payload.run_at(offset).size() || !op.payload.piece_at(offset).where.on_host()))) {
     violation("data lies outside its message");
   }
   if (attached == 0) {
+    if (op.protocol != ADV_PROTOCOL_CHUNKED_EAGER) {
+      permit_staging(op);
+    }
     op.payload.write(offset, data);
     note_pulled(op, offset + size);
     return nullptr;
@@ -173,7 +177,7 @@ void Session::on_attachment() {
 
 void Session::note_pulled(Operation& op, std::uint64_t end) {
   op.moved = std::max(op.moved, end);
-  if (op.moved == op.size) {
+  if (op.moved == op.size && op.holds == 1) {
     pulled_.erase(op.serial);
     release(op);
   }

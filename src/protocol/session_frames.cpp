@@ -23,6 +23,9 @@ void Session::pump() {
     if (!is_empty(fetching_)) {
       post_reads();
     }
+    if (gpu_) [[unlikely]] {
+      advance_gpu_work();
+    }
     do {
       if (!is_empty(sending_)) {
         post_accesses();
@@ -59,7 +62,7 @@ bool Session::settle() {
 
 bool Session::send_frame() {
   if (sending_.empty() && controls_.empty() && pushing_.empty() && answers_.empty() &&
-      !flow_.frame_due() && !backlog_.has_lost()) {
+      !flow_.frame_due() && !backlog_.has_lost() && !has_loan_to_tell()) {
     set_stalled(false);
     return false;
   }
@@ -76,6 +79,7 @@ bool Session::send_frame() {
   const bool in_order = !backlog_.has_lost();
   if (in_order) {
     write_controls(out);
+    write_loans(out);
   }
   // Each kind of bulk goes first in turn, so that none starves the others.
   switch (flow_.sent() % 3) {
@@ -155,6 +159,9 @@ void Session::write_plain_sends(Writer& out) {
 
 void Session::write_queued(Writer& out) {
   for (write_plain_sends(out); !sending_.empty(); write_plain_sends(out)) {
+    if (sending_.front().gate && (!pass_gates() || sending_.empty())) [[unlikely]] {
+      return;
+    }
     Operation& op = sending_.front();
     op.plain = false;
     if (!(op.kind == Operation::Kind::kSend ? write_message(op, out) : write_access(op, out))) {

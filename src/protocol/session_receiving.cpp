@@ -75,7 +75,11 @@ Unmatched* Session::hold(const RecordHead& head, Form form, std::uint64_t size, 
   if (claimant != nullptr) {
     claimant->value = hub_.matcher.claim(message);
     claimant->order_hook.unlink();
-    hub_.end(*claimant);
+    if (claimant->kind == Kind::kReceive) {
+      hub_.park(*claimant);
+    } else {
+      hub_.end(*claimant);
+    }
   }
   return &message;
 }
@@ -95,7 +99,7 @@ void Session::update_congestion() noexcept {
 
 void Session::on_eager(const RecordHead& head, std::span<const std::byte> data) {
   Operation* const op = match(head.argument(), head.word(), data.size());
-  if (op != nullptr && op->kind == Kind::kReceive) {
+  if (op != nullptr && op->kind == Kind::kReceive && !op->is_gated()) {
     op->protocol = ADV_PROTOCOL_EAGER;
     if (!truncates(*op)) {
       op->payload.write(0, data);
@@ -114,7 +118,7 @@ void Session::on_first(const RecordHead& head, Reader body) {
   Operation* const op = match(head.argument(), head.word(), size);
   incoming_ = {.size = size};
   update_direct_limit();
-  if (op == nullptr || op->kind != Kind::kReceive) {
+  if (op == nullptr || op->kind != Kind::kReceive || op->is_gated()) {
     incoming_.held = hold(head, Form::kChunked, size, size, op);
   } else {
     op->protocol = ADV_PROTOCOL_CHUNKED_EAGER;
@@ -150,13 +154,19 @@ void Session::on_more(std::span<const std::byte> data) {
 
 void Session::take(Operation& op, Unmatched& message) noexcept {
   describe(op, message.key.tag, message.size);
-  if (op.kind != Kind::kReceive) {
+  if (op.kind != Kind::kReceive || op.is_gated()) {
     try {
-      op.value = op.kind == Kind::kClaim ? hub_.matcher.claim(message) : 0;
+      if (op.kind != Kind::kProbe) {
+        op.value = message.ticket != 0 ? message.ticket : hub_.matcher.claim(message);
+      }
     } catch (const std::bad_alloc&) {
-      op.error = make_error(ADV_ERR_NO_RESOURCES, "", "the process is out of memory.");
+      op.error = out_of_memory_error();
     }
-    hub_.end(op);
+    if (op.kind == Kind::kReceive && !op.error) {
+      hub_.park(op);
+    } else {
+      hub_.end(op);
+    }
     return;
   }
   const bool announced = message.form == Form::kAnnounced;

@@ -120,11 +120,12 @@ void Session::restart_rendezvous() {
     op->queue_hook.unlink();
     op->payload.unpin();
     op->attachable = {};
+    op->loans = 0;
   }
   // These concern the old link, and requests for data are all made anew.
   std::erase_if(controls_, [](const Control& record) {
     return record.kind == RecordKind::kPull || record.kind == RecordKind::kRecall ||
-           record.kind == RecordKind::kGiveBack;
+           record.kind == RecordKind::kGiveBack || record.kind == RecordKind::kReturn;
   });
   giving_back_ = false;
   stale_ranges_ = last_announced_;

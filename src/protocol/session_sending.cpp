@@ -61,7 +61,7 @@ void Session::await_departure(Operation& op) noexcept {
 
 // Null if the way of this send is settled.
 Tuner* Session::tuner_for(const Operation& op) {
-  if (op.size < rendezvous_from_ || hub_.limits.rendezvous_from) [[likely]] {
+  if (op.size < rendezvous_from_ || hub_.limits.rendezvous_from || op.payload.on_device()) [[likely]] {
     return nullptr;
   }
   if (!tuner_) {
@@ -77,7 +77,9 @@ Tuner* Session::tuner_for(const Operation& op) {
 bool Session::write_message(Operation& op, Writer& out) {
   if (op.stage == Stage::kWaiting) {
     const Tuner* const tuner = tuner_for(op);
-    const bool copies = tuner != nullptr ? tuner->copies(op.size) : op.size < rendezvous_from_;
+    const bool sooner = op.payload.on_device() && !hub_.limits.rendezvous_from;
+    const bool copies = tuner != nullptr ? tuner->copies(op.size)
+                                         : op.size < (sooner ? kGpuDirectFrom : rendezvous_from_);
     // An empty message costs the peer no more than its announcement would, and the one that ends a
     // stream must not wait to be read.
     const bool announces =
@@ -180,7 +182,7 @@ void Session::write_pushed(Writer& out) {
     const std::uint64_t end = begin + op.attachable.size;
     const std::uint64_t direct =
         offset >= begin && offset < end ? std::min({run.size(), end - offset, kMaxAttachment}) : 0;
-    if (direct >= kMinAttachment) {
+    if (direct >= kMinAttachment && op.payload.piece_at(offset).where.on_host()) {
       out.add(RecordKind::kData, 0, op.serial, 0, offset);
       out.attach(run.first(direct));
       op.moved += direct;
@@ -196,7 +198,7 @@ void Session::write_pushed(Writer& out) {
   }
 }
 
-void Session::on_pull(std::uint64_t id, const Pull& pull) {
+void Session::on_pull(std::uint64_t id, std::uint64_t wish, const Pull& pull) {
   const Extent& attachable = pull.attachable;
   const auto found = announced_.find(id);
   if (found == announced_.end()) {
@@ -212,7 +214,7 @@ void Session::on_pull(std::uint64_t id, const Pull& pull) {
   op.payload.unpin();
   op.attachable = attachable;
   op.moved = pull.start;
-  if (!op.queue_hook.is_linked()) {
+  if (!take_up_loans(op, wish) && !op.queue_hook.is_linked()) {
     pushing_.push_back(op);
   }
   mark_dirty();
@@ -225,10 +227,13 @@ void Session::on_done(std::uint64_t id, std::uint64_t protocol) {
   }
   Operation& op = *found->second;
   announced_.erase(found);
-  if (tuner_ && op.size >= rendezvous_from_ && tuner_->times(op.size)) {
+  if (tuner_ && op.size >= rendezvous_from_ && !op.payload.on_device() && tuner_->times(op.size)) {
     tuner_->end(id, op.size, hub_.clock());
   }
   op.protocol = static_cast<std::uint8_t>(protocol);
+  if (op.payload.on_device() && op.loans == 0 && protocol == ADV_PROTOCOL_RENDEZVOUS) {
+    count_direct(op);
+  }
   op.settled = true;
   if (protocol == ADV_PROTOCOL_NONE) {
     op.error = make_error(ADV_ERR_CLOSED, peer_,

@@ -22,9 +22,18 @@ std::uint32_t key_on(std::size_t rail, std::span<const RemoteRange> ranges, std:
 
 }  // namespace
 
-memory::Pin Session::pin_in(memory::Domain& domain, const Operation& op, std::span<std::byte> bytes,
-                            unsigned access, bool may_bounce) {
+memory::Pin Session::pin_in(memory::Domain& domain, const Operation& op,
+                            const Payload::Piece& piece, unsigned access, bool may_bounce) {
+  const auto bytes = piece.before(op.size);
   memory::Pin pin;
+  if (!piece.where.on_host()) [[unlikely]] {
+    pin = hub_.accelerator->pin(domain, piece.where, bytes.data(), bytes.size(), access,
+                                counters_.registrations);
+    if ((access & memory::kLocalWrite) != 0) {
+      op.payload.stager().expect_card(piece.where.device);
+    }
+    return pin;
+  }
   if (op.region != nullptr && op.region->contains(bytes.data(), bytes.size())) {
     pin = op.region->pin(domain, access);
   } else if (may_bounce && bytes.size() <= traits_.bounce_bytes) {
@@ -45,19 +54,43 @@ bool Session::pin(Operation& op, unsigned access, bool may_bounce) {
     return false;
   }
   if (!traits_.domain) {
-    return true;
+    return !op.payload.on_device();
   }
-  try {
-    for (Payload::Piece& piece : op.payload.pieces_before(op.size)) {
-      piece.pin = pin_in(*traits_.domain, op, piece.before(op.size), access, may_bounce);
-    }
-    return true;
-  } catch (const os::Error& error) {
+  // A message can go as loans instead, through the card that is nearest its GPU.
+  const bool is_message = op.kind == Operation::Kind::kSend || op.kind == Operation::Kind::kReceive;
+  const bool pinned = attempt([&] {
+    return std::ranges::all_of(op.payload.pieces_before(op.size), [&](Payload::Piece& piece) {
+      if (!piece.where.on_host() && is_message && nearest_rail(piece.where.device) != 0) {
+        return false;
+      }
+      piece.pin = pin_in(*traits_.domain, op, piece, access, may_bounce);
+      return true;
+    });
+  });
+  if (!pinned) {
     op.payload.unpin();
-    ++counters_.fallbacks;
-    owner_.on_fallback(error);
-    return false;
   }
+  return pinned;
+}
+
+// Registers a piece for one rail, unless it is.
+memory::Pin Session::pin_piece(Operation& op, Payload::Piece& piece, std::size_t rail,
+                               unsigned access) {
+  piece.rail_pins.resize(std::max(piece.rail_pins.size(), rail));
+  const auto pin_on = [&](std::size_t one) -> memory::Pin& {
+    return one == 0 ? piece.pin : piece.rail_pins[one - 1];
+  };
+  const auto& domain = traits_of(rail).domain;
+  // The queue pairs of one port share a registration.
+  for (std::size_t earlier = 0; earlier < rail && !pin_on(rail); ++earlier) {
+    if (traits_of(earlier).domain == domain) {
+      pin_on(rail) = pin_on(earlier);
+    }
+  }
+  if (!pin_on(rail)) {
+    pin_on(rail) = pin_in(*domain, op, piece, access, false);
+  }
+  return pin_on(rail);
 }
 
 std::uint64_t Session::chunk_bytes() const noexcept {
@@ -74,30 +107,19 @@ std::size_t Session::rails_for(Operation& op) const {
              : 1;
 }
 
-// After `pin`, registers for the other rails in `mask`. One that has no locked memory left is just
-// not used.
+// After `pin`, registers for the other rails in `mask`. One that has no locked memory left, or is
+// far from the GPU, is just not used.
 void Session::spread(Operation& op, unsigned access, unsigned mask) {
   for (std::size_t rail = 1; rail < rails_for(op); ++rail) {
     if ((mask >> rail & 1) == 0) {
       continue;
     }
-    const auto& domain = rails_->traits(rail).domain;
     try {
       for (Payload::Piece& piece : op.payload.pieces_before(op.size)) {
-        piece.rail_pins.resize(rail);
-        memory::Pin& pin = piece.rail_pins.back();
-        // The queue pairs of one port share a registration.
-        for (std::size_t earlier = 0; earlier < rail && !pin; ++earlier) {
-          if (rails_->traits(earlier).domain == domain) {
-            pin = earlier == 0 ? piece.pin : piece.rail_pins[earlier - 1];
-          }
-        }
-        if (!pin) {
-          pin = pin_in(*domain, op, piece.before(op.size), access, false);
-        }
+        std::ignore = pin_piece(op, piece, rail, access);
       }
     } catch (const os::Error&) {
-      return;
+      continue;
     }
     op.rails |= static_cast<std::uint8_t>(1U | 1U << rail);
   }
@@ -123,22 +145,30 @@ bool Session::post_transfer(Operation& op, link::Transfer transfer, std::uint64_
     transfer.remote_key = key_on(rail, op.ranges, range);
   }
   transfer.registration = op.payload.piece_at(op.moved).pin_on(rail);
-  if (!(rails_ ? rails_->post(rail, transfer, op.rails != 0) : link_->post(transfer))) {
+  if (!post_on(rail, transfer, op.rails != 0)) {
     return false;
   }
   op.stage = Operation::Stage::kInFlight;
   op.moved += transfer.size;
   ++op.holds;
-  unflushed_ += kTransferWeight;
   return true;
 }
 
+bool Session::post_on(std::size_t rail, const link::Transfer& transfer, bool is_chunk) {
+  const bool posted = rails_ ? rails_->post(rail, transfer, is_chunk) : link_->post(transfer);
+  unflushed_ += posted ? kTransferWeight : 0;
+  return posted;
+}
+
 void Session::on_transfer(void* cookie, bool refused) {
-  Operation& op = *static_cast<Operation*>(cookie);
-  if (op.rails != 0) {
+  GpuWork::Step* const step = GpuWork::step_of(cookie);
+  Operation& op = step != nullptr ? *step->borrowed->op : *static_cast<Operation*>(cookie);
+  if (op.rails != 0 || step != nullptr) {
     mark_dirty();
   }
-  if (!refused) {
+  if (!refused && step != nullptr) {
+    step->reading = false;
+  } else if (!refused) {
     guarded([&] { release(op); });
   } else if (op.kind != Operation::Kind::kReceive) {
     op.error = refusal();

@@ -35,7 +35,7 @@ enum class RecordKind : std::uint8_t {
   kFirst,     //  channel    tag       its length (8 bytes), its first chunk
   kMore,      //                       its next chunk
   kAnnounce,  //  channel    tag       Announcement, RemoteRanges
-  kPull,      //             id        Pull
+  kPull,      //  wish       id        Pull           (the wish is for loans: see Loan)
   kData,      //             id        offset (8 bytes), data unless it is attached
   kDone,      //  protocol   id                       (protocol 0 declines the message)
   kGoodbye,   //
@@ -51,6 +51,8 @@ enum class RecordKind : std::uint8_t {
   kRevoked,   //             key id
   kWritten,   //  channel    tag       id (8 bytes)   (the notification of a card's write)
   kResume,    //             frames    id of the last kNotify that was refused (8 bytes)
+  kLoan,      //             id        Loan, and unless it is read, its ticket (192 bytes)
+  kReturn,    //             bytes copied             (of the oldest loan)
 };
 // clang-format on
 
@@ -103,6 +105,26 @@ struct Extent {
 struct Pull {
   std::uint64_t start;  ///< The receiver has what comes before.
   Extent attachable;    ///< What may come as attachments.
+};
+
+/// A part of an announced message that its receiver may copy, until it returns the loan.
+struct Loan {
+  /// A pull's wish has the forms that it takes, kWanted, and above them the rail that it prefers.
+  static constexpr std::uint8_t kRead = 1U << 0;      ///< By a transfer of the link.
+  static constexpr std::uint8_t kPinned = 1U << 1;    ///< Host memory that a ticket opens.
+  static constexpr std::uint8_t kOnDevice = 1U << 2;  ///< A GPU's memory that a ticket opens.
+  static constexpr std::uint8_t kForms = kRead | kPinned | kOnDevice;
+  static constexpr std::uint8_t kWanted = 1U << 3;  ///< Even if the message is on the host.
+  static constexpr unsigned kRailShift = 4;
+
+  std::uint64_t offset;
+  std::uint64_t size;
+  std::uint64_t address;
+  std::uint32_t key;
+  std::uint8_t form;
+  std::uint8_t rail;
+  std::uint8_t copied;          ///< It is a copy of the sender's buffer.
+  std::uint8_t has_descriptor;  ///< One has been passed beside the link.
 };
 
 struct AtomicOperands {

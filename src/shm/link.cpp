@@ -6,6 +6,8 @@
 #include <new>
 #include <utility>
 
+#include "shm/handover.hpp"
+
 namespace adverb::shm {
 namespace {
 
@@ -35,7 +37,8 @@ Link::Link(std::shared_ptr<Hub> hub, Parts parts)
              .floor = link::kMinFloor,
              .pool_frames = kPoolFrames,
              .pool = hub_.get(),
-             .most_lent = kPoolFrames / 4};
+             .most_lent = kPoolFrames / 4,
+             .shares = parts_.peer.is_same_user()};
 }
 
 void Link::greet(std::uint64_t token) {
@@ -133,6 +136,25 @@ adv_status Link::send_short(std::uint64_t first, std::uint64_t second, std::uint
   }
   notify_peer();
   return ADV_OK;
+}
+
+// The handshake has shown who is on the socket, so these need no token.
+bool Link::pass(const os::Descriptor& item) try {
+  send_descriptor(parts_.peer.socket(), 0, item);
+  return true;
+} catch (const std::exception&) {
+  return false;
+}
+
+os::Descriptor Link::take_passed() try {
+  return receive_descriptor(parts_.peer.socket(), 0);
+} catch (const std::exception&) {
+  return {};
+}
+
+bool Link::peer_stays() {
+  full_fence();
+  return !peer_left() && !parts_.peer.gone();
 }
 
 void Link::give_notice() {

@@ -39,6 +39,9 @@ class Link final : public link::Link, private Hub::Member {
   bool post(const link::Transfer& transfer) override;
   [[nodiscard]] std::size_t chunk_bytes() const noexcept override { return reads_.longest_chunk(); }
   bool flush() override;
+  bool pass(const os::Descriptor& item) override;
+  os::Descriptor take_passed() override;
+  bool peer_stays() override;
   adv_status send_short(std::uint64_t first, std::uint64_t second, std::uint64_t third, const void* body,
                   std::size_t size) noexcept override;
   /// The peer has the ring mapped.

@@ -57,6 +57,7 @@ Process::Process(os::Descriptor socket, Bearing landmark)
   socklen_t size = sizeof credentials;
   if (getsockopt(socket_.get(), SOL_SOCKET, SO_PEERCRED, &credentials, &size) == 0) {
     pid_ = credentials.pid;
+    same_user_ = credentials.uid == geteuid();
   }
   if (pid_ != 0 && pid_ != getpid()) {
     pidfd_ = os::Descriptor::try_open(

@@ -43,6 +43,7 @@ class Process {
 
   /// As this process sees it: 0 if it is in a pid namespace that is hidden from here.
   [[nodiscard]] pid_t pid() const { return pid_; }
+  [[nodiscard]] bool is_same_user() const { return same_user_; }
   /// It hangs up when the peer has destroyed its link, died or called exec.
   [[nodiscard]] const os::Descriptor& socket() const { return socket_; }
   /// Readable after the peer's death, even if its child holds the socket. Empty where unavailable.
@@ -58,6 +59,7 @@ class Process {
   os::Descriptor socket_;
   os::Descriptor pidfd_;
   pid_t pid_ = 0;
+  bool same_user_ = false;
   Bearing landmark_;
 };
 

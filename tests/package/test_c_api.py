@@ -17,7 +17,7 @@ OPTIONS_END = "} adv_options;"
 BREAKS = {
     "removed function": ("ADV_API void adv_release(void* handle);", "", "adv_release"),
     "removed constant": ("ADV_LOG_INFO = 3,", "", "ADV_LOG_INFO"),
-    "removed field": ("uint32_t reserved;", "", "reserved"),
+    "removed field": ("uint32_t memory; ", "", "memory"),
     "parameter type": ("adv_counter_name(size_t", "adv_counter_name(int", "adv_counter_name"),
     "added parameter": ("adv_version(void)", "adv_version(int)", "adv_version"),
     "lost const": ("adv_engine_id(const ", "adv_engine_id(", "adv_engine_id"),
