@@ -1,4 +1,4 @@
 adverb_test(protocol LABEL protocol
-  SOURCES failover.cpp memory_link.cpp paces.cpp scenario.cpp sessions.cpp side.cpp simulation.cpp
-          world.cpp
+  SOURCES failover.cpp memory_link.cpp paces.cpp scenario.cpp scenario_plain.cpp sessions.cpp
+          side.cpp simulation.cpp tuned_sessions.cpp tuner.cpp world.cpp
   USES adverb_protocol)

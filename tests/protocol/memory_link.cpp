@@ -93,14 +93,30 @@ bool MemoryLink::flush() {
     if (deny()) {
       return false;
     }
-    Item& item = queued_.front();
-    item.attachment.assign(item.unsent.begin(), item.unsent.end());
-    lost_ |= broken_;
-    if (!broken_) {
-      in_flight_.push_back(std::move(item));
-    }
+    launch(std::move(queued_.front()));
   }
+  takes_short_ = true;
   return true;
+}
+
+adv_status MemoryLink::send_short(std::uint64_t first, std::uint64_t second, std::uint64_t third,
+                                  const void* body, std::size_t size) noexcept {
+  EXPECT_TRUE(takes_short_ && queued_.empty() && size <= link::kShortBody);
+  Bytes frame(kWordsBytes + size);
+  build(frame.data(), first, second, third, body, size);
+  launch({.frame = std::move(frame)});
+  takes_short_ = !deny();
+  return ADV_OK;
+}
+
+void MemoryLink::launch(Item item) {
+  item.attachment.assign(item.unsent.begin(), item.unsent.end());
+  framed_bytes_ += item.frame.size();
+  transferred_bytes_ += item.transfer.size;
+  lost_ |= broken_;
+  if (!broken_) {
+    in_flight_.push_back(std::move(item));
+  }
 }
 
 bool MemoryLink::drained() {

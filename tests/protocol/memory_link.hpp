@@ -82,6 +82,8 @@ class MemoryLink final : public link::Link {
   [[nodiscard]] std::size_t unread() const;
   [[nodiscard]] bool has_arrivals() const { return !stopping_ && !arrived_.empty(); }
   [[nodiscard]] std::size_t transfers() const { return transfers_; }
+  [[nodiscard]] std::uint64_t framed_bytes() const { return framed_bytes_; }
+  [[nodiscard]] std::uint64_t transferred_bytes() const { return transferred_bytes_; }
 
   void start(link::Sink& sink) override { sink_ = &sink; }
   std::byte* reserve(std::size_t bytes) override;
@@ -89,6 +91,8 @@ class MemoryLink final : public link::Link {
   void attach(std::size_t bytes, std::span<const std::byte> attachment) override;
   bool post(const link::Transfer& transfer) override;
   bool flush() override;
+  adv_status send_short(std::uint64_t first, std::uint64_t second, std::uint64_t third,
+                        const void* body, std::size_t size) noexcept override;
   bool drained() override;
   bool stop() override;
 
@@ -102,6 +106,7 @@ class MemoryLink final : public link::Link {
   };
 
   bool deny();
+  void launch(Item item);
   bool poll_own();
   bool goes_on(int done) { return stepwise_ ? done == 0 : dice_.percent(70); }
   void carry();
@@ -112,6 +117,8 @@ class MemoryLink final : public link::Link {
   unsigned denial_percent_;
   bool stepwise_;
   std::size_t transfers_ = 0;
+  std::uint64_t framed_bytes_ = 0;
+  std::uint64_t transferred_bytes_ = 0;
   MemoryLink* peer_ = nullptr;
   link::Sink* sink_ = nullptr;
   Bytes room_;

@@ -41,6 +41,8 @@ class Bundle {
     return 8.0 * kMessage * messages / static_cast<double>((now_ - start).count());
   }
 
+  [[nodiscard]] std::uint64_t chunk_bytes() const { return Pace::chunk_bytes(paces_); }
+
  private:
   bool end_next() {
     const auto next = std::ranges::min_element(
@@ -78,6 +80,20 @@ TEST(Striping, FollowsRailThatSlowsDownAndRecovers) {
   EXPECT_GT(bundle.send({100, 1}, 300), 0.9 * 100);
   bundle.send({100, 100}, 1000);
   EXPECT_GT(bundle.send({100, 100}, 20), 0.95 * 200);
+}
+
+TEST(Striping, ChunksFollowTheMeasuredSpeedOfTheFastestRail) {
+  Bundle bundle(2);
+  EXPECT_EQ(bundle.chunk_bytes(), 512U << 10) << "by the nominal rate";
+  const auto chunk_at = [&](const std::vector<double>& gigabits) {
+    bundle.send(gigabits, 200);
+    return bundle.chunk_bytes();
+  };
+  EXPECT_EQ(chunk_at({50, 200}), 1U << 20);
+  EXPECT_EQ(chunk_at({50, 50}), 256U << 10);
+  EXPECT_EQ(chunk_at({1, 1}), Pace::kShortestChunk);
+  // Two must fit into what a rail may have queued.
+  EXPECT_EQ(chunk_at({3200, 3200}), 2U << 20);
 }
 
 }  // namespace

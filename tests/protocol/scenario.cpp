@@ -39,8 +39,8 @@ bool has(const Bytes& bytes, std::size_t offset, std::span<const std::byte> expe
 
 }  // namespace
 
-Scenario::Scenario(std::uint64_t seed, Trouble trouble)
-    : dice_(seed), trouble_(trouble), shape_(shape_for(dice_, trouble)), world_(dice_, shape_) {
+Scenario::Scenario(std::uint64_t seed, Trouble trouble, ShortCuts& taken)
+    : dice_(seed), trouble_(trouble), shape_(shape_for(dice_, trouble)), taken_(taken), world_(dice_, shape_) {
   for (Node& node : world_.nodes) {
     Arena& arena = arenas_[&node];
     arena.memory = pattern(0, kReadable);
@@ -63,12 +63,13 @@ void Scenario::run() {
     }
   }
   const unsigned busyness = dice_.among({20, 50, 90});
+  const unsigned plainness = dice_.among({0, 10, 40, 85});
   for (auto steps = dice_.among({30, 150, 500}); steps != 0; --steps) {
     Side& side = *sides[dice_.below(sides.size())];
     if (!dice_.percent(busyness)) {
       world_.step(side.node);
     } else if (!dropped_[&side]) {
-      act(side);
+      dice_.percent(plainness) ? act_plainly(side) : act(side);
     }
   }
   world_.settle();
@@ -134,7 +135,8 @@ void Scenario::act(Side& side) {
   const protocol::Selector selector{nullptr, dice_.below(kChannels), dice_.below(4),
                                     dice_.among<std::uint64_t>({0, 0, 0, 1, 2, kAnyTag})};
   if (choice < 45) {
-    send(side);
+    const Message message{selector.channel, selector.tag, random_size(side), ++last_seed_, nullptr};
+    send(side, message, dice_.among({1, 1, 1, 1, 3, 50}));
   } else if (choice < 75) {
     receive(side.node, dice_.percent(75) ? &side : nullptr, selector,
             dice_.percent(85) ? (dice_.percent(80) ? 70'000 : kLongest) : random_size(side));
@@ -161,9 +163,7 @@ std::size_t Scenario::random_size(const Side& side) {
   return dice_.below(choice < 70 ? 40 : (choice < 88 ? 5000 : (choice < 98 ? 70'000 : kLongest)));
 }
 
-void Scenario::send(Side& side) {
-  Message message{dice_.below(kChannels), dice_.below(4), random_size(side), ++last_seed_, nullptr};
-  const std::size_t parts = dice_.among({1, 1, 1, 1, 3, 50});
+void Scenario::send(Side& side, Message message, std::size_t parts) {
   auto sent = protocol::Session::Sent::kNo;
   if (parts == 1 && dice_.percent(70)) {
     sent = side.session.try_send(message.channel, message.tag,

@@ -15,10 +15,17 @@ enum class Trouble : std::uint8_t {
   kCorruption,  ///< Damaged frames. Everything must still end, within its own memory.
 };
 
+/// How often each short cut was taken to its end.
+struct ShortCuts {
+  std::uint64_t short_sends = 0;
+  std::uint64_t plain_sends = 0;
+  std::uint64_t plain_receives = 0;
+};
+
 /// A random program on every node, checked against what the promises say that it must see.
 class Scenario {
  public:
-  Scenario(std::uint64_t seed, Trouble trouble);
+  Scenario(std::uint64_t seed, Trouble trouble, ShortCuts& taken);
 
   void run();
 
@@ -52,7 +59,7 @@ class Scenario {
   };
 
   void act(Side& side);
-  void send(Side& side);
+  void send(Side& side, Message message, std::size_t parts);
   void receive(Node& node, Side* from, protocol::Selector selector, std::size_t capacity);
   void claim(Side& side, protocol::Selector selector);
   void access(Side& side);
@@ -65,9 +72,16 @@ class Scenario {
   void check_arena(Arena& arena) const;
   [[nodiscard]] std::size_t random_size(const Side& side);
 
+  // scenario_plain.cpp
+  void act_plainly(Side& side);
+  void send_plainly(Side& side, std::uint64_t tag, std::size_t size);
+  void receive_plainly(Side& side, std::uint64_t tag, std::size_t capacity);
+  Job& make_plain(Operation::Kind kind, Side& side, std::uint64_t& count);
+
   Dice dice_;
   Trouble trouble_;
   Shape shape_;
+  ShortCuts& taken_;
   std::map<const Side*, std::vector<Message>> sent_;
   std::map<const Node*, std::list<Wish>> wishes_;
   std::map<const Node*, Arena> arenas_;

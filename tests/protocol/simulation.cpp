@@ -26,14 +26,20 @@ void run_seeds(Trouble trouble) {
   const std::uint64_t count = number_from("SIMULATION_SEEDS", kSeeds);
   std::map<int, int> protocols;
   std::uint64_t failovers = 0;
+  ShortCuts taken;
   for (std::uint64_t seed = first; seed < first + count && !testing::Test::HasFailure(); ++seed) {
     SCOPED_TRACE("SIMULATION_FIRST=" + std::to_string(seed));
-    Scenario scenario(seed, trouble);
+    Scenario scenario(seed, trouble, taken);
     scenario.run();
     protocols.merge(scenario.protocols);
     failovers += scenario.failovers;
   }
   EXPECT_TRUE(count < kSeeds || trouble != Trouble::kFailovers || failovers > count);
+  if (count >= kSeeds) {
+    EXPECT_GT(taken.short_sends, count);
+    EXPECT_GT(taken.plain_sends, count);
+    EXPECT_GT(taken.plain_receives, count);
+  }
   if (count >= kSeeds && trouble != Trouble::kCorruption) {
     for (int protocol = ADV_PROTOCOL_EAGER; protocol <= ADV_PROTOCOL_EMULATED; ++protocol) {
       EXPECT_TRUE(protocols.contains(protocol))

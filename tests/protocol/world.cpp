@@ -8,6 +8,41 @@ namespace {
 
 constexpr std::uint32_t kMostRails = 3;
 
+void finish(Job& job) {
+  ++job.ends;
+  for (Bytes& bytes : job.memory) {
+    if (job.kind != Operation::Kind::kSend) {
+      job.contents.insert(job.contents.end(), bytes.begin(), bytes.end());
+    }
+    std::ranges::fill(bytes, std::byte{0xdd});
+  }
+  job.memory.clear();
+  if (job.then) {
+    job.then();
+  }
+}
+
+// An engine posts such an operation again, and sets only a few of its fields.
+bool is_reusable(const Job& job) {
+  return !job.plain && !job.error && !job.settled && job.moved == 0 && job.next == nullptr &&
+         job.key.source == nullptr && !job.queue_hook.is_linked() && !job.order_hook.is_linked();
+}
+
+bool finish_plain(Node& node) {
+  bool any = false;
+  for (Job* const job : std::exchange(node.watched, {})) {
+    if (job->ended_plainly) {
+      EXPECT_TRUE(is_reusable(*job));
+      finish(*job);
+      any = true;
+    } else if (job->ends == 0) {
+      node.watched.push_back(job);
+    }
+  }
+  EXPECT_EQ(std::exchange(node.hub.news, false), any);
+  return any;
+}
+
 }  // namespace
 
 Way Way::random(Dice& dice) {
@@ -209,6 +244,8 @@ void World::check_pools(Node& node) const {
 }
 
 bool World::step(Node& node) {
+  EXPECT_TRUE(node.hub.chores || (node.hub.dirty.empty() && node.hub.ended.empty()))
+      << "an engine would overlook this work";
   node.hub.begin_round();
   bool worked = node.hub.service();
   check_pools(node);
@@ -222,20 +259,11 @@ bool World::step(Node& node) {
     }
   }
   worked |= node.hub.service();
+  node.hub.chores = false;
+  worked |= finish_plain(node);
   while (!node.hub.ended.empty()) {
     worked = true;
-    auto& job = static_cast<Job&>(protocol::pop(node.hub.ended));
-    ++job.ends;
-    for (Bytes& bytes : job.memory) {
-      if (job.kind != Operation::Kind::kSend) {
-        job.contents.insert(job.contents.end(), bytes.begin(), bytes.end());
-      }
-      std::ranges::fill(bytes, std::byte{0xdd});
-    }
-    job.memory.clear();
-    if (job.then) {
-      job.then();
-    }
+    finish(static_cast<Job&>(protocol::pop(node.hub.ended)));
   }
   return worked;
 }

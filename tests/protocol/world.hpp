@@ -35,6 +35,8 @@ struct Shape : Way {
   unsigned refusal_percent = 0;
 };
 
+struct Job;
+
 /// An engine without its I/O.
 struct Node {
   Node(Dice& dice, const Shape& shape, std::uint32_t id);
@@ -43,6 +45,7 @@ struct Node {
   memory::RegionTable regions;
   protocol::Hub hub;
   std::list<Side> sides;
+  std::vector<Job*> watched;  ///< Those that were posted plain, until they end.
 };
 
 /// An operation with memory of its own, which is freed the moment that it ends: a sanitizer then
