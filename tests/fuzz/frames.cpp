@@ -6,7 +6,7 @@
 #include <array>
 #include <list>
 
-#include "protocol/session.hpp"
+#include "protocol/session_plain.hpp"
 #include "tests/fuzz/script.hpp"
 #include "tests/fuzz/scripted_link.hpp"
 
@@ -30,6 +30,7 @@ enum Step : std::uint8_t {
   kSuspend,  // interrupts the session, or else stops its link
   kRelink,   // the new link's Shape
   kDrop,
+  kPostPlain,  // tag, size: a receive
   kSteps,
 };
 
@@ -157,6 +158,11 @@ class Program final : private protocol::Session::Owner {
              numbers[2] % kLongest, 1 + ((numbers[3] - 1) % 4));
         break;
       }
+      case kPostPlain: {
+        const std::uint64_t tag = script.next();
+        receive_plainly(tag, 1 + ((script.next() - 1) % kLongest));
+        break;
+      }
       case kCancel:
         hub_.cancel(*std::next(jobs_.begin(), static_cast<int>(script.next() % jobs_.size())));
         break;
@@ -235,6 +241,18 @@ class Program final : private protocol::Session::Owner {
     }
   }
 
+  void receive_plainly(std::uint64_t tag, std::size_t size) {
+    if (!session_.awaits_messages() || jobs_.size() == kMostJobs) {
+      return;
+    }
+    Job& job = jobs_.emplace_back(Kind::kReceive);
+    session_.bind(job);
+    job.plain = true;
+    job.key.tag = tag;
+    job.payload.assign(job.memory.emplace_back(size, kUntouched).data(), size);
+    session_.receive_plain(job);
+  }
+
   void access(Job& job) {
     constexpr std::uint32_t kAll = ADV_RIGHT_READ | ADV_RIGHT_WRITE | ADV_RIGHT_ATOMIC;
     try {
@@ -249,6 +267,13 @@ class Program final : private protocol::Session::Owner {
   void progress() {
     hub_.begin_round();
     hub_.service();
+    if (std::exchange(hub_.news, false)) {
+      for (Job& job : jobs_) {
+        if (std::exchange(job.ended_plainly, false)) {
+          finish(job);
+        }
+      }
+    }
     while (!hub_.ended.empty()) {
       finish(static_cast<Job&>(protocol::pop(hub_.ended)));
     }
@@ -306,7 +331,12 @@ std::vector<std::string> seeds() {
   using enum RecordKind;
   const auto shape = [](std::uint16_t bits) { return Script::of({bits}); };
   const std::string advance = Script::of({kAdvance});
+  const std::string plain = Script::of({kPostPlain, 6, link::kShortBody});
+  const std::string message = frame(kEager, 0, 6, {}, link::kShortBody);
   return {
+      // The first passes over older receives, the second is looked up, and the third is neither.
+      shape(kPools) + plain + plain + plain + message + message + message + plain + plain +
+          Script::of({kRecord, static_cast<std::uint16_t>(kEager), 0, 6, 0, 8}) + message,
       shape(0) + frame(kEager, 0, 1, {}, 8) + frame(kFirst, 0, 2, {1500}, 900) +
           frame(kMore, 0, 0, {}, 600),
       shape(kTight) + frame(kFirst, 0, 9, {1500}, 900) + posting(Kind::kReceive, 9, 1500) +
