@@ -166,7 +166,9 @@ TEST_P(Outliving, RequestsKeepAReleasedEngineForAsLongAsTheyAreHeld) {
     std::this_thread::sleep_for(std::chrono::milliseconds(60));
     program.expect_ended_receive();
     EXPECT_EQ(program.test_unmatched_receive(), ADV_ERR_CLOSED);
-    std::jthread([&] { released ? program.release(kRequests) : program.destroy(kRequests); }).join();
+    std::jthread([&] {
+      released ? program.release(kRequests) : program.destroy(kRequests);
+    }).join();
   }
 }
 

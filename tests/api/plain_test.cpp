@@ -69,8 +69,8 @@ class Plain : public OnEachTransport {
   void send_numbers(std::initializer_list<Tag> tags, bool together) {
     std::vector<Request> sends;
     for (const Tag tag : tags) {
-      sends.push_back(link_.near.send(tag, std::span(kNumbers).subspan(sends.size(), 1),
-                                      {.more = together}));
+      sends.push_back(
+          link_.near.send(tag, std::span(kNumbers).subspan(sends.size(), 1), {.more = together}));
       if (!together) {
         sends.back().wait();
       }

@@ -40,7 +40,11 @@ bool has(const Bytes& bytes, std::size_t offset, std::span<const std::byte> expe
 }  // namespace
 
 Scenario::Scenario(std::uint64_t seed, Trouble trouble, ShortCuts& taken)
-    : dice_(seed), trouble_(trouble), shape_(shape_for(dice_, trouble)), taken_(taken), world_(dice_, shape_) {
+    : dice_(seed),
+      trouble_(trouble),
+      shape_(shape_for(dice_, trouble)),
+      taken_(taken),
+      world_(dice_, shape_) {
   for (Node& node : world_.nodes) {
     Arena& arena = arenas_[&node];
     arena.memory = pattern(0, kReadable);
