@@ -25,3 +25,7 @@ target_link_options(adverb_with_model INTERFACE LINKER:--no-as-needed)
 adverb_test(model LABEL model
   SOURCES cm_test.cpp fabric_test.cpp memory_test.cpp options_test.cpp queue_test.cpp rig.cpp
   USES adverb_with_model ${CMAKE_DL_LIBS})
+
+if(TARGET adverb_cuda_headers)
+  add_subdirectory(cuda)
+endif()

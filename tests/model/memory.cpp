@@ -1,4 +1,6 @@
 // Protection domains, registrations, and access to registered memory.
+#include <fcntl.h>
+
 #include <cinttypes>
 #include <cstdio>
 #include <cstring>
@@ -57,12 +59,11 @@ bool can_pin(uintptr_t start, size_t length, bool writes) {
   return next - start >= length;
 }
 
-int check_registration(const Device& device, void* start, size_t length, unsigned access) {
+int check_registration(const Device& device, uint64_t address, size_t length, unsigned access) {
   constexpr unsigned kRemoteChange = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
   constexpr unsigned kKnown =
       kRemoteChange | IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_OPTIONAL_RANGE;
   const bool writes = (access & IBV_ACCESS_LOCAL_WRITE) != 0;
-  const auto address = reinterpret_cast<uintptr_t>(start);
   if ((access & ~kKnown) != 0) {
     return EOPNOTSUPP;
   }
@@ -72,11 +73,64 @@ int check_registration(const Device& device, void* start, size_t length, unsigne
   if (length == 0 || address + length < address) {
     return report(&device, Rule::bad_registration, "registration of %zu bytes", length);
   }
-  if (device.counters.locked_bytes + pinned_bytes(start, length) > device.profile.memlock ||
-      device.counters.mrs >= static_cast<uint64_t>(device.profile.max_mr)) {
+  return device.counters.mrs < static_cast<uint64_t>(device.profile.max_mr) ? 0 : ENOMEM;
+}
+
+int pin(const Device& device, void* start, size_t length, unsigned access,
+        std::unique_ptr<GpuPin>& gpu) {
+  const auto address = reinterpret_cast<uintptr_t>(start);
+  if (const int error = check_registration(device, address, length, access)) {
+    return error;
+  }
+  if (GpuHook* hook = world().gpu) {
+    if (const int error = hook->pin(address, length, gpu); error != 0 || gpu) {
+      return error;
+    }
+  }
+  if (device.counters.locked_bytes + pinned_bytes(start, length) > device.profile.memlock) {
     return ENOMEM;
   }
-  return can_pin(address, length, writes) ? 0 : EFAULT;
+  return can_pin(address, length, (access & IBV_ACCESS_LOCAL_WRITE) != 0) ? 0 : EFAULT;
+}
+
+int pin_dmabuf(const Device& device, uint64_t offset, size_t length, uint64_t iova, int fd,
+               unsigned access, std::unique_ptr<GpuPin>& gpu) {
+  if (!device.profile.dmabuf) {
+    return EOPNOTSUPP;
+  }
+  // First, because the probe for support has no length.
+  if (fcntl(fd, F_GETFD) < 0) {
+    return EBADF;
+  }
+  if ((offset ^ iova) % static_cast<uint64_t>(sysconf(_SC_PAGESIZE)) != 0) {
+    return report(&device, Rule::bad_registration,
+                  "a dma-buf's offset and iova differ within a page");
+  }
+  if (const int error = check_registration(device, iova, length, access)) {
+    return error;
+  }
+  GpuHook* hook = world().gpu;
+  return hook != nullptr ? hook->pin_dmabuf(fd, offset, length, gpu) : EINVAL;
+}
+
+ibv_mr* add_region(ibv_pd* pd, void* addr, size_t length, uint64_t iova, unsigned access,
+                   std::unique_ptr<GpuPin> gpu) {
+  Device& device = *self(pd).owner;
+  uint32_t index = 0;
+  while (index == 0 || world().keys.contains(index)) {
+    index = ++world().mrs_made & kMask24;
+  }
+  auto& mr = create<Mr>(&device, &Counters::mrs);
+  static_cast<ibv_mr&>(mr) = {
+      pd->context, pd, addr, length, index, index << 8 | kLocalKeyTag, index << 8 | kRemoteKeyTag};
+  mr.iova = iova;
+  mr.access = access;
+  mr.gpu = std::move(gpu);
+  world().keys[index] = &mr;
+  ++self(pd).users;
+  ++device.counters.registrations;
+  device.counters.locked_bytes += mr.gpu ? 0 : pinned_bytes(addr, length);
+  return &mr;
 }
 
 template <typename Ring>
@@ -113,15 +167,25 @@ const Qp* find_user(const Mr& mr) {
 
 }  // namespace
 
-void Buffers::add(std::byte* start, uint64_t size) {
+void Buffers::add(std::byte* start, uint64_t size, GpuPin* gpu) {
   if (size > 0) {
+    gpus[count] = gpu;
     data[count] = start;
     sizes[count++] = size;
     length += size;
   }
 }
 
+void Buffers::will_read() const {
+  for (size_t i = 0; i < count; ++i) {
+    if (gpus[i] != nullptr) {
+      gpus[i]->will_read(data[i], sizes[i]);
+    }
+  }
+}
+
 uint64_t Buffers::fingerprint() const {
+  will_read();
   uint64_t hash = 0;
   for (size_t i = 0; i < count; ++i) {
     if (sizes[i] <= kSamples * kSampleBytes) {
@@ -136,12 +200,17 @@ uint64_t Buffers::fingerprint() const {
 }
 
 void Buffers::copy_to(const Buffers& target) const {
+  will_read();
   size_t piece = 0;
   uint64_t filled = 0;
   for (size_t i = 0; i < count; ++i) {
     for (uint64_t copied = 0; copied < sizes[i];) {
       const uint64_t size = std::min(sizes[i] - copied, target.sizes[piece] - filled);
-      std::memmove(target.data[piece] + filled, data[i] + copied, size);
+      if (GpuPin* gpu = target.gpus[piece]) {
+        gpu->write(target.data[piece] + filled, {data[i] + copied, size});
+      } else {
+        std::memmove(target.data[piece] + filled, data[i] + copied, size);
+      }
       copied += size;
       filled += size;
       if (filled == target.sizes[piece]) {
@@ -173,7 +242,8 @@ const char* resolve(const ibv_pd* pd, std::span<const ibv_sge> list, Key key, un
     if ((mr->access & access) != access) {
       return "the registration lacks an access flag";
     }
-    out.add(static_cast<std::byte*>(mr->addr) + offset, sge.length);
+    std::byte* const start = mr->gpu ? mr->gpu->data() : static_cast<std::byte*>(mr->addr);
+    out.add(start + offset, sge.length, mr->gpu.get());
   }
   return nullptr;
 }
@@ -190,11 +260,17 @@ void check_write_order(const ibv_sge& range) {
   }
 }
 
+void adverb_model_attach_gpu(GpuHook* hook) { world().gpu = hook; }
+
 }  // namespace adverb::model
 
 using namespace adverb::model;
 
 ibv_pd* ibv_alloc_pd(ibv_context* context) {
+  // For a cuInit that came before this library was loaded. A later one attaches by itself.
+  if (auto* find_hook = find_loaded<GpuHook*()>("libcuda.so.1", "adverb_cuda_model_hook")) {
+    adverb_model_attach_gpu(find_hook());
+  }
   const Call call(__func__, self(context));
   if (call.error != 0) {
     return null(call.error);
@@ -223,25 +299,21 @@ int ibv_dealloc_pd(ibv_pd* pd) {
 
 ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, size_t length, uint64_t iova, unsigned access) {
   const Call call("ibv_reg_mr", self(pd));
-  Device& device = *self(pd).owner;
-  const int error = call.error != 0 ? call.error : check_registration(device, addr, length, access);
-  if (error != 0) {
-    return null(error);
-  }
-  uint32_t index = 0;
-  while (index == 0 || world().keys.contains(index)) {
-    index = ++world().mrs_made & kMask24;
-  }
-  auto& mr = create<Mr>(&device, &Counters::mrs);
-  static_cast<ibv_mr&>(mr) = {
-      pd->context, pd, addr, length, index, index << 8 | kLocalKeyTag, index << 8 | kRemoteKeyTag};
-  mr.iova = iova;
-  mr.access = access;
-  world().keys[index] = &mr;
-  ++self(pd).users;
-  ++device.counters.registrations;
-  device.counters.locked_bytes += pinned_bytes(addr, length);
-  return &mr;
+  std::unique_ptr<GpuPin> gpu;
+  const int error = call.error != 0 ? call.error : pin(*self(pd).owner, addr, length, access, gpu);
+  return error != 0 ? null(error) : add_region(pd, addr, length, iova, access, std::move(gpu));
+}
+
+ibv_mr* ibv_reg_dmabuf_mr(ibv_pd* pd, uint64_t offset, size_t length, uint64_t iova, int fd,
+                          int access) {
+  const Call call(__func__, self(pd));
+  std::unique_ptr<GpuPin> gpu;
+  const int error = call.error != 0
+                        ? call.error
+                        : pin_dmabuf(*self(pd).owner, offset, length, iova, fd, access, gpu);
+  // As in rdma-core, `addr` holds the offset.
+  auto* const addr = reinterpret_cast<void*>(offset);
+  return error != 0 ? null(error) : add_region(pd, addr, length, iova, access, std::move(gpu));
 }
 
 ibv_mr*(ibv_reg_mr)(ibv_pd* pd, void* addr, size_t length, int access) {
@@ -265,7 +337,7 @@ int ibv_dereg_mr(ibv_mr* mr) {
            "%zu bytes at %p deregistered while work posted to QP %#x uses them", mr->length,
            mr->addr, qp->qp_num);
   }
-  region.owner->counters.locked_bytes -= pinned_bytes(mr->addr, mr->length);
+  region.owner->counters.locked_bytes -= region.gpu ? 0 : pinned_bytes(mr->addr, mr->length);
   world().keys.erase(mr->handle);
   --self(mr->pd).users;
   destroy(region);

@@ -18,6 +18,7 @@
 #include <vector>
 
 #include "tests/model/event_queue.hpp"
+#include "tests/model/gpu_hook.hpp"
 #include "tests/model/model.hpp"
 
 namespace adverb::model {
@@ -110,6 +111,7 @@ struct Mr : ibv_mr, Object {
 
   uint64_t iova = 0;
   unsigned access = 0;
+  std::unique_ptr<GpuPin> gpu;  ///< Null for the host's memory.
   // Where requests have named it, so that deregistering seldom searches every queue.
   uint32_t sender = 0;       ///< A QP's number.
   bool widely_used = false;  ///< By another QP too, or by a receive.

@@ -1,4 +1,5 @@
 // Posting: what the provider library checks and copies before the device sees a request.
+#include <algorithm>
 #include <cinttypes>
 
 #include "tests/model/world.hpp"
@@ -15,6 +16,22 @@ void note_use(std::span<const ibv_sge> list, uint32_t sender) {
       mr.sender = sender;
     }
   }
+}
+
+// mlx5 puts answers up to this size into the completion, and the CPU copies them from there.
+constexpr uint64_t kMaxScatterToCqe = 64;
+
+// Where the real library would crash, this refuses the request.
+bool cpu_would_touch_gpu(std::span<const ibv_sge> list, const char* what) {
+  GpuHook* hook = world().gpu;
+  const auto on_gpu = [&](const ibv_sge& sge) {
+    return sge.length > 0 && hook->on_device(sge.addr);
+  };
+  if (hook == nullptr || std::ranges::none_of(list, on_gpu)) {
+    return false;
+  }
+  hook->report_cpu_access(what);
+  return true;
 }
 
 const char* find_malformed(const Qp& qp, const SendRequest& request) {
@@ -76,6 +93,11 @@ int post_one(Qp& qp, const ibv_send_wr& wr) {
            qp.qp_num, length, qp.attr.cap.max_inline_data);
     return ENOMEM;
   }
+  const bool scatters = qp.signal_all && wr.opcode == IBV_WR_RDMA_READ && length <= kMaxScatterToCqe;
+  if (((wr.send_flags & IBV_SEND_INLINE) != 0 && cpu_would_touch_gpu(list_of(wr), "inline data")) ||
+      (scatters && cpu_would_touch_gpu(list_of(wr), "a short READ with sq_sig_all"))) {
+    return EFAULT;
+  }
   const bool runs = qp.phase == IBV_QPS_RTS && !qp.owner->dead;
   if (runs && qp.passive && !qp.heard_peer) {
     report(qp.owner, Rule::passive_sent_first,
@@ -106,6 +128,9 @@ int post_one(Device& device, ReceiveRing& ring, const ibv_recv_wr& wr) {
   if (ring.posted - ring.retired == ring.capacity) {
     report(&device, Rule::recv_queue_full, "all %u receive slots are taken", ring.capacity);
     return ENOMEM;
+  }
+  if (cpu_would_touch_gpu(list_of(wr), "a receive, through scatter-to-CQE,")) {
+    return EFAULT;
   }
   note_use(list_of(wr), 0);
   ring.push(wr);

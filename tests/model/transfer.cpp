@@ -195,6 +195,7 @@ Outcome issue(Qp& qp, SendRequest& request) {
     return ends.outcome;
   }
   if (request.is_atomic()) {
+    ends.remote.will_read();
     apply_atomic(request, ends.remote.data[0], ends.local);
   } else if (!request.is_read()) {
     return deliver(qp, *ends.peer, request, ends.local);

@@ -43,6 +43,7 @@ struct World : State {
   std::condition_variable wake;
   std::condition_variable acknowledged;
   std::atomic<bool> runnable = false;  ///< A pass may get something done.
+  std::atomic<GpuHook*> gpu = nullptr;  ///< The CUDA model, once it is loaded.
   std::thread thread;
 };
 
@@ -127,10 +128,13 @@ ibv_mtu mtu_of(uint32_t bytes);
 struct Buffers {
   std::array<std::byte*, kMaxSge> data;
   std::array<uint64_t, kMaxSge> sizes;
+  std::array<GpuPin*, kMaxSge> gpus;
   size_t count = 0;
   uint64_t length = 0;
 
-  void add(std::byte* start, uint64_t size);
+  void add(std::byte* start, uint64_t size, GpuPin* gpu = nullptr);
+  /// Tells the CUDA model that the card reads those of them that are on a GPU.
+  void will_read() const;
   /// Covers small buffers in full, and samples of large ones.
   [[nodiscard]] uint64_t fingerprint() const;
   /// `target` must be at least as long.

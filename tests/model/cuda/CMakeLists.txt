@@ -1,0 +1,15 @@
+# The model takes the driver's name, in a folder that only its users search.
+add_library(adverb_cuda_model SHARED
+  addresses.cpp block.cpp context.cpp control.cpp copy.cpp device.cpp errors.cpp memory.cpp
+  pointer.cpp pool.cpp rdma.cpp stream.cpp virtual_memory.cpp work.cpp world.cpp)
+target_link_libraries(adverb_cuda_model PUBLIC adverb_internal adverb_cuda_headers Threads::Threads
+                                               ${CMAKE_DL_LIBS})
+# Its threads and the verbs model go on using it after a dlclose.
+target_link_options(adverb_cuda_model PRIVATE LINKER:-z,nodelete)
+set_target_properties(adverb_cuda_model PROPERTIES
+  OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/cuda_model)
+
+# A program that links this loads the library at start, so a later dlopen finds it by name.
+add_library(adverb_with_cuda_model INTERFACE)
+target_link_libraries(adverb_with_cuda_model INTERFACE adverb_cuda_model)
+target_link_options(adverb_with_cuda_model INTERFACE LINKER:--no-as-needed)
