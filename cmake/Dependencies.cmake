@@ -1,5 +1,5 @@
 # What libadverb is compiled against. None of it is needed to use the library: Boost is headers,
-# fmt is compiled in, and rdma-core's libraries load at run time if they are there.
+# fmt is compiled in, and rdma-core's and CUDA's libraries load at run time if they are there.
 
 get_property(cached_before DIRECTORY PROPERTY CACHE_VARIABLES)
 
@@ -42,6 +42,42 @@ endif()
 add_library(adverb_rdma_headers INTERFACE)
 target_include_directories(adverb_rdma_headers SYSTEM INTERFACE
   ${ADVERB_VERBS_INCLUDE_DIR} ${ADVERB_RDMACM_INCLUDE_DIR})
+
+set(ADVERB_CUDA AUTO CACHE STRING "Take CUDA memory: AUTO (if cuda.h is found), ON or OFF")
+set_property(CACHE ADVERB_CUDA PROPERTY STRINGS AUTO ON OFF)
+string(TOUPPER "${ADVERB_CUDA}" cuda_wish)
+if(cuda_wish)
+  # Nothing is cached, so that a toolkit that comes later is found.
+  find_program(adverb_nvcc_on_path nvcc NO_CACHE)
+  set(cuda_roots ${CUDAToolkit_ROOT} $ENV{CUDAToolkit_ROOT} $ENV{CUDA_HOME} /usr/local/cuda)
+  if(adverb_nvcc_on_path)
+    file(REAL_PATH ${adverb_nvcc_on_path} nvcc)
+    cmake_path(GET nvcc PARENT_PATH nvcc_folder)
+    cmake_path(GET nvcc_folder PARENT_PATH nvcc_root)
+    list(APPEND cuda_roots ${nvcc_root})
+  endif()
+  foreach(root IN LISTS cuda_roots)
+    file(GLOB headers ${root}/include/cuda.h ${root}/targets/*/include/cuda.h)
+    foreach(header IN LISTS headers)
+      file(STRINGS ${header} version REGEX "^#define CUDA_VERSION +[0-9]+")
+      string(REGEX MATCH "[0-9]+" version "${version}")
+      if(version GREATER_EQUAL 11070 AND NOT TARGET adverb_cuda_headers)
+        cmake_path(GET header PARENT_PATH cuda_include)
+        add_library(adverb_cuda_headers INTERFACE)
+        target_include_directories(adverb_cuda_headers SYSTEM INTERFACE ${cuda_include})
+        set(adverb_cuda_root ${root})  # Its bin/nvcc, if there is one, matches the headers.
+      endif()
+    endforeach()
+  endforeach()
+  if(TARGET adverb_cuda_headers)
+    message(STATUS "Adverb takes CUDA memory, with the headers in ${cuda_include}")
+  elseif(cuda_wish STREQUAL AUTO)
+    message(STATUS "Adverb takes no CUDA memory: there is no cuda.h of 11.7 or later")
+  else()
+    message(FATAL_ERROR "ADVERB_CUDA is on, and there is no cuda.h of 11.7 or later. Install the "
+                        "CUDA toolkit, or set CUDAToolkit_ROOT.")
+  endif()
+endif()
 
 # Boost_DIR and its like would decide what a parent project's own searches find.
 if(NOT PROJECT_IS_TOP_LEVEL)

@@ -36,6 +36,7 @@ Api load_api() try {
   library.require("ibv_alloc_pd", table.alloc_pd);
   library.require("ibv_dealloc_pd", table.dealloc_pd);
   library.require("ibv_reg_mr_iova2", table.reg_mr_iova2);
+  library.find("ibv_reg_dmabuf_mr", table.reg_dmabuf_mr);
   library.require("ibv_dereg_mr", table.dereg_mr);
   library.require("ibv_create_comp_channel", table.create_comp_channel);
   library.require("ibv_destroy_comp_channel", table.destroy_comp_channel);

@@ -2,6 +2,9 @@
 
 #include <infiniband/verbs.h>
 
+#include <cstddef>
+#include <cstdint>
+
 namespace adverb::verbs {
 
 /// The functions of libibverbs that are in use. Posting, polling, arming and thread domains are
@@ -20,6 +23,9 @@ struct Api {
   decltype(&ibv_alloc_pd) alloc_pd;
   decltype(&ibv_dealloc_pd) dealloc_pd;
   decltype(&ibv_reg_mr_iova2) reg_mr_iova2;  ///< Drops the optional flags that a kernel lacks.
+  /// Null before rdma-core 34, whose header does not declare it either.
+  ibv_mr* (*reg_dmabuf_mr)(ibv_pd* pd, std::uint64_t offset, std::size_t length, std::uint64_t iova,
+                           int fd, int access);
   decltype(&ibv_dereg_mr) dereg_mr;
   decltype(&ibv_create_comp_channel) create_comp_channel;
   decltype(&ibv_destroy_comp_channel) destroy_comp_channel;

@@ -8,6 +8,7 @@
 
 #include "os/random.hpp"
 #include "os/text.hpp"
+#include "topology/pci.hpp"
 #include "verbs/errors.hpp"
 
 namespace adverb::verbs {
@@ -33,6 +34,18 @@ class Region final : public memory::Registration {
   std::shared_ptr<Device> device_;
   os::Handle<ibv_mr> region_;
 };
+
+// Null leaves errno set.
+template <class Attempt>
+os::Handle<ibv_mr> register_with(int flags, Attempt attempt) {
+  ibv_mr* region = attempt(flags);
+  // A driver is meant to ignore an optional flag that it does not know.
+  if (const int needed = flags & ~IBV_ACCESS_OPTIONAL_RANGE;
+      region == nullptr && needed != flags && (errno == EINVAL || errno == EOPNOTSUPP)) {
+    region = attempt(needed);
+  }
+  return os::own(region, [](ibv_mr* old) { api().dereg_mr(old); });
+}
 
 void close_context(ibv_context* context) {
   const auto lock = os::hold_fork();
@@ -77,6 +90,7 @@ Device::Device(ibv_device* device, bool relaxed_ordering)
       iwarp_(device->transport_type == IBV_TRANSPORT_IWARP),
       id_(static_cast<std::uint32_t>(os::random_id()) | 1U),
       node_(topology::device_node(device->ibdev_path)),
+      pci_path_(topology::pci_path_of_link(std::string(device->ibdev_path) + "/device")),
       relaxed_ordering_(relaxed_ordering) {
   if (!iwarp_ && device->transport_type != IBV_TRANSPORT_IB) {
     throw os::Error(ADV_ERR_NO_TRANSPORT, name_ + ": the device has no reliable connections (RC).");
@@ -91,8 +105,7 @@ Device::Device(ibv_device* device, bool relaxed_ordering)
   }
 }
 
-std::unique_ptr<memory::Registration> Device::add(const void* data, std::size_t size,
-                                                  unsigned access) {
+int Device::flags_of(unsigned access, std::size_t size) const noexcept {
   const int atomic = has_atomics() ? IBV_ACCESS_REMOTE_ATOMIC : 0;
   const auto flags_for = [access](memory::Access right, int flags) {
     return (access & right) != 0 ? flags : 0;
@@ -106,8 +119,38 @@ std::unique_ptr<memory::Registration> Device::add(const void* data, std::size_t 
   // take a later write for a sign that an earlier one has landed.
   const bool relaxed = relaxed_ordering_ && size > kLargestOrdered &&
                        (access & (memory::kRemoteWrite | memory::kRemoteAtomic)) == 0;
-  return std::make_unique<Region>(
-      shared_from_this(), pin(data, size, flags | (relaxed ? IBV_ACCESS_RELAXED_ORDERING : 0)));
+  return flags | (relaxed ? IBV_ACCESS_RELAXED_ORDERING : 0);
+}
+
+std::unique_ptr<memory::Registration> Device::add(const void* data, std::size_t size,
+                                                  unsigned access) {
+  return std::make_unique<Region>(shared_from_this(), pin(data, size, flags_of(access, size)));
+}
+
+std::unique_ptr<memory::Registration> Device::add_dmabuf(int descriptor, std::uint64_t offset,
+                                                         const void* data, std::size_t size,
+                                                         unsigned access) {
+  if (api().reg_dmabuf_mr == nullptr) {
+    throw os::Error(ADV_ERR_NO_TRANSPORT,
+                    name_ + ": libibverbs takes no dma-buf. Install rdma-core 34 or later.");
+  }
+  os::Handle<ibv_mr> region = register_with(flags_of(access, size), [&](int flags) {
+    return api().reg_dmabuf_mr(pd(), offset, size, reinterpret_cast<std::uintptr_t>(data),
+                               descriptor, flags);
+  });
+  if (region) {
+    return std::make_unique<Region>(shared_from_this(), std::move(region));
+  }
+  const int number = errno;
+  if (number == EOPNOTSUPP || number == EPROTONOSUPPORT) {
+    throw os::Error(ADV_ERR_NO_TRANSPORT,
+                    name_ + ": the device takes no dma-buf. That needs Linux 5.12 or later, and a "
+                            "driver that has it, such as mlx5.");
+  }
+  // A dma-buf does not count as locked memory.
+  throw os::Error(number == ENOMEM || number == ENOSPC ? ADV_ERR_NO_RESOURCES : ADV_ERR_NO_TRANSPORT,
+                  fmt::format("{}: cannot register {} of a dma-buf: {}.", name_,
+                              os::format_bytes(size), os::errno_text(number)));
 }
 
 os::Handle<ibv_mr> Device::pin(const void* data, std::size_t size, int flags) const {
@@ -115,14 +158,8 @@ os::Handle<ibv_mr> Device::pin(const void* data, std::size_t size, int flags) co
     return api().reg_mr_iova2(pd(), const_cast<void*>(data), size,
                               reinterpret_cast<std::uintptr_t>(data), access);
   };
-  ibv_mr* region = attempt(flags);
-  // A driver is meant to ignore an optional flag that it does not know.
-  if (const int needed = flags & ~IBV_ACCESS_OPTIONAL_RANGE;
-      region == nullptr && needed != flags && (errno == EINVAL || errno == EOPNOTSUPP)) {
-    region = attempt(needed);
-  }
-  if (region != nullptr) {
-    return os::own(region, [](ibv_mr* old) { api().dereg_mr(old); });
+  if (os::Handle<ibv_mr> region = register_with(flags, attempt)) {
+    return region;
   }
   const int number = errno;
   const std::string action = "register " + os::format_bytes(size);

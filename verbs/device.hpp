@@ -44,6 +44,11 @@ class Device final : public memory::Domain,
 
   std::unique_ptr<memory::Registration> add(const void* data, std::size_t size,
                                             unsigned access) override;
+  std::unique_ptr<memory::Registration> add_dmabuf(int descriptor, std::uint64_t offset,
+                                                   const void* data, std::size_t size,
+                                                   unsigned access) override;
+  [[nodiscard]] std::string pci_path() const override { return pci_path_; }
+  [[nodiscard]] std::string label() const override { return name_; }
   [[nodiscard]] std::uint32_t id() const noexcept override { return id_; }
   [[nodiscard]] bool has_atomics() const noexcept override {
     return limits_.atomic_cap != IBV_ATOMIC_NONE;
@@ -78,6 +83,7 @@ class Device final : public memory::Domain,
  private:
   friend class ThreadDomain;
 
+  [[nodiscard]] int flags_of(unsigned access, std::size_t size) const noexcept;
   [[nodiscard]] ibv_port_attr query_port(std::uint8_t number) const;
   [[nodiscard]] std::vector<topology::Pkey> pkeys(std::uint8_t port, std::uint16_t table_size);
   void add_gids(std::vector<topology::Port>& ports, std::size_t table_sizes) const;
@@ -88,6 +94,7 @@ class Device final : public memory::Domain,
   const bool iwarp_;
   const std::uint32_t id_;
   const int node_;
+  const std::string pci_path_;
   const bool relaxed_ordering_;
   os::Handle<ibv_context> context_;
   os::Handle<ibv_pd> pd_;

@@ -1,0 +1,82 @@
+#include "gpudirect/exports.hpp"
+
+namespace adverb::gpudirect {
+namespace {
+
+constexpr auto kByDescriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+
+void require_exportable(const Allocation& memory, const char* otherwise) {
+  if ((flags_of(CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES, memory.base) & kByDescriptor) == 0) {
+    throw os::Error(ADV_ERR_NO_TRANSPORT, otherwise);
+  }
+}
+
+os::Descriptor export_pool(const Allocation& memory) {
+  require_exportable(memory,
+                     "CUDA IPC cannot share memory from this pool. Allocate from one whose "
+                     "handleTypes has cudaMemHandleTypePosixFileDescriptor, or with cudaMalloc.");
+  int descriptor = -1;
+  check(cu().export_pool(&descriptor, memory.pool, kByDescriptor, 0), "export a pool");
+  return adopt(descriptor);
+}
+
+os::Descriptor export_virtual(const Allocation& memory) {
+  require_exportable(memory,
+                     "CUDA IPC cannot share this virtual memory. Create it with "
+                     "CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR in requestedHandleTypes.");
+  CUmemGenericAllocationHandle handle = 0;
+  check(cu().retain_allocation(&handle, bytes_at(memory.base)), "find an allocation");
+  int descriptor = -1;
+  const CUresult result = cu().export_allocation(&descriptor, handle, kByDescriptor, 0);
+  cu().release_allocation(handle);
+  check(result, "export virtual memory");
+  return adopt(descriptor);
+}
+
+}  // namespace
+
+Export::Export(Gpus& gpus, const Allocation& mapping) : memory(mapping) {
+  if (memory.on_host() || memory.kind == Kind::kManaged) {
+    throw os::Error(ADV_ERR_NO_TRANSPORT,
+                    std::string("CUDA IPC cannot share ") + (memory.on_host() ? "host" : "managed") +
+                        " memory. Allocate with cudaMalloc.");
+  }
+  const Current current(context_for(gpus, memory));
+  ticket = {.process = this_process(),
+            .buffer = memory.id,
+            .base = memory.base,
+            .extent = memory.size,
+            .size = memory.size,
+            .gpu = uuid_of(memory.device)};
+  if (memory.kind == Kind::kPool) {
+    ticket.means = Ticket::Means::kPool;
+    descriptor = std::make_shared<os::Descriptor>(export_pool(memory));
+    check(cu().export_pool_pointer(&ticket.handle.pooled, memory.base), "export pool memory");
+  } else if (memory.kind == Kind::kVirtual) {
+    ticket.means = Ticket::Means::kVirtual;
+    descriptor = std::make_shared<os::Descriptor>(export_virtual(memory));
+  } else {
+    // Some drivers deny that this is possible where it is, so it is simply tried.
+    ticket.means = Ticket::Means::kLegacy;
+    check(cu().export_legacy(&ticket.handle.legacy, memory.base), "export memory for CUDA IPC");
+  }
+}
+
+memory::Offer offer_from(Shelf<Export>& exports, Gpus& gpus, CUdeviceptr address,
+                         std::size_t size) {
+  const Allocation mapping = mapping_at(gpus, address);
+  const auto whole = exports.get([&](const Export& kept) { return kept.memory == mapping; },
+                                 [&] {
+                                   auto made = std::make_shared<Export>(gpus, mapping);
+                                   exports.drop_if([&](const Export& old, bool /*idle*/) {
+                                     return old.memory.overlaps(mapping.base, mapping.size);
+                                   });
+                                   return made;
+                                 });
+  Ticket ticket = whole->ticket;
+  ticket.offset = address - mapping.base;
+  ticket.size = std::min<std::size_t>(size, mapping.size - ticket.offset);
+  return make_offer(ticket, whole->descriptor);
+}
+
+}  // namespace adverb::gpudirect

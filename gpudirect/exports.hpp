@@ -1,0 +1,23 @@
+#pragma once
+
+#include "gpudirect/pointer.hpp"
+#include "gpudirect/shelf.hpp"
+#include "gpudirect/ticket.hpp"
+
+namespace adverb::gpudirect {
+
+/// One whole mapping, ready for other processes.
+struct Export {
+  /// Throws an os::Error, with the remedy if such memory cannot be exported.
+  Export(Gpus& gpus, const Allocation& mapping);
+
+  Allocation memory;
+  Ticket ticket;
+  std::shared_ptr<const os::Descriptor> descriptor;
+};
+
+/// As Accelerator::offer.
+[[nodiscard]] memory::Offer offer_from(Shelf<Export>& exports, Gpus& gpus, CUdeviceptr address,
+                                       std::size_t size);
+
+}  // namespace adverb::gpudirect

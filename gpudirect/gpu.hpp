@@ -1,0 +1,116 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "gpudirect/driver.hpp"
+
+namespace adverb::gpudirect {
+
+/// Makes a context current for a scope, in which calls do not spoil a graph that the program is
+/// capturing. Throws an os::Error.
+class Current {
+ public:
+  explicit Current(CUcontext context);
+  Current(const Current&) = delete;
+  Current& operator=(const Current&) = delete;
+  ~Current();
+
+ private:
+  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+};
+
+/// Runs `work` in `context`, unless the driver has shut down and taken everything with it.
+void clean_up(CUcontext context, const std::function<void()>& work) noexcept;
+
+/// A GPU's primary context, with what the library keeps in it. Any thread may call it.
+class Gpu {
+ public:
+  /// Throws an os::Error.
+  explicit Gpu(int number);
+  Gpu(const Gpu&) = delete;
+  Gpu& operator=(const Gpu&) = delete;
+  ~Gpu();
+
+  /// False in a forked child, at exit and after a reset: no handle is valid then.
+  [[nodiscard]] bool alive() const noexcept;
+  /// Throws an os::Error unless it is alive.
+  [[nodiscard]] CUcontext context() const;
+  /// Runs `work` in the context, if it is alive.
+  void release(const std::function<void()>& work) const noexcept;
+  [[nodiscard]] bool owns(CUcontext context) const noexcept { return context == context_; }
+  [[nodiscard]] int attribute(CUdevice_attribute which) const noexcept;
+
+  // These two need the context to be current.
+  [[nodiscard]] CUstream stream(bool to_host);
+  [[nodiscard]] CUevent take_event();
+  void give_back(CUevent event);
+
+  const int ordinal;
+  const CUdevice device;
+  const std::string pci_path;
+  const bool needs_flush;
+
+ private:
+  const unsigned generation_;
+  CUcontext context_ = nullptr;
+  unsigned long long id_ = 0;
+
+  std::mutex mutex_;
+  // With a stream each, the two directions use the GPU's copy engines at once.
+  CUstream to_host_ = nullptr;
+  CUstream to_device_ = nullptr;
+  std::vector<CUevent> events_;
+};
+
+/// Releases one thing in a GPU's context when it ends, if the thing is still there.
+class Cleanup {
+ public:
+  Cleanup(std::shared_ptr<Gpu> gpu, std::function<void()> work)
+      : gpu_(std::move(gpu)), work_(std::move(work)) {}
+  Cleanup(const Cleanup&) = delete;
+  Cleanup& operator=(const Cleanup&) = delete;
+  ~Cleanup() { gpu_->release(work_); }
+
+ private:
+  std::shared_ptr<Gpu> gpu_;
+  std::function<void()> work_;
+};
+
+/// The GPUs that the program uses. Any thread may call it.
+class Gpus {
+ public:
+  /// A negative ordinal means any of them. Throws an os::Error.
+  [[nodiscard]] std::shared_ptr<Gpu> get(int ordinal);
+  /// One of them, or -1.
+  [[nodiscard]] int any() noexcept;
+  /// The GPU whose primary context this is, or null.
+  [[nodiscard]] std::shared_ptr<Gpu> owner_of(CUcontext context);
+
+  /// The program has shown memory on it, though perhaps from a context of its own.
+  void note(int ordinal) noexcept {
+    if (noted_.load(std::memory_order_relaxed) < 0) {
+      noted_.store(ordinal, std::memory_order_relaxed);
+    }
+  }
+
+ private:
+  std::atomic<int> noted_ = -1;
+  std::mutex mutex_;
+  std::map<int, std::shared_ptr<Gpu>> gpus_;
+};
+
+/// Whether the program has started this GPU's primary context.
+[[nodiscard]] bool is_active(int ordinal) noexcept;
+/// This process's ordinal for a GPU, or -1 if it is not visible.
+[[nodiscard]] int find_gpu(const CUuuid& uuid);
+[[nodiscard]] CUuuid uuid_of(int ordinal);
+/// Whether work on one GPU can read another's memory.
+[[nodiscard]] bool reaches(int from, int to);
+
+}  // namespace adverb::gpudirect

@@ -1,0 +1,179 @@
+#include "gpudirect/imports.hpp"
+
+#include <fmt/core.h>
+
+#include "gpudirect/pointer.hpp"
+#include "os/sealed_memory.hpp"
+
+namespace adverb::gpudirect {
+namespace {
+
+using Means = Ticket::Means;
+using Opened = memory::Accelerator::Opened;
+
+constexpr auto kByDescriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+
+// Any peer can name this process, so the driver must confirm the address.
+Opened open_own(Gpus& gpus, const Ticket& ticket, int device) {
+  const Allocation found = mapping_at(gpus, ticket.base);
+  const bool slot = ticket.means == Means::kHostSlot;
+  expect_of_peer(found.holds(ticket.base, ticket.extent) &&
+                     (slot ? found.kind == Kind::kPinned : !found.on_host() && found.id == ticket.buffer),
+                 "names memory that is gone");
+  return {.data = {std::shared_ptr<void>(), bytes_at(ticket.base + ticket.offset)},
+          .device = device >= 0 || slot ? device : found.device};
+}
+
+// The GPU whose context maps the memory. It is never one that the program does not use.
+std::shared_ptr<Gpu> choose_gpu(Gpus& gpus, const Ticket& ticket, int device) {
+  if (ticket.means == Means::kHostSlot) {
+    return device >= 0 ? gpus.get(device) : nullptr;
+  }
+  const int home = find_gpu(ticket.gpu);
+  auto gpu = gpus.get(device < 0 && home >= 0 && is_active(home) ? home : device);
+  if (home < 0) {
+    throw os::Error(ADV_ERR_NO_TRANSPORT,
+                    "CUDA IPC: the peer's GPU is not visible to this process. List both GPUs in "
+                    "CUDA_VISIBLE_DEVICES, and choose one with cudaSetDevice.");
+  }
+  if (!reaches(gpu->ordinal, home)) {
+    throw os::Error(ADV_ERR_NO_TRANSPORT,
+                    fmt::format("CUDA IPC: GPU {} has no peer access to GPU {}. `nvidia-smi topo "
+                                "-p2p r` shows the pairs that have.",
+                                gpu->ordinal, home));
+  }
+  return gpu;
+}
+
+}  // namespace
+
+Import::Import(const Ticket& offered, const os::Descriptor& descriptor, std::shared_ptr<Gpu> gpu)
+    : ticket_(offered), gpu_(std::move(gpu)) {
+  expect_of_peer(ticket_.means == Means::kLegacy || descriptor, "lacks its descriptor");
+  if (ticket_.means == Means::kHostSlot) {
+    on_host_ = os::map_sealed_memory(descriptor, ticket_.extent);
+    base_ = address_of(on_host_.data());
+    if (!gpu_) {
+      return;
+    }
+  }
+  const Current current(gpu_->context());
+  void* const handle = reinterpret_cast<void*>(static_cast<std::intptr_t>(descriptor.get()));
+  switch (ticket_.means) {
+    case Means::kHostSlot:
+      check(cu().register_host(bytes_at(base_), ticket_.extent, CU_MEMHOSTREGISTER_PORTABLE),
+            "pin a peer's buffer");
+      at_end([base = base_] { cu().unregister_host(bytes_at(base)); });
+      break;
+    case Means::kLegacy:
+      check(cu().open_legacy(&base_, ticket_.handle.legacy, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS),
+            "open a peer's memory by CUDA IPC");
+      at_end([base = base_] { cu().close_legacy(base); });
+      check_extent(base_);
+      break;
+    case Means::kPool: {
+      check(cu().import_pool(&pool_, handle, kByDescriptor, 0), "import a peer's pool");
+      at_end([pool = pool_] { cu().destroy_pool(pool); });
+      const CUmemAccessDesc wanted = access();
+      check(cu().set_pool_access(pool_, &wanted, 1), "get access to a peer's pool");
+      break;
+    }
+    case Means::kVirtual:
+      map_virtual(handle);
+      break;
+  }
+}
+
+void Import::map_virtual(void* descriptor) {
+  const std::size_t size = ticket_.extent;
+  CUmemGenericAllocationHandle handle = 0;
+  check(cu().import_allocation(&handle, descriptor, kByDescriptor), "import a peer's memory");
+  at_end([handle] { cu().release_allocation(handle); });
+  check(cu().reserve_addresses(&base_, size, 0, 0, 0), "reserve addresses for a peer's memory");
+  at_end([base = base_, size] { cu().free_addresses(base, size); });
+  check(cu().map(base_, size, 0, handle, 0), "map a peer's memory");
+  at_end([base = base_, size] { cu().unmap(base, size); });
+  const CUmemAccessDesc wanted = access();
+  check(cu().set_access(base_, size, &wanted, 1), "get access to a peer's memory");
+}
+
+void Import::check_extent(CUdeviceptr base) const {
+  Allocation mapped;
+  check(cu().address_range(&mapped.base, &mapped.size, base), "measure a peer's memory");
+  expect_of_peer(mapped.holds(base, ticket_.extent), "is larger than the memory");
+}
+
+void Import::at_end(std::function<void()> work) {
+  steps_.push_back(std::make_unique<Cleanup>(gpu_, std::move(work)));
+}
+
+CUmemAccessDesc Import::access() const noexcept {
+  CUmemAccessDesc wanted{};
+  wanted.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  wanted.location.id = gpu_->ordinal;
+  wanted.flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+  return wanted;
+}
+
+// A pool's memory must be freed here before its owner frees it, so only the pool is kept.
+CUdeviceptr Import::enter() {
+  if (pool_ == nullptr) {
+    return base_;
+  }
+  const std::lock_guard lock(mutex_);
+  if (users_ == 0) {
+    const Current current(gpu_->context());
+    check(cu().import_pool_pointer(&base_, pool_, &ticket_.handle.pooled),
+          "import a peer's pool memory");
+    try {
+      check_extent(base_);
+    } catch (const os::Error&) {
+      cu().free(base_);
+      throw;
+    }
+  }
+  ++users_;
+  return base_;
+}
+
+void Import::leave() noexcept {
+  if (pool_ != nullptr && generation_ == os::fork_generation) {
+    const std::lock_guard lock(mutex_);
+    if (--users_ == 0) {
+      gpu_->release([this] { cu().free(base_); });
+    }
+  }
+}
+
+bool Import::serves(const Ticket& other, const Gpu* gpu) const noexcept {
+  // A pinned slot serves every GPU.
+  const bool usable = gpu == gpu_.get() || (other.means == Means::kHostSlot && gpu_);
+  return other.buffer == ticket_.buffer && other.process == ticket_.process &&
+         other.means == ticket_.means && other.base == ticket_.base &&
+         other.extent == ticket_.extent && usable;
+}
+
+bool Import::replaced_by(const Ticket& other) const noexcept {
+  return other.process == ticket_.process && other.buffer != ticket_.buffer &&
+         Allocation{.base = ticket_.base, .size = ticket_.extent}.overlaps(other.base, other.extent);
+}
+
+Opened open_ticket(Shelf<Import>& imports, Gpus& gpus, const Ticket& ticket,
+                   const os::Descriptor& descriptor, int device) {
+  if (ticket.process == this_process()) {
+    return open_own(gpus, ticket, device);
+  }
+  const std::shared_ptr<Gpu> gpu = choose_gpu(gpus, ticket, device);
+  const auto make = [&] {
+    // The driver refuses to map an allocation while it still maps an earlier one from there.
+    imports.drop_if([&](const Import& old, bool /*idle*/) { return old.replaced_by(ticket); });
+    return std::make_shared<Import>(ticket, descriptor, gpu);
+  };
+  const auto whole =
+      imports.get([&](const Import& kept) { return kept.serves(ticket, gpu.get()); }, make);
+  const std::byte* const data = bytes_at(whole->enter() + ticket.offset);
+  return {.data = {data, [whole](const std::byte*) { whole->leave(); }},
+          .device = gpu ? gpu->ordinal : memory::Accelerator::kNoDevice};
+}
+
+}  // namespace adverb::gpudirect

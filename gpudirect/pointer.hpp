@@ -1,0 +1,45 @@
+#pragma once
+
+#include <vector>
+
+#include "gpudirect/gpu.hpp"
+#include "memory/place.hpp"
+
+namespace adverb::gpudirect {
+
+using Kind = memory::Place::Kind;
+
+/// What the driver knows of an address.
+struct Allocation {
+  Kind kind = Kind::kHost;
+  int device = -1;
+  CUcontext context = nullptr;  ///< Pools and virtual memory have none.
+  CUmemoryPool pool = nullptr;
+  unsigned long long id = 0;  ///< Never used again in this process.
+  CUdeviceptr base = 0;
+  std::size_t size = 0;
+
+  [[nodiscard]] bool on_host() const noexcept { return memory::Place{kind}.on_host(); }
+  [[nodiscard]] bool holds(CUdeviceptr address, std::size_t bytes) const noexcept {
+    return address - base <= size && bytes <= size - (address - base);
+  }
+  [[nodiscard]] bool overlaps(CUdeviceptr address, std::size_t bytes) const noexcept {
+    return address < base + size && base < address + bytes;
+  }
+  friend bool operator==(const Allocation&, const Allocation&) = default;
+};
+
+/// One call to the driver for memory on the host. The range of virtual memory is its reservation.
+[[nodiscard]] Allocation allocation_at(CUdeviceptr address) noexcept;
+/// The same, but the range of virtual memory is one mapping. Throws an os::Error.
+[[nodiscard]] Allocation mapping_at(Gpus& gpus, CUdeviceptr address);
+/// The mappings that hold these bytes of a GPU's; only virtual memory has several. Throws
+/// ADV_ERR_INVALID_ARGUMENT if the bytes run out of them.
+[[nodiscard]] std::vector<Allocation> mappings_of(Gpus& gpus, CUdeviceptr address, std::size_t size);
+
+/// A flag or a mask, or zero if the driver does not tell.
+[[nodiscard]] unsigned long long flags_of(CUpointer_attribute which, CUdeviceptr address) noexcept;
+/// The context in which to ask for an allocation's handles. Throws an os::Error.
+[[nodiscard]] CUcontext context_for(Gpus& gpus, const Allocation& allocation);
+
+}  // namespace adverb::gpudirect

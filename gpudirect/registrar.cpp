@@ -1,0 +1,211 @@
+#include "gpudirect/registrar.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include "topology/pci.hpp"
+
+namespace adverb::gpudirect {
+namespace {
+
+using Direct = Options::Direct;
+using memory::Domain;
+using memory::Registration;
+
+// Registering takes milliseconds, so registrations stay longer than other things.
+constexpr std::chrono::seconds kRegistrationLifetime{10};
+// Room may come free, so a refusal for want of it does not last.
+constexpr std::chrono::seconds kRetry{1};
+constexpr unsigned kWrites = memory::kLocalWrite | memory::kRemoteWrite | memory::kRemoteAtomic;
+// CU_CTX_SYNC_MEMOPS, which headers before 12.1 lack.
+constexpr unsigned kContextSyncsCopies = 0x80;
+
+void refuse_if(bool refused, std::string_view reason) {
+  if (refused) {
+    throw os::Error(ADV_ERR_NO_TRANSPORT, std::string(reason));
+  }
+}
+
+// A caller falls back on these two codes, and would blame the program for any other.
+adv_status code_for(const os::Error& error) {
+  return error.code() == ADV_ERR_NO_RESOURCES ? ADV_ERR_NO_RESOURCES : ADV_ERR_NO_TRANSPORT;
+}
+
+// Otherwise cudaMemcpy may return before a card would see its bytes.
+void make_copies_synchronous(const Allocation& memory) {
+  if (memory.kind == Kind::kDevice) {
+    const unsigned on = 1;
+    check(cu().set_pointer_attribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, memory.base),
+          "make copies synchronous");
+    return;
+  }
+  refuse_if(cu().set_context_flags == nullptr,
+            "GPUDirect RDMA on virtual memory needs a driver for CUDA 12.1 or later.");
+  unsigned flags = 0;
+  check(cu().context_flags(&flags), "read a context's flags");
+  if ((flags & kContextSyncsCopies) == 0) {
+    // The driver reports CU_CTX_MAP_HOST, but it is not among those that can be set.
+    check(cu().set_context_flags((flags & ~CU_CTX_MAP_HOST) | kContextSyncsCopies),
+          "make copies synchronous");
+  }
+}
+
+std::unique_ptr<Registration> by_dmabuf(Domain& domain, const Gpu& gpu, CUdeviceptr address,
+                                        std::size_t size, unsigned access) {
+  refuse_if(cu().export_range == nullptr || gpu.attribute(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) == 0,
+            "the GPU's driver exports none. Use NVIDIA's open kernel module, on Linux 5.12 or later.");
+  const auto page = static_cast<std::size_t>(getpagesize());
+  const std::size_t offset = address % page;
+  int descriptor = -1;
+  check(cu().export_range(&descriptor, address - offset, (offset + size + page - 1) / page * page,
+                          CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0),
+        "export the range");
+  return domain.add_dmabuf(adopt(descriptor).get(), offset, bytes_at(address), size, access);
+}
+
+std::unique_ptr<Registration> by_peermem(Domain& domain, const Gpu& /*gpu*/, CUdeviceptr address,
+                                         std::size_t size, unsigned access) try {
+  return domain.add(bytes_at(address), size, access);
+} catch (const os::Error& error) {
+  refuse_if(error.code() == ADV_ERR_INVALID_ARGUMENT,
+            "the card's driver does not know the GPU's memory, or the GPU's BAR is full. Load the "
+            "module with `modprobe nvidia-peermem`; it needs NVIDIA's OFED.");
+  throw;
+}
+
+}  // namespace
+
+Registrar::Registrar(Direct direct, Gpus& gpus, Janitor& janitor)
+    : direct_(direct), gpus_(gpus), kept_(janitor, kRegistrationLifetime) {}
+
+Registrar::Request Registrar::examine(const Domain& domain, const void* data, std::size_t size,
+                                      unsigned access) try {
+  refuse_if(direct_ == Direct::kOff, "GPUDirect RDMA is turned off.");
+  Request request{domain.id(), access, address_of(data), size,
+                  mappings_of(gpus_, address_of(data), std::max<std::size_t>(size, 1))};
+  const Kind kind = request.mappings[0].kind;
+  refuse_if(kind == Kind::kManaged,
+            "GPUDirect RDMA cannot reach managed memory. Allocate with cudaMalloc.");
+  refuse_if(kind == Kind::kPool,
+            "GPUDirect RDMA cannot reach memory from a stream-ordered pool. Allocate with cudaMalloc.");
+  return request;
+} catch (const os::Error& error) {
+  throw os::Error(code_for(error), error.message());
+}
+
+std::unique_ptr<Registration> Registrar::fulfil(Domain& domain, const Request& request) try {
+  const std::shared_ptr<Gpu> gpu = gpus_.get(request.mappings[0].device);
+  refuse_if(direct_ == Direct::kAuto && topology::pci_distance(gpu->pci_path, domain.pci_path()) >=
+                                            topology::kAcrossHostBridges,
+            "the two are under different PCIe host bridges, where it is often slower than staging. "
+            "Use a nearer card, or turn GPUDirect RDMA on for all.");
+  refuse_if((request.access & kWrites) != 0 && gpu->needs_flush &&
+                (gpu->attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS) &
+                 CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST) == 0,
+            "kernels could miss what the card writes, and the GPU offers no flush.");
+  const Current current(context_for(gpus_, request.mappings[0]));
+  for (const Allocation& memory : request.mappings) {
+    refuse_if(memory.device != gpu->ordinal, "the memory lies on several GPUs.");
+    refuse_if(flags_of(CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE, memory.base) == 0,
+              memory.kind == Kind::kVirtual
+                  ? "this virtual memory is closed to cards. Create it with gpuDirectRDMACapable."
+                  : "the GPU does not support it.");
+  }
+  make_copies_synchronous(request.mappings[0]);
+  try {
+    return try_each(domain, *gpu, request);
+  } catch (const os::Error& error) {
+    // nvidia-peermem reports a full BAR as a bad address, so a card that has worked gets room too.
+    const bool full = error.code() == ADV_ERR_NO_RESOURCES;
+    if (!kept_.drop_if([&](const Outcome& old, bool idle) {
+          return idle && old.registration && (full || old.request.domain == request.domain);
+        })) {
+      throw;
+    }
+  }
+  return try_each(domain, *gpu, request);
+} catch (const os::Error& error) {
+  throw os::Error(code_for(error),
+                  fmt::format("no GPUDirect RDMA between GPU {} and {}: {}",
+                              request.mappings[0].device, domain.label(), error.message()));
+}
+
+std::unique_ptr<Registration> Registrar::try_each(Domain& domain, const Gpu& gpu,
+                                                  const Request& request) const {
+  struct Way {
+    const char* name;
+    Direct excluded_by;
+    decltype(&by_dmabuf) add;
+  };
+  std::string reasons;
+  bool full = false;
+  for (const Way& way : {Way{"dma-buf", Direct::kPeermem, by_dmabuf},
+                         Way{"nvidia-peermem", Direct::kDmabuf, by_peermem}}) {
+    try {
+      refuse_if(direct_ == way.excluded_by, "it is turned off.");
+      auto registration = way.add(domain, gpu, request.address, request.size, request.access);
+      registration->means = way.name;
+      return registration;
+    } catch (const os::Error& error) {
+      full = full || error.code() == ADV_ERR_NO_RESOURCES;
+      reasons += fmt::format("{}By {}: {}", reasons.empty() ? "" : " ", way.name, error.message());
+    }
+  }
+  if (full) {
+    throw os::Error(ADV_ERR_NO_RESOURCES,
+                    reasons + " The GPU's BAR may be full: see `nvidia-smi -q -d MEMORY`.");
+  }
+  throw os::Error(ADV_ERR_NO_TRANSPORT, reasons);
+}
+
+std::unique_ptr<Registration> Registrar::add(Domain& domain, const void* data, std::size_t size,
+                                             unsigned access) {
+  return fulfil(domain, examine(domain, data, size, access));
+}
+
+memory::Pin Registrar::pin(Domain& domain, const void* data, std::size_t size, unsigned access,
+                           std::uint64_t& registrations) {
+  const Request request = examine(domain, data, size, access);
+  const auto make = [&] {
+    kept_.drop_if([&](const Outcome& old, bool /*idle*/) { return old.outdated_by(request); });
+    auto made = std::make_shared<Outcome>();
+    made->request = request;
+    try {
+      made->registration = fulfil(domain, request);
+      ++registrations;
+    } catch (const os::Error& error) {
+      made->refusal = error;
+      made->retry = error.code() == ADV_ERR_NO_RESOURCES ? os::Clock::now() + kRetry : os::kNever;
+    }
+    return made;
+  };
+  const auto outcome = kept_.get([&](const Outcome& kept) { return kept.serves(request); }, make);
+  if (outcome->refusal) {
+    throw os::Error(*outcome->refusal);
+  }
+  return {outcome, outcome->registration.get()};
+}
+
+bool Registrar::Outcome::serves(const Request& other) const noexcept {
+  // The rights must be the same, so that a local use never prolongs a remote key.
+  if (other.domain != request.domain || other.access != request.access ||
+      !Allocation{.base = request.address, .size = request.size}.holds(other.address, other.size)) {
+    return false;
+  }
+  if (refusal) {
+    // Fewer bytes may find room, and fewer mappings may all be fit.
+    return other.mappings == request.mappings &&
+           (retry == os::kNever || (other.size == request.size && os::Clock::now() < retry));
+  }
+  return !std::ranges::search(request.mappings, other.mappings).empty();
+}
+
+bool Registrar::Outcome::outdated_by(const Request& other) const noexcept {
+  return (refusal && os::Clock::now() >= retry) ||
+         std::ranges::any_of(request.mappings, [&](const Allocation& old) {
+           return old.overlaps(other.address, other.size) &&
+                  std::ranges::find(other.mappings, old) == other.mappings.end();
+         });
+}
+
+}  // namespace adverb::gpudirect

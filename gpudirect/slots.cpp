@@ -1,0 +1,109 @@
+#include "gpudirect/slots.hpp"
+
+#include <optional>
+
+#include "gpudirect/exports.hpp"
+#include "os/random.hpp"
+#include "os/sealed_memory.hpp"
+
+namespace adverb::gpudirect {
+namespace {
+
+using memory::Slot;
+
+// 128 MiB of the host's and 32 MiB of each GPU's fill the pipelines of several peers at once.
+constexpr std::size_t kMostOnHost = 64;
+constexpr std::size_t kMostOnDevice = 16;
+// One pipeline's worth stays, since making a slot takes longer than filling it.
+constexpr std::size_t kKept = 4;
+
+struct Owned : Slot {
+  std::optional<Cleanup> cleanup;
+};
+
+std::shared_ptr<Slot> make_host_slot(const std::shared_ptr<Gpu>& gpu) {
+  auto file = std::make_shared<os::Descriptor>(os::make_sealed_memory(Slot::kBytes));
+  auto slot = std::make_shared<Owned>();
+  slot->region = std::make_shared<memory::Region>(os::Mapping(file->get(), Slot::kBytes));
+  slot->data = slot->region->data();
+  const Current current(gpu->context());
+  check(cu().register_host(slot->data, Slot::kBytes, CU_MEMHOSTREGISTER_PORTABLE),
+        "pin a buffer on the host");
+  slot->cleanup.emplace(gpu, [data = slot->data] { cu().unregister_host(data); });
+  slot->offer = make_offer({.means = Ticket::Means::kHostSlot,
+                            .process = this_process(),
+                            .buffer = os::random_id(),
+                            .base = address_of(slot->data),
+                            .extent = Slot::kBytes,
+                            .size = Slot::kBytes},
+                           std::move(file));
+  return slot;
+}
+
+std::shared_ptr<Slot> make_device_slot(Gpus& gpus, const std::shared_ptr<Gpu>& gpu) {
+  auto slot = std::make_shared<Owned>();
+  const Current current(gpu->context());
+  CUdeviceptr address = 0;
+  check(cu().allocate(&address, Slot::kBytes), "allocate a buffer on the GPU");
+  slot->cleanup.emplace(gpu, [address] { cu().free(address); });
+  slot->data = bytes_at(address);
+  slot->offer = make_offer(Export(gpus, allocation_at(address)).ticket, nullptr);
+  return slot;
+}
+
+}  // namespace
+
+std::shared_ptr<Slot> Slots::take(Gpus& gpus, Janitor& janitor, int device, bool on_host) {
+  const std::shared_ptr<Gpu> gpu = gpus.get(device);
+  std::unique_lock lock(mutex_);
+  Pool& pool = pools_[on_host ? -1 : gpu->ordinal];
+  if (pool.out == (on_host ? kMostOnHost : kMostOnDevice)) {
+    return nullptr;
+  }
+  const bool many = ++pool.out > kKept;
+  std::shared_ptr<Slot> slot;
+  if (!pool.spare.empty()) {
+    slot = std::move(pool.spare.back().slot);
+    pool.spare.pop_back();
+  }
+  lock.unlock();
+  if (!slot) {
+    try {
+      if (many) {
+        janitor.wake();
+      }
+      slot = on_host ? make_host_slot(gpu) : make_device_slot(gpus, gpu);
+    } catch (...) {
+      give_back(pool, nullptr);
+      throw;
+    }
+  }
+  return {slot.get(), [self = shared_from_this(), &pool, slot](Slot*) { self->give_back(pool, slot); }};
+}
+
+void Slots::give_back(Pool& pool, const std::shared_ptr<Slot>& slot) noexcept {
+  if (generation_ == os::fork_generation) {
+    const std::lock_guard lock(mutex_);
+    --pool.out;
+    if (slot) {
+      pool.spare.push_back({slot, os::Clock::now()});
+    }
+  }
+}
+
+bool Slots::sweep() {
+  std::vector<Spare> dropped;  // Freeing may wait for the GPU, so they end after the lock.
+  const std::lock_guard lock(mutex_);
+  const os::Deadline due = os::Clock::now() - kLifetime;
+  bool more = false;
+  for (auto& [device, pool] : pools_) {
+    while (pool.spare.size() > kKept && pool.spare.front().since <= due) {
+      dropped.push_back(std::move(pool.spare.front()));
+      pool.spare.pop_front();
+    }
+    more = more || pool.spare.size() + pool.out > kKept;
+  }
+  return more;
+}
+
+}  // namespace adverb::gpudirect
