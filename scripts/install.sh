@@ -1,10 +1,13 @@
 # shellcheck shell=bash
-# Installs what ./dev needs: Debian packages on the system, the linters and UCX in the cache.
+# Installs what ./dev needs: Debian packages on the system, the linters, UCX and CUDA in the
+# cache.
 # It writes to stderr alone, so that stdout stays the command's own.
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/adverb
 ucx_version=1.22
 ucx=$cache/ucx-$ucx_version
+cuda_version=12.9
+cuda=$cache/cuda-$cuda_version
 
 # Debian's packages by purpose. Where apt is absent, PACKAGE:PROGRAM is checked by its program,
 # and CMake names missing libraries. `boost` stands for whichever package is recent enough.
@@ -118,21 +121,49 @@ use_lint_tools() {
   PATH=$venv/bin:$PATH
 }
 
-# Debian's UCX is years old and does not run on Soft-RoCE. Its headers only serve clang-tidy.
-install_ucx() {
-  [[ ! -e $ucx/complete ]] || return 0
+# from_conda_forge NAME FOLDER PACKAGE...
+from_conda_forge() {
+  [[ ! -e $2/complete ]] || return 0
   command -v micromamba >/dev/null ||
-    fail "UCX $ucx_version comes from conda-forge, and micromamba is not on PATH. Install it as" \
+    fail "$1 comes from conda-forge, and micromamba is not on PATH. Install it as" \
       "the mamba project's manual describes, or with \`conda install -c conda-forge micromamba\`."
   mkdir -p "$cache"
   (
     flock 9
-    if [[ ! -e $ucx/complete ]]; then
-      say "installing UCX $ucx_version into $ucx"
-      rm -rf "$ucx"
-      micromamba create --yes --quiet -p "$ucx" -c conda-forge --override-channels \
-        "ucx=$ucx_version" || fail "micromamba could not install UCX $ucx_version; it says why above."
-      touch "$ucx/complete"
+    if [[ ! -e $2/complete ]]; then
+      say "installing $1 into $2"
+      rm -rf "$2"
+      micromamba create --yes --quiet -p "$2" -c conda-forge --override-channels "${@:3}" ||
+        fail "micromamba could not install $1; it says why above."
+      touch "$2/complete"
     fi
-  ) 9>"$cache/ucx.lock" >&2
+  ) 9>"$2.lock" >&2
+}
+
+# Debian's UCX is years old and does not run on Soft-RoCE. Its headers only serve clang-tidy.
+install_ucx() {
+  from_conda_forge "UCX $ucx_version" "$ucx" "ucx=$ucx_version"
+}
+
+has_cuda() {
+  local folder nvcc
+  nvcc=$(readlink -f "$(command -v nvcc)") || true
+  for folder in "${CUDAToolkit_ROOT:-}" "${CUDA_HOME:-}" /usr/local/cuda "${nvcc%/bin/nvcc}"; do
+    [[ $folder && -x $folder/bin/nvcc ]] || continue
+    if grep -Eqs '^#define CUDA_VERSION +(110[7-9]|1[2-9][0-9][0-9])0' \
+      "$folder"/{,targets/*/}include/cuda.h; then
+      return 0
+    fi
+  done
+  return 1
+}
+
+# Shows CMake the toolkit in the cache, if the machine has none of its own.
+use_cuda() {
+  [[ ! -e $cuda/complete ]] || has_cuda || export CUDAToolkit_ROOT=$cuda
+}
+
+install_cuda() {
+  has_cuda || from_conda_forge "CUDA $cuda_version" "$cuda" "cuda-version=$cuda_version" \
+    cuda-nvcc-impl cuda-cudart-dev
 }
