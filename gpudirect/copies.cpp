@@ -88,7 +88,7 @@ std::unique_ptr<memory::Fence> start_copy(Gpus& gpus, int device, void* to, cons
   auto fence = std::make_unique<Event>(gpu, context);
   if (!at_target.on_host() && !at_source.on_host() && at_target.device != at_source.device &&
       (is_closed(at_target) || is_closed(at_source)) && is_active(at_target.device) &&
-      is_active(at_source.device)) {
+      is_active(at_source.device) && cu().copy_between != nullptr) {
     check(cu().copy_between(target, context_for(gpus, at_target), source,
                             context_for(gpus, at_source), size, stream),
           "start a copy between GPUs");

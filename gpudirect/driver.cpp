@@ -37,7 +37,6 @@ Driver load() {
   need("cuCtxPushCurrent_v2", table.push_context);
   need("cuCtxPopCurrent_v2", table.pop_context);
   need("cuCtxGetFlags", table.context_flags);
-  need("cuThreadExchangeStreamCaptureMode", table.exchange_capture_mode);
   need("cuStreamCreate", table.create_stream);
   need("cuStreamDestroy_v2", table.destroy_stream);
   need("cuStreamGetCtx", table.stream_context);
@@ -48,7 +47,6 @@ Driver load() {
   need("cuEventQuery", table.query_event);
   need("cuEventSynchronize", table.wait_for_event);
   need("cuMemcpyAsync", table.copy);
-  need("cuMemcpyPeerAsync", table.copy_between);
   need("cuMemAlloc_v2", table.allocate);
   need("cuMemFree_v2", table.free);
   need("cuMemHostRegister_v2", table.register_host);
@@ -73,6 +71,8 @@ Driver load() {
   need("cuMemSetAccess", table.set_access);
   need("cuFlushGPUDirectRDMAWrites", table.flush_writes);
   library.find("cuMemGetHandleForAddressRange", table.export_range);
+  library.find("cuThreadExchangeStreamCaptureMode", table.exchange_capture_mode);
+  library.find("cuMemcpyPeerAsync", table.copy_between);
   library.find("cuCtxGetId", table.context_id);
   library.find("cuCtxSetFlags", table.set_context_flags);
   return table;

@@ -30,7 +30,6 @@ struct Driver {
   decltype(&cuCtxPushCurrent_v2) push_context;
   decltype(&cuCtxPopCurrent_v2) pop_context;
   decltype(&cuCtxGetFlags) context_flags;
-  decltype(&cuThreadExchangeStreamCaptureMode) exchange_capture_mode;
   decltype(&cuStreamCreate) create_stream;
   decltype(&cuStreamDestroy_v2) destroy_stream;
   decltype(&cuStreamGetCtx) stream_context;
@@ -41,7 +40,6 @@ struct Driver {
   decltype(&cuEventQuery) query_event;
   decltype(&cuEventSynchronize) wait_for_event;
   decltype(&cuMemcpyAsync) copy;
-  decltype(&cuMemcpyPeerAsync) copy_between;
   decltype(&cuMemAlloc_v2) allocate;
   decltype(&cuMemFree_v2) free;
   decltype(&cuMemHostRegister_v2) register_host;
@@ -70,6 +68,8 @@ struct Driver {
 
   // These may be null, and older headers do not declare the last two.
   decltype(&cuMemGetHandleForAddressRange) export_range;
+  decltype(&cuThreadExchangeStreamCaptureMode) exchange_capture_mode;
+  decltype(&cuMemcpyPeerAsync) copy_between;
   CUresult (*context_id)(CUcontext, unsigned long long*);
   CUresult (*set_context_flags)(unsigned);
 };

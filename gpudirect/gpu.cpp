@@ -30,6 +30,12 @@ std::string pci_path_of(CUdevice device) {
   return topology::pci_path_of_address(id.data());
 }
 
+void exchange(CUstreamCaptureMode& mode) noexcept {
+  if (cu().exchange_capture_mode != nullptr) {
+    cu().exchange_capture_mode(&mode);
+  }
+}
+
 unsigned watch_forks() {
   const auto lock = os::hold_fork();
   return os::fork_generation;
@@ -39,11 +45,11 @@ unsigned watch_forks() {
 
 Current::Current(CUcontext context) {
   check(cu().push_context(context), "enter a context");
-  cu().exchange_capture_mode(&mode_);
+  exchange(mode_);
 }
 
 Current::~Current() {
-  cu().exchange_capture_mode(&mode_);
+  exchange(mode_);
   CUcontext ours = nullptr;
   cu().pop_context(&ours);
 }

@@ -18,7 +18,7 @@ function(adverb_test name)
   set_tests_properties(${name} PROPERTIES LABELS ${arg_LABEL} TIMEOUT 600)
 endfunction()
 
-set(folders model lab bootstrap link memory verbs api conformance failover)
+set(folders model lab bootstrap link memory verbs api conformance failover gpudirect)
 # ThreadSanitizer only runs those, in which threads meet.
 if(NOT ADVERB_SANITIZE MATCHES thread)
   list(APPEND folders os topology protocol tcp shm settings scale perf examples package)

@@ -46,7 +46,8 @@ const Survey kAtStart = survey();
 
 // Watching a library's entry means keeping it loaded, and a plug-in must be free to go.
 bool may_keep(std::string_view path) {
-  return path == kAtStart.last.data() || path.starts_with("/lib") || path.starts_with("/usr/lib");
+  return path == kAtStart.last.data() || path.starts_with("/lib/") || path.starts_with("/lib64/") ||
+         path.starts_with("/usr/lib/") || path.starts_with("/usr/lib64/");
 }
 
 }  // namespace

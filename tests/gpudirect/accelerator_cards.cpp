@@ -1,0 +1,108 @@
+#include "tests/gpudirect/accelerator_rig.hpp"
+#include "tests/model/model.hpp"
+#include "verbs/device.hpp"
+
+namespace adverb::gpudirect {
+namespace {
+
+struct WithCard : Program {
+  explicit WithCard(const model::cuda::Profile& profile = {}, const Options& options = {})
+      : Program(profile, options) {
+    ibv_device** const list = verbs::api().get_device_list(nullptr);
+    card = std::make_shared<verbs::Device>(list[0], true);
+    verbs::api().free_device_list(list);
+  }
+  ~WithCard() {
+    gpu.reset();
+    card.reset();
+    for (const auto& violation : fabric.finish()) {
+      ADD_FAILURE() << violation;
+    }
+  }
+
+  memory::Pin pin(const std::byte* data, std::size_t size, unsigned access = memory::kRemoteRead) {
+    return gpu->pin(*card, gpu->place_of(data, size), data, size, access, registrations);
+  }
+  void expect_refusal(const char* words, const std::byte* data, unsigned access = 0) {
+    expect_error(ADV_ERR_NO_TRANSPORT, words, [&] { return pin(data, kSize, access); });
+  }
+
+  model::Fabric fabric{model::infiniband(), 1};
+  std::shared_ptr<verbs::Device> card;
+  std::uint64_t registrations = 0;
+};
+
+TEST(Cards, TakeDmabufFirstAndThenPeermemOverSeveralMappings) {
+  for (const bool dmabuf : {true, false}) {
+    WithCard program({.dmabuf = dmabuf});
+    for (const Kind kind : {Kind::kDevice, Kind::kVirtual}) {
+      const std::byte* const data = program.allocate(kind) + 4099;
+      const memory::Pin pin = program.pin(data, kChunk);
+      EXPECT_STREQ(pin->means, dmabuf ? "dma-buf" : "nvidia-peermem");
+      EXPECT_EQ(program.pin(data + kChunk - 9, 9), pin);
+      EXPECT_NE(program.pin(data, kChunk, memory::kLocalWrite), pin);
+    }
+    EXPECT_EQ(program.registrations, 4U);
+  }
+}
+
+TEST(Cards, RegisterAgainWhenAnAddressHasNewMemory) {
+  WithCard program;
+  const std::byte* data = program.allocate(Kind::kDevice);
+  program.pin(data, kSize);
+  program.free_all();
+  ASSERT_EQ(program.allocate(Kind::kDevice), data);
+  program.pin(data, kSize);
+  EXPECT_EQ(program.registrations, 2U);
+  EXPECT_EQ(program.fabric.counters(0).mrs, 1U);
+
+  data = program.allocate(Kind::kVirtual);
+  program.pin(data, kSize);
+  ok(cuMemUnmap(address_of(data) + kChunk, kChunk));
+  Program::map(address_of(data) + kChunk);
+  program.pin(data, kSize);
+  EXPECT_EQ(program.registrations, 4U);
+}
+
+TEST(Cards, RefusalsGiveEveryReasonAndAreRemembered) {
+  WithCard program({.dmabuf = false, .peermem = false, .flush_options = 0});
+  program.expect_refusal("managed", program.allocate(Kind::kManaged));
+  program.expect_refusal("pool", program.allocate(Kind::kPool));
+  program.expect_refusal("gpuDirectRDMACapable", program.allocate(Kind::kVirtual, false));
+  const std::byte* const data = program.allocate(Kind::kDevice);
+  program.expect_refusal("no flush", data, memory::kRemoteWrite);
+  program.expect_refusal("open kernel module", data);
+  control().fail_next("cuPointerSetAttribute", CUDA_ERROR_UNKNOWN);
+  program.expect_refusal("modprobe nvidia-peermem", data);
+}
+
+TEST(Cards, ObeyTheOptions) {
+  {
+    WithCard program({}, {.direct = Options::Direct::kOff});
+    program.expect_refusal("turned off", program.allocate(Kind::kDevice));
+  }
+  WithCard program({}, {.direct = Options::Direct::kPeermem});
+  EXPECT_STREQ(program.pin(program.allocate(Kind::kDevice), 1)->means, "nvidia-peermem");
+}
+
+TEST(Cards, IdleRegistrationsMakeRoomInAFullBar) {
+  for (const bool dmabuf : {true, false}) {
+    WithCard program({.dmabuf = dmabuf, .bar_bytes = kSize});
+    program.pin(program.allocate(Kind::kDevice), kSize);
+    const memory::Pin held = program.pin(program.allocate(Kind::kDevice), kSize);
+    expect_error(ADV_ERR_NO_RESOURCES, "BAR",
+                 [&] { return program.pin(program.allocate(Kind::kDevice), kSize); });
+  }
+}
+
+TEST(Cards, OnlyAGpuThatReordersWritesIsFlushed) {
+  for (const bool ordered : {true, false}) {
+    Program program(ordered ? model::cuda::hopper() : model::cuda::ampere());
+    EXPECT_EQ(program.gpu->needs_flush(0), !ordered);
+    program.gpu->flush(0);
+    EXPECT_EQ(counters().flushes, ordered ? 0U : 1U);
+  }
+}
+
+}  // namespace
+}  // namespace adverb::gpudirect

@@ -1,0 +1,105 @@
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "tests/gpudirect/accelerator_rig.hpp"
+
+namespace adverb::gpudirect {
+namespace {
+
+TEST(Accelerator, NeverStartsTheDriver) {
+  control().reset();
+  const auto gpu = make_accelerator({}, {});
+  const int value = 0;
+  EXPECT_EQ(gpu->place_of(&value, sizeof value).kind, Kind::kHost);
+  EXPECT_EQ(counters().calls, 1U);
+  EXPECT_FALSE(gpu->in_use());
+  EXPECT_EQ(counters().inits, 0U);
+  ok(cuInit(0));
+  EXPECT_FALSE(gpu->in_use());
+  expect_error(ADV_ERR_NO_TRANSPORT, "not started", [&] { return gpu->host_slot(kNoDevice); });
+  EXPECT_EQ(counters().contexts_created, 0U);
+}
+
+TEST(Accelerator, KnowsAndCopiesEveryKindFromAThreadWithNoContext) {
+  Program program;
+  for (const Kind kind : {Kind::kDevice, Kind::kPool, Kind::kVirtual, Kind::kManaged}) {
+    std::byte* const data = program.allocate(kind) + kChunk - 7;
+    std::thread([&] {
+      EXPECT_EQ(program.gpu->place_of(data, kChunk + 7).kind, kind);
+      expect_error(ADV_ERR_INVALID_ARGUMENT, "ends after",
+                   [&] { return program.gpu->place_of(data, kChunk + 8); });
+      EXPECT_EQ(program.read(data, 99), pattern(99, kChunk - 7));
+      const auto slot = program.gpu->host_slot(0);
+      EXPECT_EQ(program.gpu->place_of(slot->data, 99).kind, Kind::kPinned);
+      std::ranges::copy(pattern(99), slot->data);
+      program.gpu->copy(0, data, slot->data, 99)->wait();
+      EXPECT_EQ(program.read(data, 99, kNoDevice), pattern(99));
+    }).join();
+  }
+  EXPECT_EQ(counters().streams, 2U);
+  EXPECT_EQ(counters().events, 1U);
+}
+
+TEST(Accelerator, FenceFollowsTheProgramsStreamAndCopiesDoNot) {
+  Program program;
+  const std::byte* const data = program.allocate(Kind::kDevice);
+  const auto slot = program.gpu->host_slot(0);
+  CUstream own = nullptr;
+  ok(cuStreamCreate(&own, CU_STREAM_DEFAULT));
+  for (CUstream stream : {own, CU_STREAM_LEGACY, CU_STREAM_PER_THREAD}) {
+    control().pause(stream);
+    control().launch(stream, [] {});
+    const auto fence = program.gpu->after(stream);
+    program.gpu->copy(0, slot->data, data, 99)->wait();
+    EXPECT_FALSE(fence->done());
+    control().resume(stream);
+    fence->wait();
+    EXPECT_TRUE(fence->done());
+  }
+  control().set_capturing(own, true);
+  expect_error(ADV_ERR_INVALID_ARGUMENT, "capturing", [&] { return program.gpu->after(own); });
+  control().set_capturing(own, false);
+  ok(cuStreamDestroy(own));
+}
+
+TEST(Accelerator, SlotsAreBoundedAndSpareOnesGo) {
+  Program program;
+  control().fail_next("cuMemAlloc", CUDA_ERROR_OUT_OF_MEMORY);
+  expect_error(ADV_ERR_NO_RESOURCES, "allocate", [&] { return program.gpu->device_slot(0); });
+  std::vector<std::shared_ptr<memory::Slot>> slots;
+  while (auto slot = program.gpu->device_slot(0)) {
+    slots.push_back(slot);
+  }
+  EXPECT_EQ(slots.size(), 16U);
+  while (auto slot = program.gpu->host_slot(0)) {
+    slots.push_back(slot);
+  }
+  EXPECT_EQ(slots.size(), 16U + 64U);
+  slots.clear();
+  EXPECT_TRUE(eventually([] { return counters().allocations == 8; }));
+  const auto survivor = program.gpu->host_slot(0);
+  program.gpu.reset();
+  EXPECT_EQ(cuMemcpy(address_of(program.allocate(Kind::kDevice)), address_of(survivor->data), 9),
+            CUDA_SUCCESS);
+  ok(cuCtxSynchronize());
+}
+
+TEST(Accelerator, ForkedChildDropsItHarmlessly) {
+  Program program;
+  const std::byte* const data = program.allocate(Kind::kVirtual);
+  static_cast<void>(program.offer(data, 1));
+  auto slot = program.gpu->device_slot(0);
+  const pid_t child = fork();
+  if (child == 0) {
+    slot.reset();
+    program.gpu.reset();
+    _exit(0);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+  EXPECT_EQ(program.read(data, 99), pattern(99));
+}
+
+}  // namespace
+}  // namespace adverb::gpudirect

@@ -1,0 +1,1 @@
+// A library that is only ever loaded and unloaded.
