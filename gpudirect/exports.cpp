@@ -37,9 +37,9 @@ os::Descriptor export_virtual(const Allocation& memory) {
 
 Export::Export(Gpus& gpus, const Allocation& mapping) : memory(mapping) {
   if (memory.on_host() || memory.kind == Kind::kManaged) {
-    throw os::Error(ADV_ERR_NO_TRANSPORT,
-                    std::string("CUDA IPC cannot share ") + (memory.on_host() ? "host" : "managed") +
-                        " memory. Allocate with cudaMalloc.");
+    throw os::Error(ADV_ERR_NO_TRANSPORT, std::string("CUDA IPC cannot share ") +
+                                              (memory.on_host() ? "host" : "managed") +
+                                              " memory. Allocate with cudaMalloc.");
   }
   const Current current(context_for(gpus, memory));
   ticket = {.process = this_process(),

@@ -75,14 +75,14 @@ Gpu::Gpu(int number)
 
 Gpu::~Gpu() {
   release([this] {
-      for (CUevent event : events_) {
-        cu().destroy_event(event);
+    for (CUevent event : events_) {
+      cu().destroy_event(event);
+    }
+    for (CUstream old : {to_host_, to_device_}) {
+      if (old != nullptr) {
+        cu().destroy_stream(old);
       }
-      for (CUstream old : {to_host_, to_device_}) {
-        if (old != nullptr) {
-          cu().destroy_stream(old);
-        }
-      }
+    }
   });
   if (generation_ == os::fork_generation) {
     cu().release_primary(device);
@@ -93,15 +93,17 @@ bool Gpu::alive() const noexcept {
   // A context that was reset and started again has its old handle, but a new id.
   unsigned long long id = 0;
   return generation_ == os::fork_generation && is_active(ordinal) &&
-         (cu().context_id == nullptr || (cu().context_id(context_, &id) == CUDA_SUCCESS && id == id_));
+         (cu().context_id == nullptr ||
+          (cu().context_id(context_, &id) == CUDA_SUCCESS && id == id_));
 }
 
 CUcontext Gpu::context() const {
   if (!alive()) {
-    throw os::Error(ADV_ERR_SYSTEM,
-                    fmt::format("GPU {}: its context has ended, by a reset, a fork or the program's "
-                                "exit. After a reset, make a new Adverb context.",
-                                ordinal));
+    throw os::Error(
+        ADV_ERR_SYSTEM,
+        fmt::format("GPU {}: its context has ended, by a reset, a fork or the program's "
+                    "exit. After a reset, make a new Adverb context.",
+                    ordinal));
   }
   return context_;
 }

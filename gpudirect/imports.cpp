@@ -17,9 +17,10 @@ constexpr auto kByDescriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 Opened open_own(Gpus& gpus, const Ticket& ticket, int device) {
   const Allocation found = mapping_at(gpus, ticket.base);
   const bool slot = ticket.means == Means::kHostSlot;
-  expect_of_peer(found.holds(ticket.base, ticket.extent) &&
-                     (slot ? found.kind == Kind::kPinned : !found.on_host() && found.id == ticket.buffer),
-                 "names memory that is gone");
+  expect_of_peer(
+      found.holds(ticket.base, ticket.extent) &&
+          (slot ? found.kind == Kind::kPinned : !found.on_host() && found.id == ticket.buffer),
+      "names memory that is gone");
   return {.data = {std::shared_ptr<void>(), bytes_at(ticket.base + ticket.offset)},
           .device = device >= 0 || slot ? device : found.device};
 }
@@ -155,7 +156,8 @@ bool Import::serves(const Ticket& other, const Gpu* gpu) const noexcept {
 
 bool Import::replaced_by(const Ticket& other) const noexcept {
   return other.process == ticket_.process && other.buffer != ticket_.buffer &&
-         Allocation{.base = ticket_.base, .size = ticket_.extent}.overlaps(other.base, other.extent);
+         Allocation{.base = ticket_.base, .size = ticket_.extent}.overlaps(other.base,
+                                                                           other.extent);
 }
 
 Opened open_ticket(Shelf<Import>& imports, Gpus& gpus, const Ticket& ticket,

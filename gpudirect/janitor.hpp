@@ -18,7 +18,6 @@ class Janitor {
   /// `sweep` drops what is due, and tells whether more will be.
   explicit Janitor(std::function<bool()> sweep) : sweep_(std::move(sweep)) {}
 
-
   /// Call it after keeping something. Throws an os::Error.
   void wake();
   /// It must come before the end of whatever is swept.

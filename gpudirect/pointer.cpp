@@ -9,7 +9,8 @@ namespace {
 
 bool is_virtual(CUdeviceptr address) noexcept {
   CUmemGenericAllocationHandle handle = 0;
-  if (cu().missing != nullptr || cu().retain_allocation(&handle, bytes_at(address)) != CUDA_SUCCESS) {
+  if (cu().missing != nullptr ||
+      cu().retain_allocation(&handle, bytes_at(address)) != CUDA_SUCCESS) {
     return false;
   }
   cu().release_allocation(handle);
@@ -26,13 +27,18 @@ Allocation allocation_at(CUdeviceptr address) noexcept {
   unsigned type = 0;
   unsigned managed = 0;
   unsigned legacy = 0;
-  std::array names{CU_POINTER_ATTRIBUTE_MEMORY_TYPE,    CU_POINTER_ATTRIBUTE_IS_MANAGED,
+  std::array names{CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                   CU_POINTER_ATTRIBUTE_IS_MANAGED,
                    CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
-                   CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_CONTEXT,
-                   CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, CU_POINTER_ATTRIBUTE_BUFFER_ID,
-                   CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE};
-  std::array<void*, names.size()> values{&type, &managed, &legacy, &found.device, &found.context,
-                                         &found.pool, &found.id, &found.base, &found.size};
+                   CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                   CU_POINTER_ATTRIBUTE_CONTEXT,
+                   CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE,
+                   CU_POINTER_ATTRIBUTE_BUFFER_ID,
+                   CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+                   CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+  std::array<void*, names.size()> values{&type,         &managed,       &legacy,
+                                         &found.device, &found.context, &found.pool,
+                                         &found.id,     &found.base,    &found.size};
   // It fails while the driver is not running, and then no memory is a GPU's.
   if (cu().pointer_attributes(names.size(), names.data(), values.data(), address) != CUDA_SUCCESS ||
       (type == 0 && managed == 0)) {
@@ -66,10 +72,11 @@ std::vector<Allocation> mappings_of(Gpus& gpus, CUdeviceptr address, std::size_t
     const Allocation found = mapping_at(gpus, next);
     const bool follows = all.empty() || (found.kind == Kind::kVirtual && all[0].kind == found.kind);
     if (found.on_host() || !follows || !found.holds(next, 1)) {
-      throw os::Error(ADV_ERR_INVALID_ARGUMENT,
-                      fmt::format("the GPU's memory at {:#x} ends after {} bytes, not {}. Check the "
-                                  "buffer's size.",
-                                  address, next - address, size));
+      throw os::Error(
+          ADV_ERR_INVALID_ARGUMENT,
+          fmt::format("the GPU's memory at {:#x} ends after {} bytes, not {}. Check the "
+                      "buffer's size.",
+                      address, next - address, size));
     }
     all.push_back(found);
     next = found.base + found.size;

@@ -35,7 +35,8 @@ struct Allocation {
 [[nodiscard]] Allocation mapping_at(Gpus& gpus, CUdeviceptr address);
 /// The mappings that hold these bytes of a GPU's; only virtual memory has several. Throws
 /// ADV_ERR_INVALID_ARGUMENT if the bytes run out of them.
-[[nodiscard]] std::vector<Allocation> mappings_of(Gpus& gpus, CUdeviceptr address, std::size_t size);
+[[nodiscard]] std::vector<Allocation> mappings_of(Gpus& gpus, CUdeviceptr address,
+                                                  std::size_t size);
 
 /// A flag or a mask, or zero if the driver does not tell.
 [[nodiscard]] unsigned long long flags_of(CUpointer_attribute which, CUdeviceptr address) noexcept;

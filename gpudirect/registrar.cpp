@@ -52,8 +52,9 @@ void make_copies_synchronous(const Allocation& memory) {
 
 std::unique_ptr<Registration> by_dmabuf(Domain& domain, const Gpu& gpu, CUdeviceptr address,
                                         std::size_t size, unsigned access) {
-  refuse_if(cu().export_range == nullptr || gpu.attribute(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) == 0,
-            "the GPU's driver exports none. Use NVIDIA's open kernel module, on Linux 5.12 or later.");
+  refuse_if(
+      cu().export_range == nullptr || gpu.attribute(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) == 0,
+      "the GPU's driver exports none. Use NVIDIA's open kernel module, on Linux 5.12 or later.");
   const auto page = static_cast<std::size_t>(getpagesize());
   const std::size_t offset = address % page;
   int descriptor = -1;
@@ -86,8 +87,9 @@ Registrar::Request Registrar::examine(const Domain& domain, const void* data, st
   const Kind kind = request.mappings[0].kind;
   refuse_if(kind == Kind::kManaged,
             "GPUDirect RDMA cannot reach managed memory. Allocate with cudaMalloc.");
-  refuse_if(kind == Kind::kPool,
-            "GPUDirect RDMA cannot reach memory from a stream-ordered pool. Allocate with cudaMalloc.");
+  refuse_if(
+      kind == Kind::kPool,
+      "GPUDirect RDMA cannot reach memory from a stream-ordered pool. Allocate with cudaMalloc.");
   return request;
 } catch (const os::Error& error) {
   throw os::Error(code_for(error), error.message());

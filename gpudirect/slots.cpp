@@ -78,7 +78,8 @@ std::shared_ptr<Slot> Slots::take(Gpus& gpus, Janitor& janitor, int device, bool
       throw;
     }
   }
-  return {slot.get(), [self = shared_from_this(), &pool, slot](Slot*) { self->give_back(pool, slot); }};
+  return {slot.get(),
+          [self = shared_from_this(), &pool, slot](Slot*) { self->give_back(pool, slot); }};
 }
 
 void Slots::give_back(Pool& pool, const std::shared_ptr<Slot>& slot) noexcept {

@@ -144,13 +144,15 @@ std::unique_ptr<memory::Registration> Device::add_dmabuf(int descriptor, std::ui
   const int number = errno;
   if (number == EOPNOTSUPP || number == EPROTONOSUPPORT) {
     throw os::Error(ADV_ERR_NO_TRANSPORT,
-                    name_ + ": the device takes no dma-buf. That needs Linux 5.12 or later, and a "
-                            "driver that has it, such as mlx5.");
+                    name_ +
+                        ": the device takes no dma-buf. That needs Linux 5.12 or later, and a "
+                        "driver that has it, such as mlx5.");
   }
   // A dma-buf does not count as locked memory.
-  throw os::Error(number == ENOMEM || number == ENOSPC ? ADV_ERR_NO_RESOURCES : ADV_ERR_NO_TRANSPORT,
-                  fmt::format("{}: cannot register {} of a dma-buf: {}.", name_,
-                              os::format_bytes(size), os::errno_text(number)));
+  throw os::Error(
+      number == ENOMEM || number == ENOSPC ? ADV_ERR_NO_RESOURCES : ADV_ERR_NO_TRANSPORT,
+      fmt::format("{}: cannot register {} of a dma-buf: {}.", name_, os::format_bytes(size),
+                  os::errno_text(number)));
 }
 
 os::Handle<ibv_mr> Device::pin(const void* data, std::size_t size, int flags) const {

@@ -59,7 +59,8 @@ bool LoadWatch::look() noexcept {
   const Survey now = survey();
   // If that library is still the last, and the one sought is absent afterwards, it can only follow.
   link_map* last = nullptr;
-  void* const kept = may_keep(now.last.data()) ? dlopen(now.last.data(), RTLD_LAZY | RTLD_NOLOAD) : nullptr;
+  void* const kept =
+      may_keep(now.last.data()) ? dlopen(now.last.data(), RTLD_LAZY | RTLD_NOLOAD) : nullptr;
   if (kept == nullptr || dlinfo(kept, RTLD_DI_LINKMAP, static_cast<void*>(&last)) != 0) {
     last = nullptr;
   }

@@ -76,7 +76,8 @@ class Program {
 
   /// kSize bytes of the pattern. Virtual memory has two mappings.
   std::byte* allocate(Kind kind, bool exportable = true) {
-    const auto types = exportable ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : CU_MEM_HANDLE_TYPE_NONE;
+    const auto types =
+        exportable ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : CU_MEM_HANDLE_TYPE_NONE;
     const CUmemLocation location{CU_MEM_LOCATION_TYPE_DEVICE, 0};
     CUdeviceptr address = 0;
     if (kind == Kind::kVirtual) {
@@ -84,7 +85,8 @@ class Program {
       undo_.emplace_back([=] { cuMemAddressFree(address, kSize + kChunk); });
       map(address, exportable);
       map(address + kChunk, exportable);
-      undo_.emplace_back([=] { cuMemUnmap(address, kChunk), cuMemUnmap(address + kChunk, kChunk); });
+      undo_.emplace_back(
+          [=] { cuMemUnmap(address, kChunk), cuMemUnmap(address + kChunk, kChunk); });
     } else {
       if (kind == Kind::kPool) {
         const CUmemPoolProps properties{CU_MEM_ALLOCATION_TYPE_PINNED, types, location};

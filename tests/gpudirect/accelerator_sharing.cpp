@@ -49,7 +49,9 @@ struct Line {
     explicit Packet(memory::Offer::Ticket& ticket) : data{ticket.data(), ticket.size()} {}
     iovec data;
     alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> extra{};
-    msghdr message{.msg_iov = &data, .msg_iovlen = 1, .msg_control = extra.data(),
+    msghdr message{.msg_iov = &data,
+                   .msg_iovlen = 1,
+                   .msg_control = extra.data(),
                    .msg_controllen = extra.size()};
   };
   int socket;
@@ -87,7 +89,8 @@ void read_pattern(Program& program, const Line& line, std::size_t from) {
 }
 
 class Sharing : public testing::TestWithParam<Kind> {};
-INSTANTIATE_TEST_SUITE_P(Kinds, Sharing, testing::Values(Kind::kDevice, Kind::kPool, Kind::kVirtual));
+INSTANTIATE_TEST_SUITE_P(Kinds, Sharing,
+                         testing::Values(Kind::kDevice, Kind::kPool, Kind::kVirtual));
 
 TEST_P(Sharing, PeerReadsTheMemoryThatIsAtAnAddressNow) {
   share(
