@@ -93,7 +93,8 @@ int post_one(Qp& qp, const ibv_send_wr& wr) {
            qp.qp_num, length, qp.attr.cap.max_inline_data);
     return ENOMEM;
   }
-  const bool scatters = qp.signal_all && wr.opcode == IBV_WR_RDMA_READ && length <= kMaxScatterToCqe;
+  const bool scatters =
+      qp.signal_all && wr.opcode == IBV_WR_RDMA_READ && length <= kMaxScatterToCqe;
   if (((wr.send_flags & IBV_SEND_INLINE) != 0 && cpu_would_touch_gpu(list_of(wr), "inline data")) ||
       (scatters && cpu_would_touch_gpu(list_of(wr), "a short READ with sq_sig_all"))) {
     return EFAULT;

@@ -13,3 +13,11 @@ set_target_properties(adverb_cuda_model PROPERTIES
 add_library(adverb_with_cuda_model INTERFACE)
 target_link_libraries(adverb_with_cuda_model INTERFACE adverb_cuda_model)
 target_link_options(adverb_with_cuda_model INTERFACE LINKER:--no-as-needed)
+
+adverb_test(cuda_model LABEL model SOURCES driver_test.cpp rdma_test.cpp ../rig.cpp
+  USES adverb_with_cuda_model adverb_with_model)
+adverb_test(cuda_model_late LABEL model SOURCES late_test.cpp
+  USES adverb_cuda_headers ${CMAKE_DL_LIBS})
+target_compile_definitions(cuda_model_late_test PRIVATE
+  CUDA_MODEL_PATH="$<TARGET_FILE:adverb_cuda_model>")
+add_dependencies(cuda_model_late_test adverb_cuda_model)

@@ -11,7 +11,8 @@ struct Error {
   const char* text;
 };
 
-#define ERROR(name, text) Error{CUDA_ERROR_##name, "CUDA_ERROR_" #name, text}
+#define ERROR(name, text) \
+  Error { CUDA_ERROR_##name, "CUDA_ERROR_" #name, text }
 constexpr std::array kErrors = {
     Error{CUDA_SUCCESS, "CUDA_SUCCESS", "no error"},
     ERROR(INVALID_VALUE, "invalid argument"),
@@ -37,7 +38,8 @@ constexpr std::array kErrors = {
     ERROR(LAUNCH_FAILED, "unspecified launch failure"),
     ERROR(NOT_PERMITTED, "operation not permitted"),
     ERROR(NOT_SUPPORTED, "operation not supported"),
-    ERROR(SYSTEM_DRIVER_MISMATCH, "system has unsupported display driver / cuda driver combination"),
+    ERROR(SYSTEM_DRIVER_MISMATCH,
+          "system has unsupported display driver / cuda driver combination"),
     ERROR(STREAM_CAPTURE_UNSUPPORTED, "operation not permitted when stream is capturing"),
     ERROR(UNKNOWN, "unknown error"),
 };

@@ -14,7 +14,14 @@
 #pragma GCC visibility push(default)
 #include <cuda.h>
 
+#if CUDA_VERSION < 12010
+extern "C" CUresult cuCtxSetFlags(unsigned flags);
+#endif
+
 namespace adverb::model::cuda {
+
+/// CU_CTX_SYNC_MEMOPS, which toolkits before 12.1 lack.
+constexpr unsigned kSyncMemops = 0x80;
 
 /// A machine. The defaults are those of two Ampere GPUs under the newest driver.
 struct Profile {

@@ -77,7 +77,7 @@ bool rdma_capable(const Allocation& allocation) {
 }
 
 bool syncs_memops(const Allocation& allocation) {
-  return allocation.sync_memops || (world().gpus[allocation.device].flags & CU_CTX_SYNC_MEMOPS) != 0;
+  return allocation.sync_memops || (world().gpus[allocation.device].flags & kSyncMemops) != 0;
 }
 
 }  // namespace adverb::model::cuda

@@ -80,8 +80,8 @@ CUresult cuStreamSynchronize(CUstream handle) {
 
 CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus* out) {
   const auto answer = [&](const auto& stream) {
-    return give(out,
-                stream->capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE);
+    return give(
+        out, stream->capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE);
   };
   return with_stream(__func__, handle, answer, true);
 }
