@@ -37,7 +37,8 @@ Row Meter::finish() const {
   return {.bytes = layout_.size,
           .iterations = count_,
           .seconds = elapsed.count(),
-          .latency = phase_ == Phase::kMeasure ? samples_.summary(legs * ticks_.per_microsecond()) : Latency{},
+          .latency = phase_ == Phase::kMeasure ? samples_.summary(legs * ticks_.per_microsecond())
+                                               : Latency{},
           .protocol =
               static_cast<std::int32_t>(std::ranges::max_element(protocols_) - protocols_.begin()),
           .depth = static_cast<std::uint32_t>(layout_.depth)};

@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "memory/domain.hpp"
-#include "memory/read_targets.hpp"
 #include "os/handle.hpp"
 #include "topology/port.hpp"
 #include "verbs/api.hpp"
@@ -35,9 +34,7 @@ class FaultObserver {
 };
 
 /// An open device with its one protection domain. Any thread may call it.
-class Device final : public memory::Domain,
-                     public memory::ReadTargets,
-                     public std::enable_shared_from_this<Device> {
+class Device final : public memory::Domain, public std::enable_shared_from_this<Device> {
  public:
   /// Throws an os::Error.
   Device(ibv_device* device, bool relaxed_ordering);

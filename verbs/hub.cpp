@@ -69,7 +69,8 @@ std::size_t Hub::serve() {
   return sweeping_ ? events + offer_room() : events;
 }
 
-// Each completion passes here or through the short cut once, in the queue's order. Returns whose it is.
+// Each completion passes here or through the short cut once, in the queue's order. Returns whose it
+// is.
 Link* Hub::admit(const ibv_wc& completion) {
   if (recent_ == nullptr || recent_->number() != completion.qp_num) {
     const auto found = links_.find(completion.qp_num);

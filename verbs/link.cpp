@@ -76,8 +76,8 @@ bool Link::flush() {
   if (hub_.contended_ && hub_.pool_.buffers.size() > free_before) {
     hub_.alert();
   }
-  takes_short_ = !halted_ && sends_.max_inline() >= kWordsBytes + link::kShortBody &&
-                 sends_.has_room(false);
+  takes_short_ =
+      !halted_ && sends_.max_inline() >= kWordsBytes + link::kShortBody && sends_.has_room(false);
   return !halted_;
 }
 

@@ -105,7 +105,7 @@ class Link final : public link::Link, public Waiter {
   const std::uint8_t port_;
   const std::optional<topology::Gid> gid_;  // On RoCE.
   const bool iwarp_;
-  Receiver receiver_;          // Empty if the hub has a shared queue.
+  Receiver receiver_;            // Empty if the hub has a shared queue.
   std::unique_ptr<Slab> trial_;  // Where the pattern lands.
   QueuePair queue_pair_;
   LinkDetails details_;

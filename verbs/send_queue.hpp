@@ -23,7 +23,7 @@ struct SendPool {
   std::vector<Buffer*> buffers;  ///< The free ones. The last is the warmest.
   /// Free entries of the completion queue. Each link may overdraw by one, that of its trial.
   std::int64_t slots = 0;
-  SendQueue* rooms = nullptr;    ///< A stack of those that have reserved and not committed.
+  SendQueue* rooms = nullptr;  ///< A stack of those that have reserved and not committed.
 };
 
 /// The requests of one queue pair, from staging to completion. A device frees a slot only when that
@@ -75,8 +75,8 @@ class SendQueue {
     }
   }
 
-  /// Posts a frame inline, with nothing staged. There was room after the last post. Returns 0, or an
-  /// errno value.
+  /// Posts a frame inline, with nothing staged. There was room after the last post. Returns 0, or
+  /// an errno value.
   [[nodiscard]] int post_inline(ibv_qp* qp, const std::byte* frame, std::size_t bytes) {
     Slot& slot = stage(IBV_WR_SEND, true);
     slot.piece.addr = reinterpret_cast<std::uintptr_t>(frame);

@@ -66,7 +66,7 @@ enum {
   ADV_ERR_FORKED = -15,             /* The handle belongs to the parent process. */
   ADV_ERR_SYSTEM = -16,             /* An unexpected failure of the system or a device. */
   ADV_ERR_ACCESS = -17,             /* A key is damaged, revoked or does not permit this. */
-  ADV_ERR_OUTCOME_UNKNOWN = -18     /* A change of path cut an atomic operation off. */
+  ADV_ERR_OUTCOME_UNKNOWN = -18     /* A change of path hid whether it took effect. */
 };
 
 /** The library's version, such as "0.1.0". */
@@ -194,15 +194,15 @@ enum {
 typedef struct adv_options {
   uint32_t struct_size;
   uint32_t flags;
-  uint32_t channel; /* Messages match only within a channel. */
-  uint32_t memory;  /* One of ADV_MEMORY_*. */
+  uint32_t channel;    /* Messages match only within a channel. */
+  uint32_t memory;     /* One of ADV_MEMORY_*. */
   uint64_t ignore;     /* Receive and probe: the bits of the tag that need not match. */
   uint64_t notify_tag; /* The tag of ADV_NOTIFY's message. */
   adv_region* region;  /* The region that holds the buffer. Saves looking for it. */
   void* user_data;
   adv_callback callback; /* Called when a pending operation ends. Not with ADV_QUEUE. */
-  /* A CUDA stream, whose work so far comes before any use of the buffer. For the default stream pass
-   * cudaStreamLegacy or cudaStreamPerThread. With NULL, the caller has synchronized. */
+  /* A CUDA stream, whose work so far comes before any use of the buffer. For the default stream
+   * pass cudaStreamLegacy or cudaStreamPerThread. With NULL, the caller has synchronized. */
   void* stream;
 } adv_options;
 

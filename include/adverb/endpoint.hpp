@@ -114,7 +114,7 @@ class EndpointRef {
   [[nodiscard]] Path path() const {
     adv_path path = ADV_INIT(adv_path);
     detail::check(adv_endpoint_path(handle_, &path));
-    return {path.transport, path.device,       path.description,    path.why,
+    return {path.transport, path.device,       path.description,     path.why,
             path.peer,      path.chunked_from, path.rendezvous_from, path.chunk_bytes};
   }
 

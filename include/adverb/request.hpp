@@ -20,7 +20,11 @@ inline constexpr Timeout kForever = Timeout::max();
 /// For Options::ignore: any tag matches.
 inline constexpr Tag kAnyTag = ~Tag{0};
 
-enum class Memory : std::uint8_t { any = ADV_MEMORY_AUTO, host = ADV_MEMORY_HOST, cuda = ADV_MEMORY_CUDA };
+enum class Memory : std::uint8_t {
+  any = ADV_MEMORY_AUTO,
+  host = ADV_MEMORY_HOST,
+  cuda = ADV_MEMORY_CUDA
+};
 
 /// See adv_options and the ADV_* flags. Later versions only append fields.
 struct Options {
@@ -95,7 +99,8 @@ class COptions {
     options_.memory = static_cast<std::uint32_t>(from.memory);
     if (from.stream) {
       constexpr std::uintptr_t kLegacyStream = 1;
-      options_.stream = *from.stream != nullptr ? *from.stream : reinterpret_cast<void*>(kLegacyStream);
+      options_.stream =
+          *from.stream != nullptr ? *from.stream : reinterpret_cast<void*>(kLegacyStream);
     }
   }
 
@@ -103,7 +108,8 @@ class COptions {
   [[nodiscard]] const adv_options* get() const noexcept {
     const bool plain = options_.flags == 0 && options_.channel == 0 && options_.ignore == 0 &&
                        options_.region == nullptr && options_.user_data == nullptr &&
-                       options_.callback == nullptr && options_.memory == 0 && options_.stream == nullptr;
+                       options_.callback == nullptr && options_.memory == 0 &&
+                       options_.stream == nullptr;
     return plain ? nullptr : &options_;
   }
 

@@ -32,7 +32,8 @@ class Engines {
   }
 
   void post(const std::uint64_t& sent, std::uint64_t& received) {
-    checked(adv_recv(from_.handle(), kTag, &received, sizeof received, nullptr, nullptr, &receive_));
+    checked(
+        adv_recv(from_.handle(), kTag, &received, sizeof received, nullptr, nullptr, &receive_));
     checked(adv_send(to_.handle(), kTag, &sent, sizeof sent, nullptr, nullptr, &send_));
   }
 

@@ -98,9 +98,10 @@ adv_status adv_region_create(adv_context* context, const void* data, size_t size
 adv_status adv_region_allocate(adv_context* context, size_t size, adv_region** region) {
   return call([&] {
     required(region, "region") = nullptr;
-    add_region(context,
-               std::make_shared<memory::Region>(size != 0 ? os::Mapping::for_bulk(size) : os::Mapping()),
-               *region);
+    add_region(
+        context,
+        std::make_shared<memory::Region>(size != 0 ? os::Mapping::for_bulk(size) : os::Mapping()),
+        *region);
   });
 }
 

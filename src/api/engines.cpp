@@ -71,7 +71,8 @@ bool collect_plainly(adv_request* request, adv_result* result) {
     }
     const Engine::Watch watch(self);
     if (!self.engine->wait_for(self, std::chrono::nanoseconds(timeout_ns))) {
-      return timed_out("the request is still pending after the time-out. Wait again, or cancel it.");
+      return timed_out(
+          "the request is still pending after the time-out. Wait again, or cancel it.");
     }
     return collect_plainly(request, result) ? ADV_OK : collect(self, result);
   });

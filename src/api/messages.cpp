@@ -45,9 +45,10 @@ adv_status post_send(adv_endpoint* endpoint, uint64_t tag, const void* data, siz
       endpoint, "endpoint", posting, ADV_MORE | ADV_SEGMENTS, [&](Endpoint& self) -> adv_status {
         using Sent = protocol::Session::Sent;
         check_memory(data, size, "data");
-        const Sent sent = (posting.flags() & (ADV_MORE | ADV_SEGMENTS)) == 0 && posting.ignores_gpus()
-                              ? self.session().try_send(posting.channel(), tag, data, size)
-                              : Sent::kNo;
+        const Sent sent =
+            (posting.flags() & (ADV_MORE | ADV_SEGMENTS)) == 0 && posting.ignores_gpus()
+                ? self.session().try_send(posting.channel(), tag, data, size)
+                : Sent::kNo;
         if (sent == Sent::kDone) {
           fill_eager(posting.result, endpoint, tag, size, posting.user_data());
           return ADV_OK;
@@ -88,12 +89,14 @@ bool is_on_host(adv_endpoint* endpoint, const void* data, size_t size) noexcept 
 // The longer ways stand apart, so that the short cuts save no registers.
 
 [[gnu::noinline]] adv_status send_from_host(adv_endpoint* endpoint, uint64_t tag, const void* data,
-                                            size_t size, adv_request** request, adv_result* result) {
+                                            size_t size, adv_request** request,
+                                            adv_result* result) {
   return post_send(endpoint, tag, data, size, {nullptr, result, request, true});
 }
 
 [[gnu::noinline]] adv_status receive_on_host(adv_endpoint* endpoint, uint64_t tag, void* data,
-                                             size_t size, adv_request** request, adv_result* result) {
+                                             size_t size, adv_request** request,
+                                             adv_result* result) {
   return post_receive(endpoint, tag, data, size, {nullptr, result, request, true});
 }
 
@@ -143,8 +146,8 @@ bool would_wait(adv_endpoint* endpoint, size_t size) {
 }
 
 [[gnu::noinline]] adv_status send_anyhow(adv_endpoint* endpoint, uint64_t tag, const void* data,
-                                         size_t size, const adv_options* options, adv_result* result,
-                                         adv_request** request) {
+                                         size_t size, const adv_options* options,
+                                         adv_result* result, adv_request** request) {
   if (is_plain(endpoint, data, options, result, request) && is_on_host(endpoint, data, size)) {
     return send_plainly(endpoint, tag, data, size, request, result);
   }

@@ -8,7 +8,8 @@ void check_options(const adv_options& options, std::uint32_t flags, engine::Engi
   const std::span newer =
       std::span(reinterpret_cast<const char*>(&options), sized(&options, "options").struct_size)
           .subspan(sizeof options);
-  if (options.memory > ADV_MEMORY_CUDA || std::ranges::any_of(newer, [](char byte) { return byte != 0; })) {
+  if (options.memory > ADV_MEMORY_CUDA ||
+      std::ranges::any_of(newer, [](char byte) { return byte != 0; })) {
     reject("options", "uses fields that this version of the library lacks. Upgrade it");
   }
   if ((options.flags & ~(flags | ADV_QUEUE)) != 0) {
@@ -41,14 +42,16 @@ adv_status collect(engine::Request& request, adv_result* result) noexcept {
 }
 
 void meet_gpus(engine::Request& request, const adv_options* options) {
-  const std::uint32_t stated = options != nullptr ? options->memory : std::uint32_t{ADV_MEMORY_AUTO};
+  const std::uint32_t stated =
+      options != nullptr ? options->memory : std::uint32_t{ADV_MEMORY_AUTO};
   void* const stream = options != nullptr ? options->stream : nullptr;
   const engine::Context& context = request.engine->context();
   memory::Accelerator* const gpus = context.gpus();
   if (gpus == nullptr && (stated == ADV_MEMORY_CUDA || stream != nullptr)) {
-    reject("options", context.accelerator() != nullptr
-                          ? "names CUDA, which this program has not loaded"
-                          : "names CUDA, and Adverb was built without its toolkit. Build it with one");
+    reject("options",
+           context.accelerator() != nullptr
+               ? "names CUDA, which this program has not loaded"
+               : "names CUDA, and Adverb was built without its toolkit. Build it with one");
   }
   if (gpus != nullptr && stated != ADV_MEMORY_HOST && !request.payload.locate(*gpus) &&
       stated == ADV_MEMORY_CUDA) {
@@ -56,7 +59,9 @@ void meet_gpus(engine::Request& request, const adv_options* options) {
   }
   if (request.kind == engine::Request::Kind::kForeign) {
     if (request.payload.on_device() || stream != nullptr) {
-      reject("data", "is a GPU's or follows a CUDA stream, which a byte stream does not take. Send a message");
+      reject(
+          "data",
+          "is a GPU's or follows a CUDA stream, which a byte stream does not take. Send a message");
     }
     return;
   }

@@ -178,7 +178,8 @@ adv_memory_path Endpoint::path_of(const void* data, std::size_t size) {
   const memory::Place place = engine->context().place_of(data, size);
   protocol::GpuRoute route{.name = "host"};
   if (!place.on_host()) {
-    route = session_.route_of(place, {static_cast<const std::byte*>(data), size}, memory::kRemoteRead);
+    route =
+        session_.route_of(place, {static_cast<const std::byte*>(data), size}, memory::kRemoteRead);
   }
   shown_why_ = std::move(route.why);
   return {.struct_size = sizeof(adv_memory_path),

@@ -84,7 +84,7 @@ class Endpoint final : public adv_endpoint, public protocol::Session::Owner {
   std::uint64_t peer_id_;
   std::string peer_;
   Path path_;
-  Path shown_;  // What the latest adv_path points to.
+  Path shown_;             // What the latest adv_path points to.
   std::string shown_why_;  // And the latest adv_memory_path.
   std::unique_ptr<link::Link> link_;
   std::uint64_t generation_ = 0;

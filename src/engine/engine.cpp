@@ -152,15 +152,19 @@ void Engine::finish_later(Work work) noexcept {
   }
 }
 
+void Engine::await_uncounted() const noexcept {
+  while (uncounted_.count() != 0) {
+    std::this_thread::sleep_for(kLookForUncounted);
+  }
+}
+
 void Engine::unreference(bool may_block) noexcept {
   // The last reference to an open engine is kept, for shutting it down.
   std::size_t before = references_;
   do {
     if (before == kReference + kOpen && uncounted_.count() != 0) [[unlikely]] {
       finish_later([this] {
-        while (uncounted_.count() != 0) {
-          std::this_thread::sleep_for(kLookForUncounted);
-        }
+        await_uncounted();
         unreference();
       });
       return;
@@ -174,6 +178,8 @@ void Engine::unreference(bool may_block) noexcept {
     if (before == kReference) {
       delete this;
     } else {
+      // A callback may have got an endpoint, and posted on it, between the look and the exchange.
+      await_uncounted();
       shut_down();
       unreference();
     }
@@ -286,9 +292,10 @@ adv_key Engine::expose(void* data, std::size_t size, std::uint32_t rights) {
   hub_.chores = true;
   if (!place.on_host() && !hub_.limits.may_stage && key.rails.front().domain == 0) {
     hub_.exposures.remove(key.id);
-    throw os::Error(ADV_ERR_NO_TRANSPORT,
-                    "peers would reach this GPU memory through the host's, and ADVERB_GPU_STAGING is off. " +
-                        (refusals.empty() ? "Only a card can spare that." : refusals.front().message()));
+    throw os::Error(
+        ADV_ERR_NO_TRANSPORT,
+        "peers would reach this GPU memory through the host's, and ADVERB_GPU_STAGING is off. " +
+            (refusals.empty() ? "Only a card can spare that." : refusals.front().message()));
   }
   for (const os::Error& refusal : refusals) {
     context_->log().write(ADV_LOG_WARNING,

@@ -188,6 +188,7 @@ class Engine final : public adv_engine {
   void unreference(bool may_block = true) noexcept;
   template <class Work>
   void finish_later(Work work) noexcept;
+  void await_uncounted() const noexcept;
   void free_spares(std::size_t kept) noexcept;
 
   // engine_progress.cpp

@@ -13,7 +13,7 @@ struct Handle {
   Handle(Type kind_of_handle, Engine& owner) noexcept : type(kind_of_handle), engine(&owner) {}
 
   Type type;
-  bool held = false;  ///< The program owns it, which keeps the engine's memory in existence.
+  bool held = false;       ///< The program owns it, which keeps the engine's memory in existence.
   bool uncounted = false;  ///< It is among the engine's UncountedHandles while that is open.
   Engine* engine;
   Handle* next_released = nullptr;

@@ -152,7 +152,8 @@ bool parse_gpu_direct(Text text, Settings& settings) {
   if (const auto on = parse_switch(text)) {
     text = *on ? "on" : "off";
   }
-  return store(settings.gpu.direct, parse_choice(same_word(text, "dma-buf") ? "dmabuf" : text, kGpuDirect));
+  return store(settings.gpu.direct,
+               parse_choice(same_word(text, "dma-buf") ? "dmabuf" : text, kGpuDirect));
 }
 
 bool parse_log(Text text, Settings& settings) {
@@ -263,7 +264,8 @@ constexpr std::array<Setting, 26> kTable{{
      [](Text text, Settings& s) { return store(s.gpu.ipc, parse_switch(text)); },
      [](const Settings& s) { return show_switch(s.gpu.ipc); }},
     {"GPU_STAGING", "on or off", "on",
-     "Whether 64 KiB or more of a GPU's memory may go through the host's. If off, that is an error.",
+     "Whether 64 KiB or more of a GPU's memory may go through the host's. If off, that is an "
+     "error.",
      [](Text text, Settings& s) { return store(s.gpu_staging, parse_switch(text)); },
      [](const Settings& s) { return show_switch(s.gpu_staging); }},
     {"FAILOVER", "on or off", "on",

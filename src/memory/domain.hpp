@@ -42,12 +42,16 @@ class Domain {
 
   /// As `add`, for memory at `data` that is `offset` bytes into a dma-buf. The descriptor may be
   /// closed afterwards.
-  [[nodiscard]] virtual std::unique_ptr<Registration> add_dmabuf(int descriptor, std::uint64_t offset,
+  [[nodiscard]] virtual std::unique_ptr<Registration> add_dmabuf(int descriptor,
+                                                                 std::uint64_t offset,
                                                                  const void* data, std::size_t size,
                                                                  unsigned access);
   /// The device's folder under /sys/devices, which shows its place on PCIe. Empty if unknown.
   [[nodiscard]] virtual std::string pci_path() const { return {}; }
   [[nodiscard]] virtual std::string label() const { return "the card"; }
+
+  /// Whether peers can write to the destination of a read for as long as it is registered.
+  [[nodiscard]] virtual bool opens_read_targets() const noexcept { return false; }
 
   /// Random and never zero. It names this domain in the keys that peers hold.
   [[nodiscard]] virtual std::uint32_t id() const noexcept = 0;

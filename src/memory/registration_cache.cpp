@@ -9,7 +9,6 @@
 #include <array>
 
 #include "memory/cache_table.hpp"
-#include "memory/read_targets.hpp"
 #include "memory/room.hpp"
 
 namespace adverb::memory {
@@ -60,11 +59,7 @@ bool could_fit(std::size_t size) { return size < lock_limit() || exempt_from_loc
 
 // Such a key must end with its transfer, or a peer could overwrite what the program has reused.
 bool lets_peers_write(const Domain& domain, unsigned access) {
-  if ((access & kLocalWrite) == 0) {
-    return false;
-  }
-  const auto* const targets = dynamic_cast<const ReadTargets*>(&domain);
-  return targets != nullptr && targets->opens_read_targets();
+  return (access & kLocalWrite) != 0 && domain.opens_read_targets();
 }
 
 }  // namespace

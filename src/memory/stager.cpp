@@ -112,7 +112,8 @@ void Stager::retire_first() {
 }
 
 void Stager::expect_card(int device) {
-  if (accelerator_.needs_flush(device) && std::ranges::find(unflushed_, device) == unflushed_.end()) {
+  if (accelerator_.needs_flush(device) &&
+      std::ranges::find(unflushed_, device) == unflushed_.end()) {
     unflushed_.push_back(device);
   }
 }

@@ -7,7 +7,8 @@
 namespace adverb::protocol {
 
 std::vector<os::Error> Exposures::add(RemoteKey& key,
-                                      std::span<const std::shared_ptr<memory::Domain>> domains, memory::Place place, memory::Accelerator* accelerator) {
+                                      std::span<const std::shared_ptr<memory::Domain>> domains,
+                                      memory::Place place, memory::Accelerator* accelerator) {
   Entry entry{{reinterpret_cast<std::byte*>(key.address), key.size}, 0, {}, place};
   const unsigned plain_access = ((key.rights & ADV_RIGHT_READ) != 0 ? memory::kRemoteRead : 0U) |
                                 ((key.rights & ADV_RIGHT_WRITE) != 0 ? memory::kRemoteWrite : 0U);
@@ -25,9 +26,11 @@ std::vector<os::Error> Exposures::add(RemoteKey& key,
       continue;
     }
     try {
-      auto registration = place.on_host() ? memory::add_evicting(*domain, entry.memory.data(), key.size, access)
-                                          : accelerator->add(*domain, place, entry.memory.data(), key.size, access);
-      entry.needs_flush |= !place.on_host() && access != memory::kRemoteRead && accelerator->needs_flush(place.device);
+      auto registration =
+          place.on_host() ? memory::add_evicting(*domain, entry.memory.data(), key.size, access)
+                          : accelerator->add(*domain, place, entry.memory.data(), key.size, access);
+      entry.needs_flush |= !place.on_host() && access != memory::kRemoteRead &&
+                           accelerator->needs_flush(place.device);
       key.rails.at(entry.registrations.size()) = {domain->id(), registration->remote_key};
       entry.registrations.push_back(std::move(registration));
       if (atomics) {
@@ -77,7 +80,8 @@ void Exposures::flush() const noexcept {
   }
 }
 
-Exposures::Found Exposures::find(std::uint64_t id, Extent extent, std::uint32_t right) const noexcept {
+Exposures::Found Exposures::find(std::uint64_t id, Extent extent,
+                                 std::uint32_t right) const noexcept {
   const auto found = entries_.find(id);
   if (found == entries_.end()) {
     return {};
@@ -85,7 +89,9 @@ Exposures::Found Exposures::find(std::uint64_t id, Extent extent, std::uint32_t 
   const Entry& entry = found->second;
   const bool inside =
       extent.offset <= entry.memory.size() && extent.size <= entry.memory.size() - extent.offset;
-  return inside && (entry.rights & right) != 0 ? Found{entry.memory.data() + extent.offset, entry.place} : Found{};
+  return inside && (entry.rights & right) != 0
+             ? Found{entry.memory.data() + extent.offset, entry.place}
+             : Found{};
 }
 
 }  // namespace adverb::protocol

@@ -39,8 +39,7 @@ class Exposures {
     memory::Place place;
   };
   /// The start of `extent`, if the key exists, covers it and has `right`; else null.
-  [[nodiscard]] Found find(std::uint64_t id, Extent extent,
-                                std::uint32_t right) const noexcept;
+  [[nodiscard]] Found find(std::uint64_t id, Extent extent, std::uint32_t right) const noexcept;
 
  private:
   struct Entry {

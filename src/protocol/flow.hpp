@@ -31,8 +31,8 @@ class Flow {
   /// Spends a credit on the next frame.
   [[nodiscard]] FrameHeader depart() noexcept {
     auto header = std::bit_cast<FrameHeader>(depart_calmly());
-    header.flags =
-        static_cast<std::uint16_t>((flags_ & ~kUrgent) | (credits_ <= 1 ? FrameHeader::kStarved : 0));
+    header.flags = static_cast<std::uint16_t>((flags_ & ~kUrgent) |
+                                              (credits_ <= 1 ? FrameHeader::kStarved : 0));
     flags_ &= FrameHeader::kCongested;
     return header;
   }
@@ -155,10 +155,10 @@ class Flow {
   }
 
   std::uint32_t floor_ = 0;
-  std::uint32_t credits_ = 0;   // Frames that this side may send.
+  std::uint32_t credits_ = 0;  // Frames that this side may send.
   std::uint32_t due_at_ = 0;
-  std::uint32_t window_ = 0;    // Frames that the peer may have outstanding, `owed_` included.
-  std::uint32_t owed_ = 0;  // Credits that the next frame grants.
+  std::uint32_t window_ = 0;  // Frames that the peer may have outstanding, `owed_` included.
+  std::uint32_t owed_ = 0;    // Credits that the next frame grants.
   std::uint64_t sent_ = 0;
   std::uint64_t received_ = 0;
   std::uint64_t acked_ = 0;

@@ -15,8 +15,8 @@ namespace adverb::protocol {
 /// What a session has under way with GPUs.
 ///
 /// A message that cannot be read in one go, because either end is on a GPU, moves as loans: the
-/// sender makes a part of it reachable, where it lies or in a slot, and the receiver copies that part
-/// and returns it. Loans are made, copied and returned in order, and each holds its operation.
+/// sender makes a part of it reachable, where it lies or in a slot, and the receiver copies that
+/// part and returns it. Loans are made, copied and returned in order, and each holds its operation.
 struct GpuWork {
   /// Enough to fill one slot and empty another while the news of two more is on its way.
   static constexpr std::size_t kMostLoans = 4;

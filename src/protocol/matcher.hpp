@@ -50,8 +50,8 @@ struct Inbox {
 
 /// Pairs messages with receives, oldest first on both sides.
 ///
-/// Most messages come in the order of their receives, so a receive is only hashed once a message has
-/// passed it over, or if it takes any source. A message finds those with one look-up for each
+/// Most messages come in the order of their receives, so a receive is only hashed once a message
+/// has passed it over, or if it takes any source. A message finds those with one look-up for each
 /// distinct mask in use. A receive without a mask finds its message among those with its tag; one
 /// with a mask walks the unmatched messages.
 class Matcher {

@@ -36,8 +36,7 @@ struct Target {
 };
 
 /// One thing that the user asked for. Its owner fills `kind`, `key`, `payload` and `session`, posts
-/// it, and keeps it in place until it appears in Hub::ended or has
-/// `ended_plainly`.
+/// it, and keeps it in place until it appears in Hub::ended or has `ended_plainly`.
 struct Operation : Keyed {
   enum class Kind : std::uint8_t {
     kSend,
@@ -77,7 +76,8 @@ struct Operation : Keyed {
   /// whose owner looks at it by itself. Clearing this is always safe, and ending does.
   bool plain = false;
   /// It ended well as an eager message, and not in Hub::ended. Then posting another plain operation
-  /// in it need only set the fields above, `kind`, `session`, `key.tag`, `payload`, `size` and `tag`.
+  /// in it need only set the fields above, `kind`, `session`, `key.tag`, `payload`, `size` and
+  /// `tag`.
   bool ended_plainly = false;
   Kind kind;
   bool settled = false;    ///< Its outcome is known, whatever becomes of the link.
@@ -93,8 +93,8 @@ struct Operation : Keyed {
   Payload payload;
   memory::Region* region = nullptr;  ///< The user's hint.
 
-  std::uint64_t serial =
-      0;  ///< Its place among receives, or the id of its announcement or notification.
+  /// Its place among receives, or the id of its announcement or notification.
+  std::uint64_t serial = 0;
   std::uint64_t size = 0;   ///< The message's length.
   std::uint64_t tag = 0;    ///< The message's tag.
   std::uint64_t moved = 0;  ///< Bytes sent, asked for or received so far.

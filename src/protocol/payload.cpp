@@ -27,7 +27,8 @@ bool Payload::locate(memory::Accelerator& accelerator) {
   if (!std::ranges::all_of(pieces_, &memory::Place::on_host, &Piece::where)) {
     stager_ = std::make_unique<memory::Stager>(accelerator);
   }
-  return std::ranges::none_of(pieces_, [](const Piece& piece) { return piece.where.kind == Kind::kHost; });
+  return std::ranges::none_of(pieces_,
+                              [](const Piece& piece) { return piece.where.kind == Kind::kHost; });
 }
 
 std::span<Payload::Piece> Payload::pieces() {
@@ -58,7 +59,8 @@ void Payload::gather(std::uint64_t offset, std::span<std::byte> to) {
   for (std::size_t done = 0; done < to.size();) {
     const auto run = run_at(offset + done);
     const std::size_t size = std::min(run.size(), to.size() - done);
-    if (const memory::Place place = stager_ ? piece_at(offset + done).where : memory::Place(); place.on_host()) {
+    if (const memory::Place place = stager_ ? piece_at(offset + done).where : memory::Place();
+        place.on_host()) {
       std::memcpy(&to[done], run.data(), size);
     } else {
       stager_->read(place.device, run, to.subspan(done, size));
@@ -71,7 +73,8 @@ void Payload::scatter(std::uint64_t offset, std::span<const std::byte> from) {
   while (!from.empty()) {
     const auto run = run_at(offset);
     const std::size_t size = std::min(run.size(), from.size());
-    if (const memory::Place place = stager_ ? piece_at(offset).where : memory::Place(); place.on_host()) {
+    if (const memory::Place place = stager_ ? piece_at(offset).where : memory::Place();
+        place.on_host()) {
       std::memcpy(run.data(), from.data(), size);
     } else {
       stager_->write(place.device, run.data(), from.first(size));

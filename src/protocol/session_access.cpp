@@ -86,7 +86,8 @@ void Session::access(Operation& op, const RemoteKey& key, bool more) {
     if (op.protocol == ADV_PROTOCOL_NATIVE) {
       count_direct(op);
     } else if (must_not_stage(op)) {
-      refuse_staging("A one-sided operation needs verbs, and memory that the cards of both sides take.");
+      refuse_staging(
+          "A one-sided operation needs verbs, and memory that the cards of both sides take.");
     }
     if (op.size == 0 && !op.notify) {
       end(op);
@@ -132,7 +133,8 @@ SharedError Session::refusal() const noexcept {
 }
 
 void Session::post_accesses() {
-  while (!sending_.empty() && (!sending_.front().gate || pass_gates()) && !sending_.empty() && sending_.front().protocol == ADV_PROTOCOL_NATIVE) {
+  while (!sending_.empty() && (!sending_.front().gate || pass_gates()) && !sending_.empty() &&
+         sending_.front().protocol == ADV_PROTOCOL_NATIVE) {
     Operation& op = sending_.front();
     const auto rail = op.is_atomic() ? atomic_rail(op) : std::optional<std::size_t>(0);
     if (!rail) [[unlikely]] {

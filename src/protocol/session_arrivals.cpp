@@ -31,8 +31,9 @@ std::byte* Session::on_frame(std::span<const std::byte> frame, std::size_t attac
     }
   }
   const auto head = in.take<RecordHead>();
-  Operation* const op =
-      head.is_plain(size) && hub_.matcher.seems_uncontested(inbox_, head.word()) ? plain_taker(head.word(), size) : nullptr;
+  Operation* const op = head.is_plain(size) && hub_.matcher.seems_uncontested(inbox_, head.word())
+                            ? plain_taker(head.word(), size)
+                            : nullptr;
   if (op == nullptr) [[unlikely]] {
     return take_records(frame, attached);
   }

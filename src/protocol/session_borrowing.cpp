@@ -122,8 +122,9 @@ bool Session::start_steps(Borrowed& borrowed) {
         Step{&borrowed, run.first(std::min(run.size(), loan.size - borrowed.started)),
              place.on_host() ? borrowed.source.device : place.device});
     if (loan.form != Loan::kRead) {
-      step.copy = hub_.accelerator->copy(step.device, step.to.data(),
-                                         borrowed.source.data.get() + borrowed.started, step.to.size());
+      step.copy =
+          hub_.accelerator->copy(step.device, step.to.data(),
+                                 borrowed.source.data.get() + borrowed.started, step.to.size());
       (loan.form == Loan::kPinned ? counters_.gpu_staged_bytes : counters_.gpu_ipc_bytes) +=
           step.to.size();
     } else if (!start_read(step, op.payload.piece_at(offset))) {
@@ -187,7 +188,8 @@ void Session::end_steps() {
   auto& steps = gpu_->steps;
   for (Step& step : steps) {
     if (step.slot && !step.reading && !step.copy) {
-      step.copy = hub_.accelerator->copy(step.device, step.to.data(), step.slot->data, step.to.size());
+      step.copy =
+          hub_.accelerator->copy(step.device, step.to.data(), step.slot->data, step.to.size());
     }
   }
   while (!steps.empty() && !steps.front().reading &&

@@ -153,7 +153,8 @@ std::byte* Session::on_data(std::uint64_t id, Reader body, std::size_t attached)
   Operation& op = *found->second;
   const std::uint64_t size = data.size() + attached;
   if (size == 0 || size > op.size - offset ||
-      (attached != 0 && (!data.empty() || attached > op.payload.run_at(offset).size() || !op.payload.piece_at(offset).where.on_host()))) {
+      (attached != 0 && (!data.empty() || attached > op.payload.run_at(offset).size() ||
+                         !op.payload.piece_at(offset).where.on_host()))) {
     violation("data lies outside its message");
   }
   if (attached == 0) {

@@ -81,7 +81,8 @@ bool Session::lend(GpuWork::Lent& lent) {
 
   memory::Accelerator& gpus = *hub_.accelerator;
   const std::size_t part = std::min(
-      run.size(), std::clamp<std::size_t>(op.size / kSlotsPerMessage, kShortestSlot, memory::Slot::kBytes));
+      run.size(),
+      std::clamp<std::size_t>(op.size / kSlotsPerMessage, kShortestSlot, memory::Slot::kBytes));
   const auto shared = [&](std::uint8_t form, const memory::Offer& offer, std::size_t most) {
     loan.form = form;
     loan.size = std::min(offer.size, most);

@@ -61,7 +61,8 @@ void Session::await_departure(Operation& op) noexcept {
 
 // Null if the way of this send is settled.
 Tuner* Session::tuner_for(const Operation& op) {
-  if (op.size < rendezvous_from_ || hub_.limits.rendezvous_from || op.payload.on_device()) [[likely]] {
+  if (op.size < rendezvous_from_ || hub_.limits.rendezvous_from || op.payload.on_device())
+      [[likely]] {
     return nullptr;
   }
   if (!tuner_) {
@@ -82,10 +83,10 @@ bool Session::write_message(Operation& op, Writer& out) {
                                          : op.size < (sooner ? kGpuDirectFrom : rendezvous_from_);
     // An empty message costs the peer no more than its announcement would, and the one that ends a
     // stream must not wait to be read.
-    const bool announces =
-        op.size == 0
-            ? rendezvous_from_ == 0 && op.key.channel < channel_in(ChannelSpace::kStream, 0)
-            : !copies || op.size > kMaxHeldBytes || peer_congested_ || (tuner != nullptr && tuner->times(op.size));
+    const bool announces = op.size == 0 ? rendezvous_from_ == 0 &&
+                                              op.key.channel < channel_in(ChannelSpace::kStream, 0)
+                                        : !copies || op.size > kMaxHeldBytes || peer_congested_ ||
+                                              (tuner != nullptr && tuner->times(op.size));
     if (announces) {
       return write_announcement(op, out, copies);
     }

@@ -135,7 +135,8 @@ bool Session::post_transfer(Operation& op, link::Transfer transfer, std::uint64_
   transfer.cookie = &op;
   if (op.rails != 0) {
     transfer.size = std::min(
-        transfer.size, std::clamp(op.size / kChunksPerTransfer, Pace::kShortestChunk, rails_->chunk_bytes()));
+        transfer.size,
+        std::clamp(op.size / kChunksPerTransfer, Pace::kShortestChunk, rails_->chunk_bytes()));
     const auto chosen = rails_->choose(op.rails, transfer.size, op.size - op.moved);
     if (!chosen) {
       return false;

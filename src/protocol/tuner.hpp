@@ -12,9 +12,9 @@ namespace adverb::protocol {
 /// Finds from which size a rendezvous beats copying, for the sends of one session.
 ///
 /// That depends on the processor, the size of the program's pages, the cost of registering and the
-/// traffic itself, so it is measured whole. Now and then a trial sends some messages of one power of
-/// two each way, and times them from their announcement until the peer has them. Between trials no
-/// clock is read.
+/// traffic itself, so it is measured whole. Now and then a trial sends some messages of one power
+/// of two each way, and times them from their announcement until the peer has them. Between trials
+/// no clock is read.
 class Tuner {
  public:
   /// The threshold starts at `least`, and never falls below it.

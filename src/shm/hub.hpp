@@ -49,8 +49,8 @@ class Hub {
     Lane& peers_;
     RingReader reader_;
     std::uint64_t calm_at_ = kRestless;  ///< The peer's notices when all chores were last done.
-    bool busy_ = false;       ///< The member sets it whenever it has done something.
-    bool peer_gone_ = false;  ///< The hub sets it.
+    bool busy_ = false;                  ///< The member sets it whenever it has done something.
+    bool peer_gone_ = false;             ///< The hub sets it.
 
    private:
     friend Hub;

@@ -44,7 +44,7 @@ struct alignas(kLine) Job {
 
 /// The shared memory that one side of a link makes, all zero at first. Either side may be hostile.
 struct Lane {
-  alignas(kApart) std::atomic<Attention> attention;  ///< The owner raises it, the peer lowers it.
+  alignas(kApart) std::atomic<Attention> attention;    ///< The owner raises it, the peer lowers it.
   alignas(kApart) std::atomic<std::uint32_t> notices;  ///< Rises after the next two change.
   std::atomic<std::uint32_t> stopped;
   std::atomic<std::uint64_t> jobs_posted;

@@ -134,7 +134,8 @@ bool Helper::copy_chunk() {
     Job& job = lane_.jobs[next_ % kJobs];
     // The slot may hold a later job by now. The claim pins whichever it is, so it comes first.
     if (const auto index = claim(job, true)) {
-      const auto chunk = locate(job.size.load(std::memory_order_relaxed), job.chunk.load(std::memory_order_relaxed), *index);
+      const auto chunk = locate(job.size.load(std::memory_order_relaxed),
+                                job.chunk.load(std::memory_order_relaxed), *index);
       able_ = chunk && peer_.write(job.source.load(std::memory_order_relaxed) + chunk->offset,
                                    job.target.load(std::memory_order_relaxed) + chunk->offset,
                                    chunk->size) == 0;

@@ -87,8 +87,10 @@ link::Awaitable<Parts> trade_parts(link::Conversation& conversation, const Hub& 
     std::ignore = co_await conversation.exchange(link::Message());
   }
   os::Mapping own_lane(lane.get(), sizeof(Lane));
-  os::Mapping peer_lane = os::map_sealed_memory(receive_descriptor(socket, mine.token), sizeof(Lane));
-  os::Mapping summons = os::map_sealed_memory(receive_descriptor(socket, mine.token), sizeof(Summons));
+  os::Mapping peer_lane =
+      os::map_sealed_memory(receive_descriptor(socket, mine.token), sizeof(Lane));
+  os::Mapping summons =
+      os::map_sealed_memory(receive_descriptor(socket, mine.token), sizeof(Summons));
   os::Descriptor own_doorbell = receive_descriptor(socket, mine.token);
   Parts parts{Process(std::move(socket), theirs.landmark),
               std::move(own_lane),

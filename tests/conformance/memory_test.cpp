@@ -183,14 +183,16 @@ CASE_IF(Limits, CachedRegistrationsLeaveRoomForAnUnprivilegedUser, target().lab(
 }
 
 CASE_IF(Limits, CachedRegistrationsGiveWayToTransfersAndRegions, target().verbs()) {
-  run_both({.settings = {{"REGISTRATION_CACHE", "64MiB"}, {"CACHE_IGNORES_GUARDS", "on"}}, .memlock = 8 * kMiB}, [](Side& side) {
-    const Pages pages(6 * kLong);
-    for (Tag tag = 0; tag < 6; ++tag) {
-      bounce(side, pages.view().subspan(tag * kLong, kLong), tag);
-    }
-    EXPECT_NO_THROW(std::ignore = Region::allocate(side.context, 3 * kLong));
-    EXPECT_EQ(counter(side.peer, "fallbacks"), 0U);
-  });
+  run_both({.settings = {{"REGISTRATION_CACHE", "64MiB"}, {"CACHE_IGNORES_GUARDS", "on"}},
+            .memlock = 8 * kMiB},
+           [](Side& side) {
+             const Pages pages(6 * kLong);
+             for (Tag tag = 0; tag < 6; ++tag) {
+               bounce(side, pages.view().subspan(tag * kLong, kLong), tag);
+             }
+             EXPECT_NO_THROW(std::ignore = Region::allocate(side.context, 3 * kLong));
+             EXPECT_EQ(counter(side.peer, "fallbacks"), 0U);
+           });
 }
 
 CASE_IF(Huge, MessageOverFourGibibytesArrivesWhole, target().place == Place::kProcesses) {

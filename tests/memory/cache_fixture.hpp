@@ -5,7 +5,6 @@
 #include <fstream>
 #include <optional>
 
-#include "memory/read_targets.hpp"
 #include "memory/registration_cache.hpp"
 #include "os/address_space.hpp"
 #include "os/error.hpp"
@@ -17,7 +16,7 @@ namespace adverb::test {
 inline constexpr std::size_t kSize = 256 << 10;
 
 /// Counts its registrations, and refuses those beyond a limit.
-struct LimitedDomain final : memory::Domain, memory::ReadTargets {
+struct LimitedDomain final : memory::Domain {
   struct Counted final : memory::Registration {
     explicit Counted(std::atomic<int>& live) : count(live) { ++count; }
     ~Counted() override { --count; }

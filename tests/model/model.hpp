@@ -41,7 +41,7 @@ struct Profile {
   uint32_t max_msg_sz = 1U << 30;
   bool srq = true;
   bool atomics = true;
-  bool dmabuf = true;  ///< Without it, ibv_reg_dmabuf_mr gives EOPNOTSUPP.
+  bool dmabuf = true;              ///< Without it, ibv_reg_dmabuf_mr gives EOPNOTSUPP.
   bool reuses_qp_numbers = false;  ///< A new QP gets the lowest number that is free.
   /// As on siw, inline SENDs complete while an earlier READ still waits for the peer.
   bool sends_complete_first = false;

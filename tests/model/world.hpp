@@ -42,7 +42,7 @@ struct World : State {
   std::mutex mutex;
   std::condition_variable wake;
   std::condition_variable acknowledged;
-  std::atomic<bool> runnable = false;  ///< A pass may get something done.
+  std::atomic<bool> runnable = false;   ///< A pass may get something done.
   std::atomic<GpuHook*> gpu = nullptr;  ///< The CUDA model, once it is loaded.
   std::thread thread;
 };
