@@ -116,7 +116,7 @@ Pieces pieces_of(CUdeviceptr address, size_t size) {
 Mapped map_window(const Pieces& pieces) {
   const size_t lead = pieces[0].offset() % kGpuPage;
   const size_t total = lead + pieces.back().address + pieces.back().size - pieces[0].address;
-  const Mapped window = map_memory(total, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS);
+  Mapped window = map_memory(total, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS);
   if (!window) {
     return nullptr;
   }
