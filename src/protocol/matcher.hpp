@@ -29,7 +29,8 @@ struct Unmatched : Keyed {
   std::uint64_t ticket = 0;  ///< Not zero once it is claimed.
   std::uint32_t stored = 0;
   Form form = Form::kEager;
-  bool whole = true;  ///< False while chunks are missing.
+  bool whole = true;    ///< False while chunks are missing.
+  bool pushed = false;  ///< Its data follows its announcement unasked.
 };
 
 /// One peer's part of the matcher.

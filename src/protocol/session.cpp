@@ -100,7 +100,10 @@ void Session::release(Operation& op) {
 void Session::end(Operation& op) noexcept {
   const bool inward = op.kind == Kind::kReceive || op.kind == Kind::kRead;
   if (op.payload.on_device()) [[unlikely]] {
-    land(op, inward);
+    counters_.gpu_staged_bytes += op.payload.stager().bytes();
+    if (inward) {
+      land(op);
+    }
   }
   if (!op.error) [[likely]] {
     (inward ? counters_.received : counters_.sent)[op.protocol].add(op.size);

@@ -287,7 +287,7 @@ class Session final : public Member, private link::Sink {
   [[nodiscard]] bool pass_gates() noexcept;
   void count_direct(Operation& op);
   void advance_gpu_work();
-  void land(Operation& op, bool inward) noexcept;
+  static void land(Operation& op) noexcept;
   void drop_gpu_work() noexcept;
 
   // session_lending.cpp

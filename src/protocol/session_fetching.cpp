@@ -39,6 +39,7 @@ void Session::on_announce(const RecordHead& head, Reader body) {
   if (Unmatched* const message =
           hold(head, Unmatched::Form::kAnnounced, announcement.size, ranges.size(), op)) {
     message->id = announcement.id;
+    message->pushed = announcement.pushed != 0;
     std::ranges::copy(ranges, message->bytes().begin());
   }
 }
@@ -47,6 +48,7 @@ void Session::fetch(Operation& op, std::uint64_t id, std::span<const std::byte> 
                     bool pushed) {
   op.serial = id;
   op.holds = 1;
+  op.loans |= pushed ? Loan::kPushed : 0;
   op.protocol = pushed ? ADV_PROTOCOL_CHUNKED_EAGER : ADV_PROTOCOL_RENDEZVOUS;
   if (truncates(op) || op.size == 0) {
     conclude(op);
@@ -158,7 +160,7 @@ std::byte* Session::on_data(std::uint64_t id, Reader body, std::size_t attached)
     violation("data lies outside its message");
   }
   if (attached == 0) {
-    if (op.protocol != ADV_PROTOCOL_CHUNKED_EAGER) {
+    if (op.loans != Loan::kPushed) {
       permit_staging(op);
     }
     op.payload.write(offset, data);
@@ -187,6 +189,9 @@ void Session::note_pulled(Operation& op, std::uint64_t end) {
 // The receive ends only once the sender has been told. Otherwise a program that stops progressing
 // after its last receive could leave the send hanging.
 void Session::conclude(Operation& op) {
+  if (op.payload.on_device()) {
+    land(op);
+  }
   op.settled = true;
   op.stage = Operation::Stage::kCopied;
   op.holds = 1;

@@ -114,6 +114,7 @@ bool Session::pass_gates() noexcept {
     }
     if (op.error) {
       end(op);
+      hub_.await_gpu(*this);  // A flush may have waited for it.
     }
   }
   return true;
@@ -137,14 +138,10 @@ void Session::advance_gpu_work() {
   }
 }
 
-// Makes the data of an operation that is about to end visible.
-void Session::land(Operation& op, bool inward) noexcept {
-  memory::Stager& stager = op.payload.stager();
-  counters_.gpu_staged_bytes += stager.bytes();
+// Makes what has arrived visible to kernels, after which nothing writes to the buffer.
+void Session::land(Operation& op) noexcept {
   try {
-    if (inward) {
-      stager.finish();
-    }
+    op.payload.stager().finish();
   } catch (const os::Error& error) {
     op.error = op.error ? op.error : make_error(error.code(), "", error.message());
   } catch (const std::bad_alloc&) {

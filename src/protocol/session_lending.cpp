@@ -44,7 +44,7 @@ void Session::advance_lending() {
     --op.holds;
     work.lent.pop_back();
     // A slot may come back. And frames must not overtake loans, or the peer would drop them.
-    if (!work.lent.empty()) {
+    if (!work.lent.empty() || gpu_hook.is_linked()) {
       return;
     }
     permit_staging(op);
@@ -93,9 +93,14 @@ bool Session::lend(GpuWork::Lent& lent) {
   const auto offered = [&] {
     return shared(Loan::kOnDevice, gpus.offer(piece.where, run.data(), run.size()), run.size());
   };
+  bool waits = false;
   const auto relayed = [&] {
     lent.slot = gpus.device_slot(device);
-    return lent.slot && shared(Loan::kOnDevice, lent.slot->offer, part);
+    waits = !lent.slot && (gpu_->lent.size() > 1 || must_not_stage(op));
+    if (!lent.slot && !waits) {
+      throw os::Error(ADV_ERR_NO_RESOURCES, "CUDA IPC: other peers hold all buffers for relaying.");
+    }
+    return !waits && shared(Loan::kOnDevice, lent.slot->offer, part);
   };
   const auto staged = [&] {
     lent.slot = gpus.host_slot(device);
@@ -108,6 +113,9 @@ bool Session::lend(GpuWork::Lent& lent) {
 
   if (shares(Loan::kOnDevice) && (attempt(offered) || attempt(relayed))) {
     lent.way = &Counters::gpu_ipc_bytes;
+  } else if (waits) {
+    hub_.await_gpu(*this);
+    return false;
   } else if (reads && domain && attempt(in_place)) {
     lent.way = &Counters::gpu_direct_bytes;
   } else if ((reads || shares(Loan::kPinned)) && attempt(staged)) {

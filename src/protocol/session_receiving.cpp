@@ -193,6 +193,7 @@ void Session::take(Operation& op, Unmatched& message) noexcept {
 
 void Session::receive_held(Operation& op, Unmatched& message) {
   if (message.form == Form::kAnnounced) {
+    op.loans = message.pushed ? Loan::kPushed : 0;
     fetch(op, message.id, message.bytes(), false);
     return;
   }

@@ -133,6 +133,8 @@ void Session::restart_rendezvous() {
     if (op.settled || &op == incoming_.op) {
       continue;
     }
+    op.payload.unpin();
+    op.loans = op.loans == Loan::kPushed ? op.loans : 0;
     if (const auto [entry, was_reading] = pulled_.emplace(op.serial, &op); was_reading) {
       op.start_again();
     } else if (entry->second != &op) {

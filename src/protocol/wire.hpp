@@ -116,6 +116,8 @@ struct Loan {
   static constexpr std::uint8_t kForms = kRead | kPinned | kOnDevice;
   static constexpr std::uint8_t kWanted = 1U << 3;  ///< Even if the message is on the host.
   static constexpr unsigned kRailShift = 4;
+  /// Not on the wire: no loan may be asked for, since pushed data could overtake it.
+  static constexpr std::uint8_t kPushed = kForms | 1U << 7;
 
   std::uint64_t offset;
   std::uint64_t size;
