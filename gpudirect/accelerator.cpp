@@ -15,6 +15,9 @@ namespace {
 using memory::Domain;
 using memory::Place;
 
+// Unpinning may wait for running kernels, and these hold none of a GPU's memory.
+constexpr std::chrono::minutes kPeerSlotLifetime{10};
+
 class Cuda final : public memory::Accelerator {
  public:
   explicit Cuda(const Options& options)
@@ -44,11 +47,11 @@ class Cuda final : public memory::Accelerator {
   }
 
   std::shared_ptr<memory::Slot> host_slot(int device) override {
-    return slots_->take(gpus_, janitor_, device, true);
+    return slots_->take(gpus_, device, true);
   }
   std::shared_ptr<memory::Slot> device_slot(int device) override {
     require_ipc();
-    return slots_->take(gpus_, janitor_, device, false);
+    return slots_->take(gpus_, device, false);
   }
 
   int distance(int device, const Domain& domain) noexcept override try {
@@ -85,9 +88,10 @@ class Cuda final : public memory::Accelerator {
   Opened open(const memory::Offer::Ticket& bytes, os::Descriptor descriptor, std::size_t size,
               int device) override {
     const Ticket ticket = read_ticket(bytes, size);
-    if (ticket.means != Ticket::Means::kHostSlot) {
-      require_ipc();
+    if (ticket.means == Ticket::Means::kHostSlot) {
+      return open_ticket(peer_slots_, gpus_, ticket, descriptor, device);
     }
+    require_ipc();
     return open_ticket(imports_, gpus_, ticket, descriptor, device);
   }
 
@@ -98,12 +102,13 @@ class Cuda final : public memory::Accelerator {
 
   void require_ipc() const {
     if (!ipc_) {
-      throw os::Error(ADV_ERR_NO_TRANSPORT, "CUDA IPC is turned off.");
+      throw os::Error(ADV_ERR_NO_TRANSPORT, "CUDA IPC is turned off. Set ADVERB_GPU_IPC=on.");
     }
   }
 
   bool sweep() {
-    const std::array more{imports_.sweep(), exports_.sweep(), registrar_.sweep(), slots_->sweep()};
+    const std::array more{imports_.sweep(), exports_.sweep(), registrar_.sweep(),
+                          peer_slots_.sweep()};
     return std::ranges::count(more, true) > 0;
   }
 
@@ -113,6 +118,7 @@ class Cuda final : public memory::Accelerator {
   std::shared_ptr<Slots> slots_ = std::make_shared<Slots>();
   Shelf<Export> exports_{janitor_, kLifetime};
   Shelf<Import> imports_{janitor_, kLifetime};
+  Shelf<Import> peer_slots_{janitor_, kPeerSlotLifetime};
   Registrar registrar_;
 };
 

@@ -3,6 +3,9 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 
+#include <atomic>
+#include <memory>
+
 #include "gpudirect/cuda.hpp"
 #include "os/library.hpp"
 
@@ -85,8 +88,17 @@ constinit os::LoadWatch driver_watch(kSoname);
 bool driver_loaded() noexcept { return driver_watch.loaded(); }
 
 const Driver& cu() noexcept {
-  static const Driver kTable = load();
-  return kTable;
+  // The guard of a static, held across dlopen, could deadlock with a library's constructor, and
+  // would stay locked in a child forked meanwhile.
+  static constinit std::atomic<const Driver*> published = nullptr;
+  const Driver* table = published.load(std::memory_order_acquire);
+  if (table == nullptr) {
+    auto loaded = std::make_unique<const Driver>(load());
+    if (published.compare_exchange_strong(table, loaded.get())) {
+      table = loaded.release();
+    }
+  }
+  return *table;
 }
 
 std::string describe(CUresult result) {

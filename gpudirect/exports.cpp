@@ -1,5 +1,7 @@
 #include "gpudirect/exports.hpp"
 
+#include "gpudirect/pools.hpp"
+
 namespace adverb::gpudirect {
 namespace {
 
@@ -36,9 +38,10 @@ os::Descriptor export_virtual(const Allocation& memory) {
 }  // namespace
 
 Export::Export(Gpus& gpus, const Allocation& mapping) : memory(mapping) {
-  if (memory.on_host() || memory.kind == Kind::kManaged) {
+  const bool on_host = memory.on_host() || memory.virtual_on_host();
+  if (on_host || memory.kind == Kind::kManaged) {
     throw os::Error(ADV_ERR_NO_TRANSPORT, std::string("CUDA IPC cannot share ") +
-                                              (memory.on_host() ? "host" : "managed") +
+                                              (on_host ? "host" : "managed") +
                                               " memory. Allocate with cudaMalloc.");
   }
   const Current current(context_for(gpus, memory));
@@ -50,6 +53,7 @@ Export::Export(Gpus& gpus, const Allocation& mapping) : memory(mapping) {
             .gpu = uuid_of(memory.device)};
   if (memory.kind == Kind::kPool) {
     ticket.means = Ticket::Means::kPool;
+    const auto lock = hold_pools();
     descriptor = std::make_shared<os::Descriptor>(export_pool(memory));
     check(cu().export_pool_pointer(&ticket.handle.pooled, memory.base), "export pool memory");
   } else if (memory.kind == Kind::kVirtual) {
@@ -65,14 +69,19 @@ Export::Export(Gpus& gpus, const Allocation& mapping) : memory(mapping) {
 memory::Offer offer_from(Shelf<Export>& exports, Gpus& gpus, CUdeviceptr address,
                          std::size_t size) {
   const Allocation mapping = mapping_at(gpus, address);
-  const auto whole = exports.get([&](const Export& kept) { return kept.memory == mapping; },
-                                 [&] {
-                                   auto made = std::make_shared<Export>(gpus, mapping);
-                                   exports.drop_if([&](const Export& old, bool /*idle*/) {
-                                     return old.memory.overlaps(mapping.base, mapping.size);
-                                   });
-                                   return made;
-                                 });
+  const auto serves = [&](const Export& kept) { return kept.memory == mapping; };
+  std::shared_ptr<Export> whole = exports.find(serves);
+  if (!whole) {
+    whole = exports.get(serves, [&] {
+      auto made = std::make_shared<Export>(gpus, mapping);
+      exports.drop_if([&](const Export& old, bool /*idle*/) {
+        return old.memory.overlaps(mapping.base, mapping.size);
+      });
+      return made;
+    });
+    // It only guards against a caller's mistake, so a driver that refuses can still share.
+    make_copies_synchronous(gpus, mapping);
+  }
   Ticket ticket = whole->ticket;
   ticket.offset = address - mapping.base;
   ticket.size = std::min<std::size_t>(size, mapping.size - ticket.offset);

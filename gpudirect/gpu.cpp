@@ -5,11 +5,15 @@
 #include <array>
 #include <cstring>
 
+#include "gpudirect/janitor.hpp"
 #include "os/fork.hpp"
 #include "topology/pci.hpp"
 
 namespace adverb::gpudirect {
 namespace {
+
+// CU_CTX_SYNC_MEMOPS, which headers before 12.1 lack.
+constexpr unsigned kContextSyncsCopies = 0x80;
 
 // Zero until the program starts the driver.
 int count_gpus() noexcept {
@@ -71,6 +75,7 @@ Gpu::Gpu(int number)
   if (cu().context_id != nullptr) {
     cu().context_id(context_, &id_);
   }
+  stop_sweeps_at_exit();
 }
 
 Gpu::~Gpu() {
@@ -117,6 +122,21 @@ void Gpu::release(const std::function<void()>& work) const noexcept {
 int Gpu::attribute(CUdevice_attribute which) const noexcept {
   int value = 0;
   return cu().device_attribute(&value, which, device) == CUDA_SUCCESS ? value : 0;
+}
+
+CUresult Gpu::make_copies_synchronous() {
+  if (cu().set_context_flags != nullptr) {
+    const Current current(context());
+    std::call_once(flags_tried_, [this] {
+      unsigned flags = 0;
+      flags_result_ = cu().context_flags(&flags);
+      if (flags_result_ == CUDA_SUCCESS && (flags & kContextSyncsCopies) == 0) {
+        // The driver reports CU_CTX_MAP_HOST, but it is not among those that can be set.
+        flags_result_ = cu().set_context_flags((flags & ~CU_CTX_MAP_HOST) | kContextSyncsCopies);
+      }
+    });
+  }
+  return flags_result_;
 }
 
 CUstream Gpu::stream(bool to_host) {

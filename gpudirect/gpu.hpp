@@ -46,6 +46,10 @@ class Gpu {
   [[nodiscard]] bool owns(CUcontext context) const noexcept { return context == context_; }
   [[nodiscard]] int attribute(CUdevice_attribute which) const noexcept;
 
+  /// Sets CU_CTX_SYNC_MEMOPS, and tells how that went. It has deadlocked against another thread's
+  /// launch, so it is tried once, and the caller must hold no lock. Throws an os::Error.
+  CUresult make_copies_synchronous();
+
   // These two need the context to be current.
   [[nodiscard]] CUstream stream(bool to_host);
   [[nodiscard]] CUevent take_event();
@@ -60,6 +64,8 @@ class Gpu {
   const unsigned generation_;
   CUcontext context_ = nullptr;
   unsigned long long id_ = 0;
+  std::once_flag flags_tried_;
+  CUresult flags_result_ = CUDA_ERROR_NOT_SUPPORTED;
 
   std::mutex mutex_;
   // With a stream each, the two directions use the GPU's copy engines at once.

@@ -13,6 +13,21 @@ using Opened = memory::Accelerator::Opened;
 
 constexpr auto kByDescriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 
+struct AlreadyMapped : os::Error {
+  using Error::Error;
+};
+
+CUdeviceptr open_legacy(const CUipcMemHandle& handle) {
+  CUdeviceptr base = 0;
+  const CUresult result = cu().open_legacy(&base, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+  if (result == CUDA_ERROR_ALREADY_MAPPED) {
+    throw AlreadyMapped(ADV_ERR_SYSTEM,
+                        "CUDA IPC: this process still maps memory that the peer has since reused.");
+  }
+  check(result, "open a peer's memory by CUDA IPC");
+  return base;
+}
+
 // Any peer can name this process, so the driver must confirm the address.
 Opened open_own(Gpus& gpus, const Ticket& ticket, int device) {
   const Allocation found = mapping_at(gpus, ticket.base);
@@ -67,18 +82,14 @@ Import::Import(const Ticket& offered, const os::Descriptor& descriptor, std::sha
       at_end([base = base_] { cu().unregister_host(bytes_at(base)); });
       break;
     case Means::kLegacy:
-      check(cu().open_legacy(&base_, ticket_.handle.legacy, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS),
-            "open a peer's memory by CUDA IPC");
+      base_ = open_legacy(ticket_.handle.legacy);
       at_end([base = base_] { cu().close_legacy(base); });
       check_extent(base_);
       break;
-    case Means::kPool: {
-      check(cu().import_pool(&pool_, handle, kByDescriptor, 0), "import a peer's pool");
-      at_end([pool = pool_] { cu().destroy_pool(pool); });
-      const CUmemAccessDesc wanted = access();
-      check(cu().set_pool_access(pool_, &wanted, 1), "get access to a peer's pool");
+    case Means::kPool:
+      pooled_ = PoolMemory::open(ticket_, handle, gpu_);
+      pooled_->allow(access());
       break;
-    }
     case Means::kVirtual:
       map_virtual(handle);
       break;
@@ -116,33 +127,24 @@ CUmemAccessDesc Import::access() const noexcept {
   return wanted;
 }
 
-// A pool's memory must be freed here before its owner frees it, so only the pool is kept.
 CUdeviceptr Import::enter() {
-  if (pool_ == nullptr) {
+  if (!pooled_) {
     return base_;
   }
-  const std::lock_guard lock(mutex_);
-  if (users_ == 0) {
-    const Current current(gpu_->context());
-    check(cu().import_pool_pointer(&base_, pool_, &ticket_.handle.pooled),
-          "import a peer's pool memory");
-    try {
-      check_extent(base_);
-    } catch (const os::Error&) {
-      cu().free(base_);
-      throw;
-    }
+  const Current current(gpu_->context());
+  const CUdeviceptr base = pooled_->enter(ticket_.handle.pooled);
+  try {
+    check_extent(base);
+  } catch (const os::Error&) {
+    leave();
+    throw;
   }
-  ++users_;
-  return base_;
+  return base;
 }
 
 void Import::leave() noexcept {
-  if (pool_ != nullptr && generation_ == os::fork_generation) {
-    const std::lock_guard lock(mutex_);
-    if (--users_ == 0) {
-      gpu_->release([this] { cu().free(base_); });
-    }
+  if (pooled_ && generation_ == os::fork_generation) {
+    pooled_->leave(*gpu_);
   }
 }
 
@@ -169,6 +171,14 @@ Opened open_ticket(Shelf<Import>& imports, Gpus& gpus, const Ticket& ticket,
   const auto make = [&] {
     // The driver refuses to map an allocation while it still maps an earlier one from there.
     imports.drop_if([&](const Import& old, bool /*idle*/) { return old.replaced_by(ticket); });
+    try {
+      return std::make_shared<Import>(ticket, descriptor, gpu);
+    } catch (const AlreadyMapped&) {
+      // It maps whole blocks, so a freed allocation can be in the way of one that it does not
+      // overlap.
+      imports.drop_if(
+          [&](const Import& old, bool idle) { return idle && old.owner() == ticket.process; });
+    }
     return std::make_shared<Import>(ticket, descriptor, gpu);
   };
   const auto whole =

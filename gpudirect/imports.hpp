@@ -1,6 +1,7 @@
 #pragma once
 
 #include "gpudirect/gpu.hpp"
+#include "gpudirect/pools.hpp"
 #include "gpudirect/shelf.hpp"
 #include "gpudirect/ticket.hpp"
 
@@ -25,6 +26,7 @@ class Import {
 
   /// Whether it is what `other` offers, for `gpu`.
   [[nodiscard]] bool serves(const Ticket& other, const Gpu* gpu) const noexcept;
+  [[nodiscard]] std::uint64_t owner() const noexcept { return ticket_.process; }
   /// Whether its owner must have freed it to offer `other`.
   [[nodiscard]] bool replaced_by(const Ticket& other) const noexcept;
 
@@ -48,11 +50,8 @@ class Import {
   const unsigned generation_ = os::fork_generation;
   os::Mapping on_host_;
   Steps steps_;
-  CUmemoryPool pool_ = nullptr;
-
-  std::mutex mutex_;
+  std::shared_ptr<PoolMemory> pooled_;
   CUdeviceptr base_ = 0;
-  std::size_t users_ = 0;  // Counted for a pool alone.
 };
 
 }  // namespace adverb::gpudirect

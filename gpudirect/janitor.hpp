@@ -12,6 +12,10 @@ namespace adverb::gpudirect {
 /// What is kept for reuse holds memory on a GPU, even after its owner has freed it.
 inline constexpr std::chrono::seconds kLifetime{2};
 
+/// Makes the program's exit end all sweeps. Call it once the driver has started, so that this comes
+/// before the driver's own teardown.
+void stop_sweeps_at_exit() noexcept;
+
 /// A thread that exists only while there is something to drop. Any thread may call it.
 class Janitor {
  public:

@@ -47,7 +47,9 @@ Allocation allocation_at(CUdeviceptr address) noexcept {
   if (managed != 0) {
     found.kind = Kind::kManaged;  // Even from a pool, whose export has crashed drivers.
   } else if (type == CU_MEMORYTYPE_HOST) {
-    found.kind = Kind::kPinned;
+    const bool mapped = found.context == nullptr && is_virtual(address);
+    found.kind = mapped ? Kind::kVirtual : Kind::kPinned;
+    found.device = mapped ? -1 : found.device;
   } else if (found.pool != nullptr) {
     found.kind = Kind::kPool;
   } else {
@@ -87,6 +89,15 @@ std::vector<Allocation> mappings_of(Gpus& gpus, CUdeviceptr address, std::size_t
 unsigned long long flags_of(CUpointer_attribute which, CUdeviceptr address) noexcept {
   unsigned long long value = 0;  // As wide as any that the driver writes.
   return cu().pointer_attribute(&value, which, address) == CUDA_SUCCESS ? value : 0;
+}
+
+CUresult make_copies_synchronous(Gpus& gpus, const Allocation& allocation) {
+  if (allocation.kind == Kind::kVirtual) {
+    return gpus.get(allocation.device)->make_copies_synchronous();
+  }
+  const Current current(context_for(gpus, allocation));
+  const unsigned on = 1;
+  return cu().set_pointer_attribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, allocation.base);
 }
 
 CUcontext context_for(Gpus& gpus, const Allocation& allocation) {

@@ -20,6 +20,10 @@ struct Allocation {
   std::size_t size = 0;
 
   [[nodiscard]] bool on_host() const noexcept { return memory::Place{kind}.on_host(); }
+  /// The driver must copy it, since the processor may have no access. It names no device.
+  [[nodiscard]] bool virtual_on_host() const noexcept {
+    return kind == Kind::kVirtual && device < 0;
+  }
   [[nodiscard]] bool holds(CUdeviceptr address, std::size_t bytes) const noexcept {
     return address - base <= size && bytes <= size - (address - base);
   }
@@ -29,7 +33,8 @@ struct Allocation {
   friend bool operator==(const Allocation&, const Allocation&) = default;
 };
 
-/// One call to the driver for memory on the host. The range of virtual memory is its reservation.
+/// One call to the driver for ordinary memory on the host. The range of virtual memory is its
+/// reservation.
 [[nodiscard]] Allocation allocation_at(CUdeviceptr address) noexcept;
 /// The same, but the range of virtual memory is one mapping. Throws an os::Error.
 [[nodiscard]] Allocation mapping_at(Gpus& gpus, CUdeviceptr address);
@@ -40,6 +45,9 @@ struct Allocation {
 
 /// A flag or a mask, or zero if the driver does not tell.
 [[nodiscard]] unsigned long long flags_of(CUpointer_attribute which, CUdeviceptr address) noexcept;
+/// Sets SYNC_MEMOPS, without which cudaMemcpy may return before a card or a peer would see its
+/// bytes. For virtual memory this is Gpu::make_copies_synchronous. Throws an os::Error.
+CUresult make_copies_synchronous(Gpus& gpus, const Allocation& allocation);
 /// The context in which to ask for an allocation's handles. Throws an os::Error.
 [[nodiscard]] CUcontext context_for(Gpus& gpus, const Allocation& allocation);
 

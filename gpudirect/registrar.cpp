@@ -17,8 +17,6 @@ constexpr std::chrono::seconds kRegistrationLifetime{10};
 // Room may come free, so a refusal for want of it does not last.
 constexpr std::chrono::seconds kRetry{1};
 constexpr unsigned kWrites = memory::kLocalWrite | memory::kRemoteWrite | memory::kRemoteAtomic;
-// CU_CTX_SYNC_MEMOPS, which headers before 12.1 lack.
-constexpr unsigned kContextSyncsCopies = 0x80;
 
 void refuse_if(bool refused, std::string_view reason) {
   if (refused) {
@@ -31,23 +29,9 @@ adv_status code_for(const os::Error& error) {
   return error.code() == ADV_ERR_NO_RESOURCES ? ADV_ERR_NO_RESOURCES : ADV_ERR_NO_TRANSPORT;
 }
 
-// Otherwise cudaMemcpy may return before a card would see its bytes.
-void make_copies_synchronous(const Allocation& memory) {
-  if (memory.kind == Kind::kDevice) {
-    const unsigned on = 1;
-    check(cu().set_pointer_attribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, memory.base),
-          "make copies synchronous");
-    return;
-  }
-  refuse_if(cu().set_context_flags == nullptr,
-            "GPUDirect RDMA on virtual memory needs a driver for CUDA 12.1 or later.");
-  unsigned flags = 0;
-  check(cu().context_flags(&flags), "read a context's flags");
-  if ((flags & kContextSyncsCopies) == 0) {
-    // The driver reports CU_CTX_MAP_HOST, but it is not among those that can be set.
-    check(cu().set_context_flags((flags & ~CU_CTX_MAP_HOST) | kContextSyncsCopies),
-          "make copies synchronous");
-  }
+os::Error refusal_between(int device, const Domain& domain, const os::Error& error) {
+  return {code_for(error), fmt::format("no GPUDirect RDMA between GPU {} and {}: {}", device,
+                                       domain.label(), error.message())};
 }
 
 std::unique_ptr<Registration> by_dmabuf(Domain& domain, const Gpu& gpu, CUdeviceptr address,
@@ -81,7 +65,7 @@ Registrar::Registrar(Direct direct, Gpus& gpus, Janitor& janitor)
 
 Registrar::Request Registrar::examine(const Domain& domain, const void* data, std::size_t size,
                                       unsigned access) try {
-  refuse_if(direct_ == Direct::kOff, "GPUDirect RDMA is turned off.");
+  refuse_if(direct_ == Direct::kOff, "GPUDirect RDMA is turned off. Set ADVERB_GPU_DIRECT=auto.");
   Request request{domain.id(), access, address_of(data), size,
                   mappings_of(gpus_, address_of(data), std::max<std::size_t>(size, 1))};
   const Kind kind = request.mappings[0].kind;
@@ -90,17 +74,19 @@ Registrar::Request Registrar::examine(const Domain& domain, const void* data, st
   refuse_if(
       kind == Kind::kPool,
       "GPUDirect RDMA cannot reach memory from a stream-ordered pool. Allocate with cudaMalloc.");
+  refuse_if(request.mappings[0].virtual_on_host(),
+            "GPUDirect RDMA cannot reach virtual memory on the host. Allocate with cudaHostAlloc.");
   return request;
 } catch (const os::Error& error) {
   throw os::Error(code_for(error), error.message());
 }
 
-std::unique_ptr<Registration> Registrar::fulfil(Domain& domain, const Request& request) try {
+void Registrar::prepare(const Domain& domain, const Request& request) try {
   const std::shared_ptr<Gpu> gpu = gpus_.get(request.mappings[0].device);
   refuse_if(direct_ == Direct::kAuto && topology::pci_distance(gpu->pci_path, domain.pci_path()) >=
                                             topology::kAcrossHostBridges,
             "the two are under different PCIe host bridges, where it is often slower than staging. "
-            "Use a nearer card, or turn GPUDirect RDMA on for all.");
+            "Use a nearer card, or set ADVERB_GPU_DIRECT=on.");
   refuse_if((request.access & kWrites) != 0 && gpu->needs_flush &&
                 (gpu->attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS) &
                  CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST) == 0,
@@ -113,7 +99,16 @@ std::unique_ptr<Registration> Registrar::fulfil(Domain& domain, const Request& r
                   ? "this virtual memory is closed to cards. Create it with gpuDirectRDMACapable."
                   : "the GPU does not support it.");
   }
-  make_copies_synchronous(request.mappings[0]);
+  refuse_if(request.mappings[0].kind == Kind::kVirtual && cu().set_context_flags == nullptr,
+            "GPUDirect RDMA on virtual memory needs a driver for CUDA 12.1 or later.");
+  check(make_copies_synchronous(gpus_, request.mappings[0]), "make copies synchronous");
+} catch (const os::Error& error) {
+  throw refusal_between(request.mappings[0].device, domain, error);
+}
+
+std::unique_ptr<Registration> Registrar::fulfil(Domain& domain, const Request& request) try {
+  const std::shared_ptr<Gpu> gpu = gpus_.get(request.mappings[0].device);
+  const Current current(context_for(gpus_, request.mappings[0]));
   try {
     return try_each(domain, *gpu, request);
   } catch (const os::Error& error) {
@@ -127,9 +122,7 @@ std::unique_ptr<Registration> Registrar::fulfil(Domain& domain, const Request& r
   }
   return try_each(domain, *gpu, request);
 } catch (const os::Error& error) {
-  throw os::Error(code_for(error),
-                  fmt::format("no GPUDirect RDMA between GPU {} and {}: {}",
-                              request.mappings[0].device, domain.label(), error.message()));
+  throw refusal_between(request.mappings[0].device, domain, error);
 }
 
 std::unique_ptr<Registration> Registrar::try_each(Domain& domain, const Gpu& gpu,
@@ -144,7 +137,7 @@ std::unique_ptr<Registration> Registrar::try_each(Domain& domain, const Gpu& gpu
   for (const Way& way : {Way{"dma-buf", Direct::kPeermem, by_dmabuf},
                          Way{"nvidia-peermem", Direct::kDmabuf, by_peermem}}) {
     try {
-      refuse_if(direct_ == way.excluded_by, "it is turned off.");
+      refuse_if(direct_ == way.excluded_by, "ADVERB_GPU_DIRECT allows only the other way.");
       auto registration = way.add(domain, gpu, request.address, request.size, request.access);
       registration->means = way.name;
       return registration;
@@ -162,26 +155,39 @@ std::unique_ptr<Registration> Registrar::try_each(Domain& domain, const Gpu& gpu
 
 std::unique_ptr<Registration> Registrar::add(Domain& domain, const void* data, std::size_t size,
                                              unsigned access) {
-  return fulfil(domain, examine(domain, data, size, access));
+  const Request request = examine(domain, data, size, access);
+  prepare(domain, request);
+  return fulfil(domain, request);
 }
 
 memory::Pin Registrar::pin(Domain& domain, const void* data, std::size_t size, unsigned access,
                            std::uint64_t& registrations) {
   const Request request = examine(domain, data, size, access);
-  const auto make = [&] {
-    kept_.drop_if([&](const Outcome& old, bool /*idle*/) { return old.outdated_by(request); });
+  const auto serves = [&](const Outcome& kept) { return kept.serves(request); };
+  std::shared_ptr<Outcome> outcome = kept_.find(serves);
+  if (!outcome) {
     auto made = std::make_shared<Outcome>();
     made->request = request;
-    try {
-      made->registration = fulfil(domain, request);
-      ++registrations;
-    } catch (const os::Error& error) {
-      made->refusal = error;
-      made->retry = error.code() == ADV_ERR_NO_RESOURCES ? os::Clock::now() + kRetry : os::kNever;
-    }
-    return made;
-  };
-  const auto outcome = kept_.get([&](const Outcome& kept) { return kept.serves(request); }, make);
+    const auto attempt = [&](const auto& step) {
+      try {
+        step();
+      } catch (const os::Error& error) {
+        made->refusal = error;
+        made->retry = error.code() == ADV_ERR_NO_RESOURCES ? os::Clock::now() + kRetry : os::kNever;
+      }
+    };
+    attempt([&] { prepare(domain, request); });
+    outcome = kept_.get(serves, [&] {
+      kept_.drop_if([&](const Outcome& old, bool /*idle*/) { return old.outdated_by(request); });
+      if (!made->refusal) {
+        attempt([&] {
+          made->registration = fulfil(domain, request);
+          ++registrations;
+        });
+      }
+      return made;
+    });
+  }
   if (outcome->refusal) {
     throw os::Error(*outcome->refusal);
   }

@@ -41,6 +41,8 @@ class Registrar {
 
   [[nodiscard]] Request examine(const memory::Domain& domain, const void* data, std::size_t size,
                                 unsigned access);
+  /// What comes before `fulfil`, and must not run under the shelf's lock.
+  void prepare(const memory::Domain& domain, const Request& request);
   [[nodiscard]] std::unique_ptr<memory::Registration> fulfil(memory::Domain& domain,
                                                              const Request& request);
   [[nodiscard]] std::unique_ptr<memory::Registration> try_each(memory::Domain& domain,

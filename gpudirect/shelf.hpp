@@ -16,6 +16,19 @@ class Shelf {
  public:
   Shelf(Janitor& janitor, os::Duration lifetime) : janitor_(janitor), lifetime_(lifetime) {}
 
+  /// A thing that `serves`, or null.
+  template <class Serves>
+  [[nodiscard]] std::shared_ptr<T> find(const Serves& serves) {
+    const std::lock_guard lock(mutex_);
+    for (Entry& entry : entries_) {
+      if (serves(*entry.thing)) {
+        entry.used = os::Clock::now();
+        return entry.thing;
+      }
+    }
+    return nullptr;
+  }
+
   /// A thing that `serves`, or else a new one. `make` may call `drop_if`.
   template <class Serves, class Make>
   [[nodiscard]] std::shared_ptr<T> get(Serves serves, Make make) {
@@ -43,16 +56,17 @@ class Shelf {
   /// Drops each for which `doomed(thing, idle)`, and tells whether there was any.
   template <class Doomed>
   bool drop_if(Doomed doomed) {
-    return drop([&](const Entry& entry) { return doomed(*entry.thing, entry.idle()); });
+    return !take([&](const Entry& entry) { return doomed(*entry.thing, entry.idle()); }).empty();
   }
 
   /// For the janitor.
   bool sweep() {
-    const std::lock_guard changing(changing_);
-    drop([this, now = os::Clock::now()](Entry& entry) {
+    // Ending one may wait for a kernel that waits for a message, so no lock is held by then.
+    const auto due = take([this, now = os::Clock::now()](Entry& entry) {
       entry.used = entry.idle() ? entry.used : now;
       return now - entry.used >= lifetime_;
     });
+    const std::lock_guard lock(mutex_);
     return !entries_.empty();
   }
 
@@ -67,39 +81,28 @@ class Shelf {
     [[nodiscard]] bool idle() const noexcept { return thing.use_count() == 1; }
   };
 
-  template <class Serves>
-  std::shared_ptr<T> find(Serves& serves) {
-    const std::lock_guard lock(mutex_);
-    for (Entry& entry : entries_) {
-      if (serves(*entry.thing)) {
-        entry.used = os::Clock::now();
-        return entry.thing;
-      }
-    }
-    return nullptr;
-  }
-
   const T* least_recent() {
     const std::lock_guard lock(mutex_);
     return std::ranges::min_element(entries_, {}, &Entry::used)->thing.get();
   }
 
   template <class Doomed>
-  bool drop(Doomed doomed) {
+  std::vector<std::shared_ptr<T>> take(Doomed doomed) {
     const std::lock_guard changing(changing_);
-    std::vector<std::shared_ptr<T>> dropped;  // They end once `mutex_` is free.
+    std::vector<std::shared_ptr<T>> taken;
     const std::lock_guard lock(mutex_);
     for (Entry& entry : entries_) {
       if (doomed(entry)) {
-        dropped.push_back(std::move(entry.thing));
+        taken.push_back(std::move(entry.thing));
       }
     }
-    return std::erase_if(entries_, [](const Entry& entry) { return !entry.thing; }) > 0;
+    std::erase_if(entries_, [](const Entry& entry) { return !entry.thing; });
+    return taken;
   }
 
   Janitor& janitor_;
   const os::Duration lifetime_;
-  // Held while a thing is made or ends, so that an old one is gone before its successor comes.
+  // Held while a thing is made, so that it is made once.
   std::recursive_mutex changing_;
   std::mutex mutex_;  // Never held across a call to a driver. Changing `entries_` takes both.
   std::vector<Entry> entries_;

@@ -14,8 +14,6 @@ using memory::Slot;
 // 128 MiB of the host's and 32 MiB of each GPU's fill the pipelines of several peers at once.
 constexpr std::size_t kMostOnHost = 64;
 constexpr std::size_t kMostOnDevice = 16;
-// One pipeline's worth stays, since making a slot takes longer than filling it.
-constexpr std::size_t kKept = 4;
 
 struct Owned : Slot {
   std::optional<Cleanup> cleanup;
@@ -53,25 +51,22 @@ std::shared_ptr<Slot> make_device_slot(Gpus& gpus, const std::shared_ptr<Gpu>& g
 
 }  // namespace
 
-std::shared_ptr<Slot> Slots::take(Gpus& gpus, Janitor& janitor, int device, bool on_host) {
+std::shared_ptr<Slot> Slots::take(Gpus& gpus, int device, bool on_host) {
   const std::shared_ptr<Gpu> gpu = gpus.get(device);
   std::unique_lock lock(mutex_);
   Pool& pool = pools_[on_host ? -1 : gpu->ordinal];
   if (pool.out == (on_host ? kMostOnHost : kMostOnDevice)) {
     return nullptr;
   }
-  const bool many = ++pool.out > kKept;
+  ++pool.out;
   std::shared_ptr<Slot> slot;
   if (!pool.spare.empty()) {
-    slot = std::move(pool.spare.back().slot);
+    slot = std::move(pool.spare.back());
     pool.spare.pop_back();
   }
   lock.unlock();
   if (!slot) {
     try {
-      if (many) {
-        janitor.wake();
-      }
       slot = on_host ? make_host_slot(gpu) : make_device_slot(gpus, gpu);
     } catch (...) {
       give_back(pool, nullptr);
@@ -87,24 +82,9 @@ void Slots::give_back(Pool& pool, const std::shared_ptr<Slot>& slot) noexcept {
     const std::lock_guard lock(mutex_);
     --pool.out;
     if (slot) {
-      pool.spare.push_back({slot, os::Clock::now()});
+      pool.spare.push_back(slot);
     }
   }
-}
-
-bool Slots::sweep() {
-  std::vector<Spare> dropped;  // Freeing may wait for the GPU, so they end after the lock.
-  const std::lock_guard lock(mutex_);
-  const os::Deadline due = os::Clock::now() - kLifetime;
-  bool more = false;
-  for (auto& [device, pool] : pools_) {
-    while (pool.spare.size() > kKept && pool.spare.front().since <= due) {
-      dropped.push_back(std::move(pool.spare.front()));
-      pool.spare.pop_front();
-    }
-    more = more || pool.spare.size() + pool.out > kKept;
-  }
-  return more;
 }
 
 }  // namespace adverb::gpudirect

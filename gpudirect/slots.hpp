@@ -1,29 +1,22 @@
 #pragma once
 
-#include <deque>
+#include <vector>
 
 #include "gpudirect/gpu.hpp"
-#include "gpudirect/janitor.hpp"
 #include "memory/accelerator.hpp"
 
 namespace adverb::gpudirect {
 
-/// The slots of the host and of each GPU, made on demand. Any thread may call it.
+/// The slots of the host and of each GPU, made on demand. They are kept, since freeing or unpinning
+/// one may wait for running kernels. Any thread may call it.
 class Slots : public std::enable_shared_from_this<Slots> {
  public:
   /// Null if too many are out. Throws an os::Error.
-  [[nodiscard]] std::shared_ptr<memory::Slot> take(Gpus& gpus, Janitor& janitor, int device,
-                                                   bool on_host);
-  /// For the janitor.
-  bool sweep();
+  [[nodiscard]] std::shared_ptr<memory::Slot> take(Gpus& gpus, int device, bool on_host);
 
  private:
-  struct Spare {
-    std::shared_ptr<memory::Slot> slot;
-    os::Deadline since;
-  };
   struct Pool {
-    std::deque<Spare> spare;  // Oldest first.
+    std::vector<std::shared_ptr<memory::Slot>> spare;
     std::size_t out = 0;
   };
 

@@ -79,10 +79,38 @@ TEST(Cards, RefusalsGiveEveryReasonAndAreRemembered) {
 TEST(Cards, ObeyTheOptions) {
   {
     WithCard program({}, {.direct = Options::Direct::kOff});
-    program.expect_refusal("turned off", program.allocate(Kind::kDevice));
+    program.expect_refusal("ADVERB_GPU_DIRECT", program.allocate(Kind::kDevice));
   }
   WithCard program({}, {.direct = Options::Direct::kPeermem});
   EXPECT_STREQ(program.pin(program.allocate(Kind::kDevice), 1)->means, "nvidia-peermem");
+}
+
+TEST(Cards, AContextsFlagsAreTriedOnce) {
+  WithCard program;
+  control().fail_next("cuCtxSetFlags", CUDA_ERROR_UNKNOWN);
+  program.expect_refusal("synchronous", program.allocate(Kind::kVirtual));
+  program.expect_refusal("synchronous", program.allocate(Kind::kVirtual));
+}
+
+TEST(Cards, VirtualMemoryOnTheHostIsOnlyCopiedAndByTheDriver) {
+  WithCard program;
+  std::byte* const data = program.allocate(Kind::kVirtual);
+  constexpr auto kHostNuma = static_cast<CUmemLocationType>(3);  // Toolkits before 12.2 lack it.
+  for (const std::size_t offset : {std::size_t{0}, kChunk}) {
+    ok(cuMemUnmap(address_of(data) + offset, kChunk));
+    Program::map(address_of(data) + offset, true, kHostNuma);
+  }
+  const memory::Place place = program.gpu->place_of(data, kSize);
+  ASSERT_EQ(place.kind, Kind::kVirtual);
+  program.gpu->copy(place.device, data + kChunk - 7, pattern(99).data(), 99)->wait();
+  EXPECT_EQ(program.read(data + kChunk - 7, 99, place.device), pattern(99));
+  program.expect_refusal("on the host", data);
+  expect_error(ADV_ERR_NO_TRANSPORT, "host memory", [&] { return program.offer(data, 1); });
+
+  const auto slot = program.gpu->host_slot(0);
+  const std::uint64_t calls = counters().calls;
+  EXPECT_EQ(program.gpu->place_of(slot->data, 1).kind, Kind::kPinned);
+  EXPECT_EQ(counters().calls, calls + 1);
 }
 
 TEST(Cards, IdleRegistrationsMakeRoomInAFullBar) {

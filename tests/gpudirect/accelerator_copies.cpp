@@ -1,6 +1,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <atomic>
+#include <cstdlib>
+
+#include "gpudirect/shelf.hpp"
 #include "tests/gpudirect/accelerator_rig.hpp"
 
 namespace adverb::gpudirect {
@@ -62,7 +66,7 @@ TEST(Accelerator, FenceFollowsTheProgramsStreamAndCopiesDoNot) {
   ok(cuStreamDestroy(own));
 }
 
-TEST(Accelerator, SlotsAreBoundedAndSpareOnesGo) {
+TEST(Accelerator, SlotsAreBoundedAndReused) {
   Program program;
   control().fail_next("cuMemAlloc", CUDA_ERROR_OUT_OF_MEMORY);
   expect_error(ADV_ERR_NO_RESOURCES, "allocate", [&] { return program.gpu->device_slot(0); });
@@ -76,12 +80,57 @@ TEST(Accelerator, SlotsAreBoundedAndSpareOnesGo) {
   }
   EXPECT_EQ(slots.size(), 16U + 64U);
   slots.clear();
-  EXPECT_TRUE(eventually([] { return counters().allocations == 8; }));
   const auto survivor = program.gpu->host_slot(0);
+  EXPECT_EQ(counters().allocations, 16U + 64U);
   program.gpu.reset();
   EXPECT_EQ(cuMemcpy(address_of(program.allocate(Kind::kDevice)), address_of(survivor->data), 9),
             CUDA_SUCCESS);
   ok(cuCtxSynchronize());
+}
+
+TEST(Janitor, EndingAThingHoldsUpNoMiss) {
+  std::atomic<bool> ending = false;
+  std::atomic<bool> served = false;
+  std::function<bool()> sweep;
+  Janitor janitor([&] { return sweep(); });
+  Shelf<int> shelf(janitor, {});
+  sweep = [&] { return shelf.sweep(); };
+  const auto miss = [&](const auto& make) {
+    static_cast<void>(shelf.get([](int) { return false; }, make));
+  };
+  int slow = 0;
+  miss([&] {
+    return std::shared_ptr<int>(&slow, [&](int*) {
+      ending = true;
+      EXPECT_TRUE(eventually([&] { return served.load(); }));
+    });
+  });
+  EXPECT_TRUE(eventually([&] { return ending.load(); }));
+  miss([] { return std::make_shared<int>(); });
+  served = true;
+  janitor.stop();
+}
+
+[[noreturn]] void exit_during_a_sweep() {
+  static std::atomic<bool> sweeping = false;
+  // As the driver's teardown, this is registered before the first GPU is used.
+  std::ignore = std::atexit([] { _exit(sweeping ? 1 : 0); });
+  const Program program;
+  static_cast<void>(program.gpu->host_slot(0));
+  Janitor janitor([] {
+    sweeping = true;
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    sweeping = false;
+    return true;
+  });
+  janitor.wake();
+  eventually([] { return sweeping.load(); });
+  std::exit(2);
+}
+
+TEST(Janitor, ExitWaitsForASweep) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(exit_during_a_sweep(), testing::ExitedWithCode(0), "");
 }
 
 TEST(Accelerator, ForkedChildDropsItHarmlessly) {

@@ -107,17 +107,19 @@ class Program {
     return bytes_at(address);
   }
 
-  static void map(CUdeviceptr address, bool exportable = true) {
+  static void map(CUdeviceptr address, bool exportable = true,
+                  CUmemLocationType location = CU_MEM_LOCATION_TYPE_DEVICE) {
     CUmemAllocationProp properties{
         CU_MEM_ALLOCATION_TYPE_PINNED,
         exportable ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : CU_MEM_HANDLE_TYPE_NONE,
-        {CU_MEM_LOCATION_TYPE_DEVICE, 0}};
+        {location, 0}};
     properties.allocFlags.gpuDirectRDMACapable = exportable ? 1 : 0;
     CUmemGenericAllocationHandle handle = 0;
     ok(cuMemCreate(&handle, kChunk, &properties, 0));
     ok(cuMemMap(address, kChunk, 0, handle, 0));
     ok(cuMemRelease(handle));
-    const CUmemAccessDesc access{properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    const CUmemAccessDesc access{{CU_MEM_LOCATION_TYPE_DEVICE, 0},
+                                 CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     ok(cuMemSetAccess(address, kChunk, &access, 1));
   }
 

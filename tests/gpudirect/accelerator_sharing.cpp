@@ -153,7 +153,58 @@ TEST(Offers, SlotsAreSharedAndIdleImportsGo) {
           EXPECT_EQ(program.gpu->place_of(line.open(*program.gpu, 0).data.get(), 99).kind, kind);
           line.done();
         }
-        EXPECT_TRUE(eventually([] { return counters().allocations == 0; }));
+        EXPECT_TRUE(eventually([] { return counters().imports == 0; }));
+        EXPECT_EQ(counters().allocations, 1U) << "the slot on the host stays pinned";
+      });
+}
+
+TEST_P(Sharing, OfferedMemoryIsCopiedSynchronously) {
+  Program program;
+  const std::byte* const data = program.allocate(GetParam());
+  static_cast<void>(program.offer(data, 1));
+  const std::uint64_t waits = counters().waits;
+  ok(cuMemsetD8(address_of(data), 0, 1));
+  EXPECT_EQ(counters().waits, waits + 1);
+}
+
+TEST(Offers, ContextsShareOneImportOfPoolMemory) {
+  share(
+      [](Program& program, const Line& line) {
+        const memory::Offer offer = program.offer(program.allocate(Kind::kPool), 99);
+        line.lend(offer);
+        line.lend(offer);
+      },
+      [](Program& program, const Line& line) {
+        auto other = make_accelerator({}, {});
+        auto first = line.open(*other, 0);
+        line.done();
+        auto second = line.open(*program.gpu, 0);
+        EXPECT_EQ(counters().imports, 1U);
+        first = {};
+        other.reset();
+        EXPECT_EQ(program.read(second.data.get(), 99), pattern(99));
+        second = {};
+        EXPECT_EQ(counters().imports, 0U);
+        line.done();
+      });
+}
+
+TEST(Offers, IdleImportsGiveWayWhenMemoryIsAlreadyMapped) {
+  share(
+      [](Program& program, const Line& line) {
+        for (int i = 0; i < 3; ++i) {
+          line.lend(program.offer(program.allocate(Kind::kDevice), 99));
+        }
+      },
+      [](Program& program, const Line& line) {
+        read_pattern(program, line, 0);
+        const auto busy = line.open(*program.gpu, 0);
+        line.done();
+        control().fail_next("cuIpcOpenMemHandle", CUDA_ERROR_ALREADY_MAPPED);
+        const auto opened = line.open(*program.gpu, 0);
+        EXPECT_EQ(counters().imports, 2U);
+        EXPECT_EQ(program.read(opened.data.get(), 99), pattern(99));
+        line.done();
       });
 }
 
@@ -184,7 +235,7 @@ TEST(Offers, WhatCannotBeSharedComesWithARemedy) {
   }
   expect_error(ADV_ERR_PROTOCOL, "unknown kind", [&] { return program.gpu->open({}, {}, 1, 0); });
   program.gpu = make_accelerator({.ipc = false}, {});
-  expect_error(ADV_ERR_NO_TRANSPORT, "turned off",
+  expect_error(ADV_ERR_NO_TRANSPORT, "ADVERB_GPU_IPC",
                [&] { return program.offer(program.allocate(Kind::kDevice), 1); });
 }
 

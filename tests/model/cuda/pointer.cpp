@@ -8,6 +8,12 @@ unsigned handle_types(const Allocation& allocation) {
   return allocation.block ? allocation.block->header().properties.requestedHandleTypes : 0;
 }
 
+bool located_on_host(const Allocation& allocation) {
+  return allocation.kind == Kind::mapped
+             ? allocation.block->header().properties.location.type != CU_MEM_LOCATION_TYPE_DEVICE
+             : allocation.on_host();
+}
+
 unsigned access_flags(const Allocation& allocation) {
   if (allocation.kind != Kind::mapped) {
     return CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE;
@@ -28,7 +34,7 @@ CUresult answer(void* out, CUpointer_attribute attribute, CUdeviceptr address,
     case CU_POINTER_ATTRIBUTE_CONTEXT:
       return put(context_of(memory.has_context() ? memory.context : -1));
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
-      return put(unsigned{memory.on_host() ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE});
+      return put(unsigned{located_on_host(memory) ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE});
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
       return put(address);
     case CU_POINTER_ATTRIBUTE_HOST_POINTER:

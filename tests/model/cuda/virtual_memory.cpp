@@ -11,9 +11,14 @@ constexpr auto kDescriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 
 bool is_whole(size_t size) { return size > 0 && size % kGranularity == 0; }
 
+// CU_MEM_LOCATION_TYPE_HOST_NUMA, which toolkits before 12.2 lack. There is one node.
+bool is_host(const CUmemLocation& location) {
+  return static_cast<int>(location.type) == 3 && location.id == 0;
+}
+
 bool is_valid(const CUmemAllocationProp* properties) {
   return properties != nullptr && properties->type == CU_MEM_ALLOCATION_TYPE_PINNED &&
-         is_device(properties->location);
+         (is_device(properties->location) || is_host(properties->location));
 }
 
 bool is_unmapped(CUdeviceptr address, size_t size) {
