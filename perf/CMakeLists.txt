@@ -1,3 +1,14 @@
+# Messages and the memory that holds them, which the peers share with the commands.
+add_library(adverb_perf_memory STATIC pattern.cpp sizes.cpp)
+target_include_directories(adverb_perf_memory PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(adverb_perf_memory PUBLIC fmt::fmt)
+if(TARGET adverb_cuda_headers)
+  target_sources(adverb_perf_memory PRIVATE gpu_cuda.cpp)
+  target_link_libraries(adverb_perf_memory PRIVATE adverb_cuda_headers ${CMAKE_DL_LIBS})
+else()
+  target_sources(adverb_perf_memory PRIVATE gpu_absent.cpp)
+endif()
+
 add_subdirectory(bench)
 add_subdirectory(peers)
 
@@ -10,10 +21,8 @@ if(NOT CLI11_FOUND OR NOT nlohmann_json_FOUND)
 endif()
 
 # The parts that do not call the library.
-add_library(adverb_perf_basics STATIC
-  options.cpp pattern.cpp sizes.cpp statistics.cpp terms.cpp text.cpp)
-target_include_directories(adverb_perf_basics PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(adverb_perf_basics PUBLIC fmt::fmt PRIVATE CLI11::CLI11)
+add_library(adverb_perf_basics STATIC options.cpp statistics.cpp terms.cpp text.cpp)
+target_link_libraries(adverb_perf_basics PUBLIC adverb_perf_memory PRIVATE CLI11::CLI11)
 
 add_library(adverb_perf STATIC
   buffers.cpp command.cpp json_report.cpp local.cpp meter.cpp one_sided.cpp ping_pong.cpp round.cpp

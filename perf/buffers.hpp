@@ -31,9 +31,11 @@ struct Layout {
 /// One side's memory for a whole run: zeroed, resident, and registered if it can be.
 class Buffers {
  public:
-  /// Throws if the machine has too little memory.
-  Buffers(const Context& context, const Options& options);
+  /// On `gpu`, unless that is null. Throws if there is too little memory.
+  Buffers(const Context& context, const Options& options, const Gpu* gpu);
 
+  /// If it is not null, the CPU must not touch the bytes.
+  [[nodiscard]] const Gpu* gpu() const { return gpu_; }
   [[nodiscard]] std::span<std::byte> bytes() const { return bytes_; }
   /// Null for plain memory.
   [[nodiscard]] adv_region* region() const { return region_.handle(); }
@@ -41,6 +43,11 @@ class Buffers {
   [[nodiscard]] const std::string& why_plain() const { return why_plain_; }
 
  private:
+  void place_on_host(const Context& context, std::uint64_t size);
+  void place_on_gpu(const Context& context, GpuMemory kind, std::uint64_t size);
+
+  const Gpu* gpu_;
+  Gpu::Memory on_gpu_;
   Region region_;
   std::unique_ptr<std::byte, decltype(&std::free)> plain_{nullptr, &std::free};
   std::span<std::byte> bytes_;

@@ -23,6 +23,13 @@ class JsonReport final : public Report {
     }
   }
 
+  void uses(const GpuUse& gpu) override {
+    document_["gpu"] = {{"number", gpu.path.gpu},     {"name", gpu.name},
+                        {"memory", gpu.path.memory},  {"way", gpu.path.way},
+                        {"why", gpu.path.why},        {"direct_bytes", gpu.direct_bytes},
+                        {"ipc_bytes", gpu.ipc_bytes}, {"staged_bytes", gpu.staged_bytes}};
+  }
+
   void begin(const Path& path, const std::vector<std::string>& notes) override {
     document_["transport"] = path.transport;
     document_["path"] = path.device;

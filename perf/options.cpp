@@ -7,6 +7,7 @@
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
+#include <algorithm>
 #include <charconv>
 #include <limits>
 
@@ -60,6 +61,9 @@ class CommandLine {
     value("-m,--mtu", "BYTES", "MTU of the queue pairs: 256 to 4096");
     value("--transport", "NAME", "Demand auto, verbs, shm or tcp");
     value("--protocol", "NAME", "Demand auto, eager or rendezvous");
+    value("--use_cuda", "N", "Put this side's buffers on GPU N");
+    flag("--use_cuda_dmabuf", "Let the card reach the GPU by dma-buf only");
+    value("--cuda-memory", "KIND", "device (the default), pool, vmm or managed");
     flag("--local", "Run both sides here, as two processes");
     value("--cpus", "A,B", "With --local, pin the server and the client");
     flag("--check", "Give each message a pattern and verify every byte");
@@ -196,6 +200,30 @@ void read_sides(const CommandLine& line, Options& options) {
   }
 }
 
+void read_gpu(const CommandLine& line, Options& options) {
+  if (!line.text("--use_cuda")) {
+    for (const char* name : {"--use_cuda_dmabuf", "--cuda-memory"}) {
+      if (line.text(name)) {
+        throw UsageError(fmt::format("{} needs a GPU's number, such as --use_cuda=0.", name));
+      }
+    }
+    return;
+  }
+  options.gpu = static_cast<int>(count(line, "--use_cuda", 0, 0, std::numeric_limits<int>::max()));
+  if (const auto text = line.text("--cuda-memory")) {
+    const auto* kind = std::ranges::find_if(kGpuMemoryNames,
+                                            [&](const char* name) { return is_word(*text, name); });
+    if (kind == kGpuMemoryNames.end()) {
+      line.refuse("--cuda-memory", "device, pool, vmm or managed");
+    }
+    options.gpu_memory = static_cast<GpuMemory>(kind - kGpuMemoryNames.begin());
+  }
+  options.dmabuf = line.given("--use_cuda_dmabuf");
+  if (options.dmabuf) {
+    options.settings.emplace_back("GPU_DIRECT", "dmabuf");
+  }
+}
+
 void read_settings(const CommandLine& line, Options& options) {
   for (const auto& [name, setting] : {std::pair{"--transport", "TRANSPORT"},
                                       {"--protocol", "PROTOCOL"},
@@ -238,6 +266,7 @@ std::optional<Options> parse_options(const Test& test, std::span<const char* con
   options.json = line.given("--json");
   read_workload(line, options);
   read_sides(line, options);
+  read_gpu(line, options);
   read_settings(line, options);
   return options;
 }

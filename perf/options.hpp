@@ -11,6 +11,8 @@
 #include <utility>
 #include <vector>
 
+#include "perf/gpu.hpp"
+
 namespace adverb::perf {
 
 /// A mistake on the command line: exit status 2.
@@ -60,6 +62,10 @@ struct Options {
   bool compare_swap = false;
   bool check = false;
   bool json = false;
+
+  std::optional<int> gpu;  ///< Holds this side's buffers, in place of the host.
+  GpuMemory gpu_memory = GpuMemory::kDevice;
+  bool dmabuf = false;
 
   std::string host;  ///< Empty for the server.
   std::uint16_t port = 0;

@@ -11,12 +11,25 @@
 
 namespace adverb::perf {
 
+/// One side's buffers on a GPU.
+struct GpuUse {
+  std::string name;
+  MemoryPath path;
+  /// What has really gone each way so far.
+  std::uint64_t direct_bytes = 0;
+  std::uint64_t ipc_bytes = 0;
+  std::uint64_t staged_bytes = 0;
+};
+
 /// Hears how a run goes. This one keeps it to itself, as the server of --local does.
 class Report {
  public:
   virtual ~Report() = default;
 
   virtual void listening(std::uint16_t /*port*/) {}
+  /// With a GPU, comes before `begin` and again before each row: only a transfer shows whether the
+  /// peer takes the way that this side offers.
+  virtual void uses(const GpuUse& /*gpu*/) {}
   /// `notes` are sentences on what makes the figures differ from what was asked for.
   virtual void begin(const Path& /*path*/, const std::vector<std::string>& /*notes*/) {}
   virtual void add(const Row& /*row*/) {}

@@ -11,6 +11,8 @@ Round::Round(Session& session, const Options& options, const Buffers& buffers, s
       options_(options),
       layout_(options, size),
       memory_(buffers.bytes().first(layout_.bytes())),
+      gpu_(buffers.gpu()),
+      host_copy_(gpu_ != nullptr && options.check ? size : 0),
       peer_(session.peer().handle()),
       check_(options.check),
       arriving_size_(options.test.verb == Verb::kSend ? size : 0),
@@ -51,9 +53,22 @@ void Round::wrong_length(const adv_result& result) const {
       fmt::format("a message of {} bytes arrived in place of {}.", result.size, arriving_size_));
 }
 
+void Round::write_pattern(std::uint64_t buffer, std::uint64_t number) const {
+  if (gpu_ == nullptr) {
+    fill_pattern({data(buffer), layout_.size}, number, session_.side());
+    return;
+  }
+  fill_pattern(host_copy_, number, session_.side());
+  gpu_->copy(data(buffer), host_copy_.data(), layout_.size);
+}
+
 void Round::verify_pattern(std::uint64_t buffer, std::uint64_t number) const {
-  if (const auto mismatch =
-          find_mismatch({data(buffer), layout_.size}, number, other(session_.side()))) {
+  std::span<const std::byte> message(data(buffer), layout_.size);
+  if (gpu_ != nullptr) {
+    gpu_->copy(host_copy_.data(), message.data(), message.size());
+    message = host_copy_;
+  }
+  if (const auto mismatch = find_mismatch(message, number, other(session_.side()))) {
     session_.fail(*mismatch);
   }
 }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #include "perf/buffers.hpp"
 #include "perf/row.hpp"
@@ -23,7 +24,7 @@ class Round {
   /// Under --check, gives `buffer` the pattern of message `number`.
   void fill(std::uint64_t buffer, std::uint64_t number) const {
     if (check_) {
-      fill_pattern({data(buffer), layout_.size}, number, session_.side());
+      write_pattern(buffer, number);
     }
   }
   /// Under --check, fails unless `buffer` holds the peer's message `number`.
@@ -78,12 +79,15 @@ class Round {
   [[nodiscard]] std::uint64_t mark_size() const { return arriving_size_ == 0 ? 1 : 0; }
   [[nodiscard]] bool answer_mark(const adv_result& result, std::uint64_t total) const;
   [[noreturn]] void wrong_length(const adv_result& result) const;
+  void write_pattern(std::uint64_t buffer, std::uint64_t number) const;
   void verify_pattern(std::uint64_t buffer, std::uint64_t number) const;
 
   Session& session_;
   const Options& options_;
   Layout layout_;
   std::span<std::byte> memory_;
+  const Gpu* gpu_;
+  mutable std::vector<std::byte> host_copy_;  ///< Of one message on the GPU, under --check.
   adv_endpoint* peer_;
   bool check_;
   std::uint64_t arriving_size_;

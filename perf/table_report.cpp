@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include <limits>
+#include <optional>
 #include <sstream>
 
 #include "perf/report.hpp"
@@ -58,10 +59,16 @@ class TableReport final : public Report {
     print_now(fmt::format("Waiting for a client on port {}\n", port));
   }
 
+  void uses(const GpuUse& gpu) override { gpu_ = gpu; }
+
   void begin(const Path& path, const std::vector<std::string>& notes) override {
     std::string banner = rule() + entry("Test", fmt::format("{} ({})", test_.name, test_.summary));
     banner += entry("Path", path.description) + entry("Refused", path.why);
     banner += entry("Peer", path.peer);
+    if (gpu_) {
+      banner += entry("GPU", fmt::format("{} ({})", gpu_->path.gpu, gpu_->name));
+      banner += entry("Memory", gpu_->path.memory);
+    }
     if (test_.verb == Verb::kAtomic) {
       banner += entry("Atomic", options_.compare_swap ? "CMP_AND_SWAP" : "FETCH_AND_ADD");
     }
@@ -87,6 +94,10 @@ class TableReport final : public Report {
   void add(const Row& row) override {
     // Only a result tells which protocol the operations take.
     if (!std::exchange(has_header_, true)) {
+      if (gpu_) {
+        print_now(entry("Way", gpu_->path.way + ", for long messages") +
+                  entry("Refused", gpu_->path.why));
+      }
       print_now(
           entry("Protocol", protocols_.empty() ? adv_protocol_name(row.protocol) : protocols_));
       print_now(rule() + (test_.latency ? kLatencyHeader : kBandwidthHeader));
@@ -118,6 +129,7 @@ class TableReport final : public Report {
 
   const Options& options_;
   const Test& test_;
+  std::optional<GpuUse> gpu_;
   std::string protocols_;
   bool begun_ = false;
   bool has_header_ = false;

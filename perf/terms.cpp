@@ -8,7 +8,7 @@ namespace adverb::perf {
 namespace {
 
 // Change the number whenever the sides' messages change.
-constexpr std::string_view kGreeting = "adverb measuring 1";
+constexpr std::string_view kGreeting = "adverb measuring 2";
 
 std::string_view take_line(std::string_view& text) {
   const std::string_view line = text.substr(0, text.find('\n'));

@@ -10,6 +10,11 @@ endfunction()
 
 adverb_peer(bare)
 
+if(TARGET adverb_cuda_headers)
+  adverb_peer(gpu_copy adverb adverb_perf_memory)
+  adverb_embed_fmt(bench_gpu_copy)
+endif()
+
 if(ADVERB_UCX_ROOT AND EXISTS ${ADVERB_UCX_ROOT}/lib/libucp.so)
   add_library(adverb_ucx INTERFACE)
   target_include_directories(adverb_ucx SYSTEM INTERFACE ${ADVERB_UCX_ROOT}/include)

@@ -10,10 +10,26 @@ foreach(function IN ITEMS send write read fetch_add region_allocate)
   target_link_options(adverb_with_faults PRIVATE LINKER:--wrap=adv_${function})
 endforeach()
 
+# Its definitions come before those in the archive, as if the toolkit had not been found.
+add_executable(adverb_without_toolkit
+  ${PROJECT_SOURCE_DIR}/perf/gpu_absent.cpp ${PROJECT_SOURCE_DIR}/tools/main.cpp)
+target_link_libraries(adverb_without_toolkit PRIVATE adverb_perf)
+
 set(commands ${CMAKE_CURRENT_SOURCE_DIR}/test_commands.py
              $<TARGET_FILE:adverb_program> $<TARGET_FILE:adverb_with_faults>)
 add_test(NAME perf_commands COMMAND ${commands} Local TwoSides Faults Usage)
 set_tests_properties(perf_commands PROPERTIES LABELS perf TIMEOUT 900 PROCESSORS 2)
 if(NOT ADVERB_SANITIZE)
   adverb_lab_test(NAME perf_rxe LABEL perf TIMEOUT 900 COMMAND ${commands} Lab)
+endif()
+
+if(TARGET adverb_cuda_model)
+  set_target_properties(bench_gpu_copy PROPERTIES EXCLUDE_FROM_ALL FALSE)
+  add_library(faulty_driver MODULE faulty_driver.cpp)
+  target_link_libraries(faulty_driver PRIVATE adverb_internal adverb_cuda_model)
+  add_test(NAME perf_gpu COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test_gpu.py
+    $<TARGET_FILE:adverb_program> $<TARGET_FILE:adverb_with_faults>
+    $<TARGET_FILE:adverb_without_toolkit> $<TARGET_FILE:bench_gpu_copy>
+    $<TARGET_FILE_DIR:adverb_cuda_model> $<TARGET_FILE:faulty_driver>)
+  set_tests_properties(perf_gpu PROPERTIES LABELS perf TIMEOUT 900 PROCESSORS 2)
 endif()

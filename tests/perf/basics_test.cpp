@@ -150,6 +150,13 @@ TEST(Options, DeviceOptionsImplyVerbs) {
   EXPECT_EQ(parsed("send_bw", {"-m1024"}).settings.size(), 1U);
 }
 
+TEST(Options, OnlyTheDmabufFlagDemandsAWay) {
+  EXPECT_TRUE(parsed("send_bw", {"--use_cuda=0"}).settings.empty());
+  const Options options = parsed("send_bw", {"--use_cuda_dmabuf", "--use_cuda", "3"});
+  EXPECT_EQ(options.gpu, 3);
+  EXPECT_EQ(options.settings, (decltype(options.settings){{"GPU_DIRECT", "dmabuf"}}));
+}
+
 std::string difference(const Options& server, const Options& client) {
   return disagreement(terms_of(server, "auto"), terms_of(client, "auto")).value_or("");
 }
