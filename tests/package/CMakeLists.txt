@@ -1,6 +1,24 @@
 add_custom_target(extend_c_api_baseline
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/c_api.py extend $<TARGET_FILE:adverb> VERBATIM)
 
+if(TARGET bench_gpu_copy AND TARGET adverb_program AND NOT ADVERB_SANITIZE
+   AND CMAKE_BUILD_TYPE STREQUAL Release)
+  set(bundled adverb_program bench_gpu_copy)
+  if(TARGET gpu_test)
+    list(APPEND bundled gpu_test)
+  endif()
+  list(TRANSFORM bundled REPLACE ".+" "$<TARGET_FILE:\\0>" OUTPUT_VARIABLE programs)
+  list(JOIN programs "$<SEMICOLON>" programs)
+  set(pack -DSTRIP=${CMAKE_STRIP} -DPROGRAMS=${programs}
+           -P ${PROJECT_SOURCE_DIR}/tools/gpu_bundle/pack.cmake)
+  add_custom_target(gpu_bundle
+    COMMAND ${CMAKE_COMMAND} -DARCHIVE=${PROJECT_BINARY_DIR}/adverb-gpu.tar.gz ${pack} VERBATIM)
+  add_dependencies(gpu_bundle ${bundled})
+  add_test(NAME gpu_bundle COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test_gpu_bundle.py
+                                   $<TARGET_FILE_DIR:adverb_cuda_model> ${CMAKE_COMMAND} ${pack})
+  set_tests_properties(gpu_bundle PROPERTIES LABELS gpudirect TIMEOUT 900 PROCESSORS 2)
+endif()
+
 # Packages are made from the release build.
 if(ADVERB_SANITIZE OR NOT CMAKE_BUILD_TYPE STREQUAL Release OR NOT ADVERB_INSTALL)
   return()
