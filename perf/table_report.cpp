@@ -51,6 +51,14 @@ std::string protocols(const Path& path) {
   return text;
 }
 
+std::string way_of(const GpuUse& gpu) {
+  const bool only_staged = gpu.staged_bytes != 0 && gpu.direct_bytes + gpu.ipc_bytes == 0;
+  if (only_staged && gpu.path.way != "staged") {
+    return gpu.path.way + " for long messages, but the first row was staged";
+  }
+  return gpu.path.way + " for long messages";
+}
+
 class TableReport final : public Report {
  public:
   explicit TableReport(const Options& options) : options_(options), test_(options.test) {}
@@ -95,8 +103,7 @@ class TableReport final : public Report {
     // Only a result tells which protocol the operations take.
     if (!std::exchange(has_header_, true)) {
       if (gpu_) {
-        print_now(entry("Way", gpu_->path.way + ", for long messages") +
-                  entry("Refused", gpu_->path.why));
+        print_now(entry("Way", way_of(*gpu_)) + entry("Refused", gpu_->path.why));
       }
       print_now(
           entry("Protocol", protocols_.empty() ? adv_protocol_name(row.protocol) : protocols_));

@@ -87,6 +87,11 @@ class Commands(test_commands.Case):
         self.assertRegex(done.stdout, r"Way +: ipc-relay.*\n Refused +: ipc: ")
         self.assertIn("--use_cuda_dmabuf has no effect on shm", done.stdout)
 
+    def test_banner_says_when_the_way_was_not_taken(self) -> None:
+        for size, rest in ((8, ", but the first row was staged"), (LONG, "")):
+            done = run(f"send_lat --local -n 2 -s {size} --use_cuda=0")
+            self.assertIn(f": ipc for long messages{rest}\n", done.stdout)
+
     def test_check_sees_what_did_not_reach_the_gpu(self) -> None:
         done = run("read_bw --local --check -t 4 -n 50 -s 1000 --use_cuda=0", FAULT="read")
         self.fails(done, 1, "check failed: message 24 .* offset 777")
