@@ -1,5 +1,5 @@
 add_library(conformance_cases OBJECT
-  main.cpp payload.cpp side.cpp supervisor.cpp system.cpp
+  payload.cpp registry.cpp side.cpp supervisor.cpp system.cpp
   cancel_test.cpp ending_test.cpp insight_test.cpp matching_test.cpp memory_test.cpp
   messages_test.cpp one_sided_test.cpp pressure_test.cpp stream_test.cpp waiting_test.cpp
   late_write_test.cpp lengths_test.cpp meeting_test.cpp tuning_test.cpp)
@@ -8,10 +8,14 @@ target_include_directories(conformance_cases PUBLIC ${PROJECT_SOURCE_DIR})
 # The time goes into the library, so optimizing the cases would only slow the build.
 target_compile_options(conformance_cases PRIVATE -O0)
 
+add_library(conformance_main OBJECT main.cpp)
+target_link_libraries(conformance_main PUBLIC conformance_cases)
+
 add_executable(conformance_test real_targets.cpp)
 add_executable(conformance_model_test model_targets.cpp)
-target_link_libraries(conformance_test PRIVATE conformance_cases)
-target_link_libraries(conformance_model_test PRIVATE conformance_cases adverb_with_model)
+target_link_libraries(conformance_test PRIVATE conformance_main conformance_cases)
+target_link_libraries(conformance_model_test PRIVATE conformance_main conformance_cases
+                                                      adverb_with_model)
 
 set(usual --gtest_filter=-Huge.*)
 

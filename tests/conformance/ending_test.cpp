@@ -217,7 +217,9 @@ CASE(Death, OfTheSenderFailsAnAnnouncedMessage) {
 void die_in_mid_rendezvous(int sender) {
   run_both([=](Side& side) {
     const std::size_t size = scaled(32, 8) * kMiB;
-    Bytes bytes = pattern(side.index(), size);
+    const Block block = allocate(size);
+    const View bytes = block.view;
+    fill(bytes, side.index());
     Request request = side.index() == sender ? side.peer.send(1, bytes) : side.peer.probe(1);
     if (side.index() != sender) {
       request.wait();

@@ -6,23 +6,6 @@
 namespace adverb::conformance {
 namespace {
 
-Target chosen;
-
-std::vector<Case>& cases() {
-  static std::vector<Case> all;
-  return all;
-}
-
-class Instance : public testing::Test {
- public:
-  explicit Instance(void (*body)()) : body_(body) {}
-
- private:
-  void TestBody() override { body_(); }
-
-  void (*body_)();
-};
-
 bool choose(std::string_view name) {
   const std::vector<Target> known = targets();
   const auto found = std::ranges::find(known, name, &Target::name);
@@ -34,28 +17,15 @@ bool choose(std::string_view name) {
     std::cerr << '\n';
     return false;
   }
-  chosen = *found;
   // Under emulation, loading it would take about as long as the rest of a case.
-  if (chosen.lab()) {
+  if (found->lab()) {
     preload_verbs();
   }
-  for (const Case& each : cases()) {
-    if (each.applies()) {
-      testing::RegisterTest(each.suite, each.name, nullptr, nullptr, each.file, each.line,
-                            [body = each.body] { return new Instance(body); });
-    }
-  }
+  register_cases(*found, "", [](const Case&) { return true; });
   return true;
 }
 
 }  // namespace
-
-const Target& target() { return chosen; }
-
-bool add_case(const Case& added) {
-  cases().push_back(added);
-  return true;
-}
 
 }  // namespace adverb::conformance
 

@@ -257,7 +257,7 @@ class Scattered {
 
   void assign(ConstView bytes) {
     for (Guarded& piece : pieces_) {
-      std::ranges::copy(bytes.first(piece.view().size()), piece.view().begin());
+      store(piece.view(), bytes.first(piece.view().size()));
       bytes = bytes.subspan(piece.view().size());
     }
   }
@@ -266,7 +266,8 @@ class Scattered {
     Bytes bytes;
     for (Guarded& piece : pieces_) {
       EXPECT_TRUE(piece.untouched(piece.view().size()));
-      bytes.insert(bytes.end(), piece.view().begin(), piece.view().end());
+      const Bytes part = load(piece.view());
+      bytes.insert(bytes.end(), part.begin(), part.end());
     }
     return bytes;
   }

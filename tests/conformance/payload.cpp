@@ -51,9 +51,43 @@ std::uint8_t* map_zeroes(void* at, std::size_t size) {
   return map(at, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE);
 }
 
+bool in_space(ConstView bytes) {
+  return Space::current() != nullptr && !bytes.empty() && Space::current()->holds(bytes.data());
+}
+
+Block patterned(std::uint64_t seed, std::size_t size) {
+  Block block = allocate(size);
+  fill(block.view, seed);
+  return block;
+}
+
 }  // namespace
 
+Block allocate(std::size_t size) {
+  if (Space::current() != nullptr && size != 0) {
+    return Space::current()->allocate(size);
+  }
+  const auto bytes = std::make_shared<Bytes>(size);
+  return {*bytes, bytes};
+}
+
+void store(View to, ConstView from) {
+  if (in_space(to)) {
+    Space::current()->store(to, from);
+  } else {
+    std::ranges::copy(from, to.begin());
+  }
+}
+
+Bytes load(ConstView from) {
+  return in_space(from) ? Space::current()->load(from) : Bytes(from.begin(), from.end());
+}
+
 void fill(View bytes, std::uint64_t seed) {
+  if (in_space(bytes)) {
+    store(bytes, pattern(seed, bytes.size()));
+    return;
+  }
   for (std::size_t from = seed % kPeriod * kSeedStride % kPeriod; !bytes.empty(); from = 0) {
     const std::size_t length = std::min(bytes.size(), kPeriod - from);
     std::memcpy(bytes.data(), &kNoise[from], length);
@@ -68,6 +102,9 @@ Bytes pattern(std::uint64_t seed, std::size_t size) {
 }
 
 testing::AssertionResult has_pattern(ConstView bytes, std::uint64_t seed) {
+  if (in_space(bytes)) {
+    return has_pattern(load(bytes), seed);
+  }
   const Bytes period = pattern(seed, std::min(bytes.size(), kPeriod));
   for (std::size_t at = 0; at < bytes.size(); at += kPeriod) {
     const std::size_t length = std::min(bytes.size() - at, kPeriod);
@@ -79,6 +116,9 @@ testing::AssertionResult has_pattern(ConstView bytes, std::uint64_t seed) {
 }
 
 testing::AssertionResult same(ConstView actual, ConstView expected) {
+  if (in_space(actual)) {
+    return same(load(actual), expected);
+  }
   if (actual.size() != expected.size()) {
     return testing::AssertionFailure() << actual.size() << " bytes, not " << expected.size();
   }
@@ -90,15 +130,29 @@ testing::AssertionResult same(ConstView actual, ConstView expected) {
          << actual.size() << " differs";
 }
 
-Guarded::Guarded(std::size_t size) : bytes_(size + 2 * kGuardBytes, kCanary) {}
+Guarded::Guarded(std::size_t size) : block_(allocate(size + 2 * kGuardBytes)) { reset(); }
 
-View Guarded::view() { return View(bytes_).subspan(kGuardBytes, bytes_.size() - 2 * kGuardBytes); }
+View Guarded::view() {
+  return block_.view.subspan(kGuardBytes, block_.view.size() - 2 * kGuardBytes);
+}
 
-void Guarded::reset() { std::memset(bytes_.data(), kCanary, bytes_.size()); }
+void Guarded::reset() {
+  const View all = block_.view;
+  if (in_space(all)) {
+    Bytes canaries(all.size());
+    std::memset(canaries.data(), kCanary, canaries.size());
+    store(all, canaries);
+  } else {
+    std::memset(all.data(), kCanary, all.size());
+  }
+}
 
 testing::AssertionResult Guarded::untouched(std::size_t used) const {
-  const ConstView all(bytes_);
-  if (all_canary(all.first(kGuardBytes)) && all_canary(all.subspan(kGuardBytes + used))) {
+  const ConstView all = block_.view;
+  const auto intact = [](ConstView part) {
+    return in_space(part) ? all_canary(load(part)) : all_canary(part);
+  };
+  if (intact(all.first(kGuardBytes)) && intact(all.subspan(kGuardBytes + used))) {
     return testing::AssertionSuccess();
   }
   return testing::AssertionFailure() << "memory outside the first " << used << " bytes has changed";
@@ -119,7 +173,7 @@ void Pages::map_file(ConstView content) const {
 }
 
 Outgoing::Outgoing(const EndpointRef& to, Tag tag, std::size_t size, const Options& options)
-    : bytes(pattern(tag, size)), request(to.send(tag, bytes, options)) {}
+    : block(patterned(tag, size)), bytes(block.view), request(to.send(tag, bytes, options)) {}
 
 Incoming::Incoming(const EndpointRef& from, Tag tag, std::size_t size, const Options& options)
     : buffer(size), request(from.recv(tag, buffer.view(), options)) {}

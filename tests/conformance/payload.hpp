@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "adverb/adverb.hpp"
+#include "tests/conformance/space.hpp"
 
 namespace adverb {
 
@@ -15,12 +16,13 @@ void PrintTo(Errc code, std::ostream* out);
 
 namespace conformance {
 
-using Bytes = std::vector<std::uint8_t>;
-using View = std::span<std::uint8_t>;
-using ConstView = std::span<const std::uint8_t>;
-
 inline constexpr std::size_t kKiB = 1024;
 inline constexpr std::size_t kMiB = 1024 * kKiB;
+
+/// From the target's Space, or else the heap. All functions here take both kinds.
+[[nodiscard]] Block allocate(std::size_t size);
+void store(View to, ConstView from);
+[[nodiscard]] Bytes load(ConstView from);
 
 /// Bytes that depend on the seed and do not repeat at any power of two.
 void fill(View bytes, std::uint64_t seed);
@@ -40,7 +42,7 @@ class Guarded {
   [[nodiscard]] testing::AssertionResult untouched(std::size_t used = 0) const;
 
  private:
-  Bytes bytes_;
+  Block block_;
 };
 
 /// Owns what mmap gave.
@@ -66,7 +68,8 @@ class Pages {
 struct Outgoing {
   Outgoing(const EndpointRef& to, Tag tag, std::size_t size, const Options& options = {});
 
-  Bytes bytes;
+  Block block;
+  View bytes;
   Request request;
 };
 

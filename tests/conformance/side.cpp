@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 
@@ -54,8 +55,11 @@ Endpoint Side::connect(const Engine& with, std::size_t line) {
 std::vector<std::size_t> Side::sizes() const {
   const Path path = peer.path();
   EXPECT_LT(path.chunked_from, path.rendezvous_from) << "no size is chunked";
+  // A GPU's memory has a threshold of its own, and moves in parts of at least 256 KiB.
+  const std::size_t large =
+      std::max<std::size_t>(2 * path.rendezvous_from, target().make_space ? 300'000 : 0);
   // Odd, so that each ends in the middle of a word, a frame and a page.
-  return {101, (path.chunked_from + path.rendezvous_from) / 2 | 1, 2 * path.rendezvous_from + 3};
+  return {101, (path.chunked_from + path.rendezvous_from) / 2 | 1, large + 3};
 }
 
 std::string Side::protocol_for(std::size_t size) const {

@@ -59,6 +59,9 @@ struct Case {
 };
 
 bool add_case(const Case& added);
+/// Makes a test, named `prefix` and then as its case, of each wanted case that applies to a target.
+void register_cases(const Target& on, const std::string& prefix,
+                    const std::function<bool(const Case&)>& wanted);
 
 }  // namespace adverb::conformance
 

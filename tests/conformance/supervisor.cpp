@@ -107,8 +107,13 @@ void play(Seat& seat, const Setup& setup, const Script& script) {
   seat.lines.clear();
 }
 
+std::unique_ptr<Space> make_space(const Setup& setup) {
+  return target().make_space ? target().make_space(setup) : nullptr;
+}
+
 void play_on_model(std::vector<Seat>& seats, const Setup& setup,
                    const std::vector<Script>& scripts) {
+  const auto space = make_space(setup);
   const auto devices = target().make_devices(setup, static_cast<int>(seats.size()));
   std::vector<std::jthread> threads;
   for (Seat& seat : seats) {
@@ -218,6 +223,7 @@ void run_sides(const Setup& setup, const std::vector<Script>& scripts) {
         if (setup.memlock != 0) {
           drop_privileges(setup.memlock);
         }
+        const auto space = make_space(setup);
         play(own, setup, scripts[own.index]);
       })});
     }

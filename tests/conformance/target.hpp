@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "adverb/engine.hpp"
+#include "tests/conformance/space.hpp"
 
 namespace adverb::conformance {
 
@@ -20,6 +21,7 @@ struct Setup {
   std::uint64_t memlock = 0;      ///< If not 0, the sides are unprivileged and have this limit.
   std::uint32_t max_message = 0;  ///< If not 0, the model's max_msg_sz.
   bool card_checks_keys = false;  ///< The case shows the card a revoked key on purpose.
+  bool late_space = false;  ///< The target's Space loads its driver only when it is first used.
 };
 
 /// The modelled devices of one case: one for each side.
@@ -46,6 +48,8 @@ struct Target {
   bool zero_copy = true;  ///< A rendezvous goes straight between the buffers.
   bool atomics = false;   ///< The card carries out atomic operations.
   std::function<std::unique_ptr<Devices>(const Setup&, int sides)> make_devices;
+  /// For each process of a case. Without it, buffers are on the heap.
+  std::function<std::unique_ptr<Space>(const Setup&)> make_space;
 
   [[nodiscard]] bool verbs() const { return transport == "verbs"; }
   [[nodiscard]] bool model() const { return place == Place::kThreads; }
