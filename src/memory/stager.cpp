@@ -4,6 +4,8 @@
 #include <cstring>
 #include <utility>
 
+#include "os/error.hpp"
+
 namespace adverb::memory {
 namespace {
 
@@ -14,6 +16,13 @@ constexpr std::size_t kLegBytes = Slot::kBytes / 4;
 
 std::size_t offset_from(const std::byte* start, const std::byte* byte) {
   return reinterpret_cast<std::uintptr_t>(byte) - reinterpret_cast<std::uintptr_t>(start);
+}
+
+// Without one the driver copies from and to pageable memory, which is only slower.
+std::shared_ptr<Slot> slot_if_any(Accelerator& accelerator, int device) try {
+  return accelerator.host_slot(device);
+} catch (const os::Error&) {
+  return nullptr;
 }
 
 }  // namespace
@@ -57,7 +66,7 @@ void Stager::read_ahead(int device, std::span<const std::byte> run) {
   while (legs_.size() < kLegs) {
     const std::size_t done =
         legs_.empty() ? 0 : offset_from(run.data(), legs_.back().there + legs_.back().size);
-    auto slot = done < run.size() ? accelerator_.host_slot(device) : nullptr;
+    auto slot = done < run.size() ? slot_if_any(accelerator_, device) : nullptr;
     if (!slot) {
       return;
     }
@@ -77,7 +86,7 @@ void Stager::write(int device, std::byte* to, std::span<const std::byte> from) {
       if (legs_.size() == kLegs) {
         retire_first();
       }
-      auto slot = accelerator_.host_slot(device);
+      auto slot = slot_if_any(accelerator_, device);
       if (!slot) {
         accelerator_.copy(device, to, from.data(), from.size())->wait();
         return;
