@@ -55,11 +55,14 @@ Endpoint Side::connect(const Engine& with, std::size_t line) {
 std::vector<std::size_t> Side::sizes() const {
   const Path path = peer.path();
   EXPECT_LT(path.chunked_from, path.rendezvous_from) << "no size is chunked";
-  // A GPU's memory has a threshold of its own, and moves in parts of at least 256 KiB.
-  const std::size_t large =
-      std::max<std::size_t>(2 * path.rendezvous_from, target().make_space ? 300'000 : 0);
   // Odd, so that each ends in the middle of a word, a frame and a page.
-  return {101, (path.chunked_from + path.rendezvous_from) / 2 | 1, large + 3};
+  const std::size_t medium = (path.chunked_from + path.rendezvous_from) / 2 | 1;
+  const std::size_t large = 2 * path.rendezvous_from + 3;
+  // A GPU's memory goes by rendezvous from 64 KiB, in parts of at least 256 KiB.
+  if (target().make_space) {
+    return {101, std::min<std::size_t>(medium, 60'001), std::max<std::size_t>(large, 300'003)};
+  }
+  return {101, medium, large};
 }
 
 std::string Side::protocol_for(std::size_t size) const {

@@ -11,3 +11,56 @@ endif()
 adverb_test(accelerator LABEL gpudirect
   SOURCES accelerator_cards.cpp accelerator_copies.cpp accelerator_sharing.cpp
   USES adverb_gpudirect adverb_verbs adverb_with_cuda_model adverb_with_model)
+
+add_library(gpu_cases OBJECT
+  gpu_endings.cpp gpu_messages.cpp gpu_one_sided.cpp gpu_space.cpp gpu_streams.cpp gpu_suite.cpp)
+target_link_libraries(gpu_cases PUBLIC conformance_cases adverb_cuda_headers)
+target_compile_options(gpu_cases PRIVATE -O0)
+
+add_executable(gpu_model_test gpu_faults.cpp gpu_traffic.cpp model_main.cpp)
+target_link_libraries(gpu_model_test PRIVATE gpu_cases conformance_cases adverb_with_model)
+target_compile_options(gpu_model_test PRIVATE -O0)
+target_compile_definitions(gpu_model_test PRIVATE
+  CUDA_MODEL_PATH="$<TARGET_FILE:adverb_cuda_model>")
+add_dependencies(gpu_model_test adverb_cuda_model)
+
+set(paths dmabuf peermem verbs_staged shm shm_no_ipc shm_no_imports shm_ring tcp)
+set(kinds *)
+if(ADVERB_SANITIZE MATCHES thread)
+  set(paths dmabuf shm)
+  set(kinds device)
+elseif(ADVERB_SANITIZE)
+  set(paths dmabuf verbs_staged shm tcp)
+  set(kinds device default_pool open_vmm)
+endif()
+foreach(path IN LISTS paths)
+  list(TRANSFORM kinds REPLACE ".+" "${path}/\\0/*" OUTPUT_VARIABLE filter)
+  list(JOIN filter : filter)
+  add_test(NAME gpu_model_${path} COMMAND gpu_model_test --gtest_filter=${filter})
+  set_tests_properties(gpu_model_${path} PROPERTIES LABELS gpudirect TIMEOUT 900)
+endforeach()
+
+# The driver maps memory where the sanitizers keep theirs.
+if(ADVERB_SANITIZE)
+  return()
+endif()
+
+# The program holds the kernels as text, for the driver to compile. ptxas only checks them.
+set(ptx ${CMAKE_CURRENT_SOURCE_DIR}/kernels.ptx)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ptx})
+file(READ ${ptx} kernels)
+file(CONFIGURE OUTPUT kernels.hpp @ONLY
+  CONTENT "#pragma once\ninline constexpr const char* kKernels = R\"ptx(@kernels@)ptx\";\n")
+
+add_executable(gpu_test real_main.cpp)
+target_link_libraries(gpu_test PRIVATE gpu_cases conformance_cases)
+target_include_directories(gpu_test PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+add_test(NAME gpu COMMAND gpu_test)
+set_tests_properties(gpu PROPERTIES LABELS gpudirect TIMEOUT 1800)
+
+find_program(ptxas ptxas HINTS ${adverb_cuda_root}/bin NO_CACHE)
+if(ptxas)
+  add_custom_command(OUTPUT kernels.cubin DEPENDS ${ptx}
+    COMMAND ${ptxas} --gpu-name sm_80 --warning-as-error ${ptx} --output-file kernels.cubin)
+  target_sources(gpu_test PRIVATE kernels.cubin)
+endif()

@@ -1,0 +1,198 @@
+// Operations follow their stream. One that blocked the host would hang these cases.
+#include "tests/gpudirect/gpu_suite.hpp"
+
+namespace adverb::conformance {
+namespace {
+
+// The sizes in each protocol: with the second, the longest is chunked on every link.
+void for_each_protocol(const Script& first, const Script& second) {
+  for (const char* protocol : {"auto", "eager"}) {
+    run({.settings = {{"PROTOCOL", protocol}}}, first, second);
+  }
+}
+
+std::vector<Block> one_of_each_size(Tag seed) {
+  std::vector<Block> blocks;
+  blocks.reserve(kGpuSizes.size());
+  for (const std::size_t size : kGpuSizes) {
+    blocks.push_back(filled(size, seed++));
+  }
+  return blocks;
+}
+
+CASE(GpuStreams, SendsWaitForTheirStreamAndKeepTheirOrder) {
+  for_each_protocol(
+      [](Side& side) {
+        const auto buffers = one_of_each_size(100);
+        const auto fresh = one_of_each_size(0);
+        const Bytes last = pattern(buffers.size(), 8);
+        const BusyStream stream;
+        std::vector<Request> requests;
+        for (Tag tag = 0; tag < buffers.size(); ++tag) {
+          stream.copy(buffers[tag].view, fresh[tag].view);
+          requests.push_back(side.peer.send(tag, buffers[tag].view, {.stream = stream.get()}));
+        }
+        requests.push_back(side.peer.send(buffers.size(), last));
+        side.peer.recv(9, {}).wait();
+        for (Request& request : requests) {
+          EXPECT_FALSE(request.test());
+        }
+        stream.release();
+        for (Request& request : requests) {
+          request.wait();
+        }
+      },
+      [](Side& side) {
+        side.peer.send(9, {}).wait();
+        for (Tag tag = 0; tag <= kGpuSizes.size(); ++tag) {
+          const std::size_t size = tag < kGpuSizes.size() ? kGpuSizes.at(tag) : 8;
+          EXPECT_EQ(receive(side.peer, 0, size, {.ignore = kAnyTag}).tag, tag);
+        }
+      });
+}
+
+void receive_after_stream(bool sends_first) {
+  for_each_protocol(
+      [=](Side& side) {
+        const auto messages = one_of_each_size(0);
+        if (!sends_first) {
+          side.sync();
+        }
+        std::vector<Request> requests;
+        requests.reserve(messages.size());
+        for (Tag tag = 0; tag < messages.size(); ++tag) {
+          requests.push_back(side.peer.send(tag, messages[tag].view));
+        }
+        side.peer.send(1, {}, {.channel = 1}).wait();
+        for (Request& request : requests) {
+          request.wait();
+        }
+      },
+      [=](Side& side) {
+        // A kernel that ran after the message had landed would put these in its place.
+        const auto stale = one_of_each_size(100);
+        const auto buffers = one_of_each_size(200);
+        const auto await_all = [&] { side.peer.recv(1, {}, {.channel = 1}).wait(); };
+        if (sends_first) {
+          await_all();
+        }
+        std::vector<Request> requests;
+        {
+          const BusyStream stream;
+          for (std::size_t i = 0; i < buffers.size(); ++i) {
+            stream.copy(buffers[i].view, stale[i].view);
+            requests.push_back(
+                side.peer.recv(0, buffers[i].view, {.ignore = kAnyTag, .stream = stream.get()}));
+          }
+          if (!sends_first) {
+            side.sync();
+            await_all();
+          }
+          for (Request& request : requests) {
+            EXPECT_FALSE(request.test());
+          }
+        }
+        for (Tag tag = 0; tag < buffers.size(); ++tag) {
+          EXPECT_EQ(requests[tag].wait().tag, tag);
+          EXPECT_TRUE(has_pattern(buffers[tag].view, tag));
+        }
+      });
+}
+
+CASE(GpuStreams, PostedReceivesWaitForTheirStream) { receive_after_stream(false); }
+
+CASE(GpuStreams, LateReceivesWaitForTheirStream) { receive_after_stream(true); }
+
+CASE(GpuStreams, WaitingOperationsCanBeCancelled) {
+  run_both([](Side& side) {
+    const Block buffer = filled(kLong, 7);
+    {
+      const BusyStream stream;
+      const Options options{.stream = stream.get()};
+      for (const std::size_t size : kGpuSizes) {
+        const View part = buffer.view.first(size);
+        Request request =
+            side.index() == 0 ? side.peer.send(1, part, options) : side.peer.recv(1, part, options);
+        side.sync();
+        request.cancel();
+        EXPECT_TRUE(ends_with(request, Errc::cancelled));
+      }
+      Bytes host(9);
+      pass(side, 0, host, 1);
+    }
+    EXPECT_TRUE(has_pattern(buffer.view, 7));
+  });
+}
+
+// Side 1 has receives that have matched but wait for their stream, and a send that waits too.
+void interrupt_waiting(const std::function<void(Side&, std::vector<Request>&)>& interrupt) {
+  run(
+      [](Side& side) {
+        const auto messages = one_of_each_size(0);
+        std::vector<Request> requests;
+        requests.reserve(messages.size());
+        for (const Block& message : messages) {
+          requests.push_back(side.peer.send(1, message.view));
+        }
+        side.peer.send(2, {}).wait();
+        EXPECT_FALSE(requests.back().try_wait());
+        side.sync();
+      },
+      [&](Side& side) {
+        const auto buffers = one_of_each_size(100);
+        const Block unsent = filled(kLong, 0);
+        {
+          const BusyStream stream;
+          const Options options{.stream = stream.get()};
+          std::vector<Request> requests;
+          requests.reserve(buffers.size() + 1);
+          for (const Block& buffer : buffers) {
+            requests.push_back(side.peer.recv(1, buffer.view, options));
+          }
+          requests.push_back(side.peer.send(3, unsent.view, options));
+          side.peer.recv(2, {}).wait();
+          interrupt(side, requests);
+          for (Request& request : requests) {
+            EXPECT_FALSE(request.try_wait());
+          }
+        }
+        side.sync();
+        for (std::size_t i = 0; i < buffers.size(); ++i) {
+          EXPECT_TRUE(has_pattern(buffers[i].view, 100 + i));
+        }
+      });
+}
+
+CASE(GpuStreams, WaitingOperationsEndWithTheirEndpoint) {
+  interrupt_waiting([](Side& side, std::vector<Request>& /*requests*/) { side.peer = {}; });
+}
+
+CASE(GpuStreams, WaitingOperationsEndWithTheirEngine) {
+  interrupt_waiting([](Side& side, std::vector<Request>& /*requests*/) {
+    side.peer = {};
+    side.engine = Engine(side.context);
+  });
+}
+
+CASE(GpuStreams, MatchedReceivesThatWaitCanBeCancelled) {
+  interrupt_waiting([](Side& side, std::vector<Request>& requests) {
+    for (Request& request : requests) {
+      request.cancel();
+      EXPECT_FALSE(request.try_wait());
+    }
+    side.peer = {};
+  });
+}
+
+CASE(GpuStreams, DefaultStreamMayBeNamed) {
+  run_both([](Side& side) {
+    const InContext in(gpus().context());
+    const Block block = allocate(kLong);
+    for (const std::size_t size : kGpuSizes) {
+      pass(side, 0, block.view.first(size), size, {.stream = nullptr});
+    }
+  });
+}
+
+}  // namespace
+}  // namespace adverb::conformance
