@@ -242,5 +242,17 @@ CASE_IF(GpuRails, CardNearestTheGpuMovesItsData, by_card() && !some_pci_device()
   fs::remove_all(root);
 }
 
+CASE_IF(GpuOptions, StreamThatCapturesAGraphIsRefused, on_path("shm")) {
+  run_both([](Side& side) {
+    const Block block = allocate(8);
+    const BusyStream stream;
+    auto* const handle = static_cast<CUstream>(stream.get());
+    driver_model().set_capturing(handle, true);
+    EXPECT_TRUE(fails(side.peer.send(1, block.view, {.stream = handle}), Errc::invalid_argument,
+                      "capturing"));
+    driver_model().set_capturing(handle, false);
+  });
+}
+
 }  // namespace
 }  // namespace adverb::conformance

@@ -124,5 +124,72 @@ CASE(GpuOneSided, OperationsFollowTheirStream) {
       });
 }
 
+CASE(GpuOneSided, ReadNeverGetsWhatAnEarlierOneFetchedAhead) {
+  static constexpr std::size_t kPiece = 70'001;
+  static constexpr Tag kPieces = 4;
+  run(
+      [](Side& side) {
+        const Block block = filled(kPieces * kPiece, kPieces, Kind::kDefaultPool);
+        const Exposure exposure = side.engine.expose(block.view, ADV_RIGHT_READ);
+        side.tell(exposure.key());
+        for (Tag piece = 0; piece < kPieces; ++piece) {
+          fill(block.view.subspan(piece * kPiece, kPiece), piece);
+          side.sync();
+          side.sync();
+        }
+      },
+      [](Side& side) {
+        const auto key = side.hear<RemoteKey>();
+        Bytes host(kPiece);
+        for (Tag piece = 0; piece < kPieces; ++piece) {
+          side.sync();
+          side.peer.read(key, piece * kPiece, host).wait();
+          EXPECT_TRUE(has_pattern(host, piece));
+          side.sync();
+        }
+      });
+}
+
+CASE(GpuOneSided, MemoryIsLeftAloneOnceItIsRevokedInMidTransfer) {
+  for (const bool writes : {false, true}) {
+    run_both({.card_checks_keys = true}, [=](Side& side) {
+      const Block block = filled(4 * kMiB, 1, Kind::kDefaultPool);
+      if (side.index() == 0) {
+        Exposure exposure = side.engine.expose(block.view, kAllRights);
+        side.tell(exposure.key());
+        side.sync_idle();
+        side.engine.progress();
+        exposure = {};
+        fill(block.view, 2);
+        side.sync();
+        EXPECT_TRUE(has_pattern(block.view, 2));
+        return;
+      }
+      const auto key = side.hear<RemoteKey>();
+      Request request =
+          writes ? side.peer.write(key, 0, block.view) : side.peer.read(key, 0, block.view);
+      side.engine.progress();
+      side.sync_idle();
+      const Result result = request.try_wait();
+      EXPECT_TRUE(result ? has_pattern(block.view, 1) : ends_with(request, Errc::access));
+      side.sync();
+    });
+  }
+}
+
+CASE(GpuStaging, TurnedOffRefusesOneSidedOperationsThatNeedIt) {
+  run_both({.settings = {{"GPU_STAGING", "off"}}}, [](Side& side) {
+    Bytes host(kLong);
+    const Block block = gpus().allocate(kLong, Kind::kManaged);
+    EXPECT_THROW(std::ignore = side.engine.expose(block.view, kAllRights), Error);
+    const Exposure exposure = side.engine.expose(host, kAllRights);
+    side.tell(exposure.key());
+    const auto key = side.hear<RemoteKey>();
+    EXPECT_TRUE(fails(side.peer.write(key, 0, block.view), Errc::no_transport, "GPU_STAGING"));
+    EXPECT_TRUE(fails(side.peer.read(key, 0, block.view), Errc::no_transport, "GPU_STAGING"));
+    exchange(side.peer, 1, 8);
+  });
+}
+
 }  // namespace
 }  // namespace adverb::conformance

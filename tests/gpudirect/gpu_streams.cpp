@@ -194,5 +194,69 @@ CASE(GpuStreams, DefaultStreamMayBeNamed) {
   });
 }
 
+CASE(GpuStreams, WaitingReceivesKeepWhatArrivedBeforeThePeerClosed) {
+  run(
+      [](Side& side) {
+        side.sync();
+        send(side.peer, 1, kGpuSizes[0]);
+        send(side.peer, 2, kGpuSizes[1]);
+        side.peer.close().wait();
+      },
+      [](Side& side) {
+        const Block one = allocate(kGpuSizes[0]);
+        const Block two = allocate(kGpuSizes[1]);
+        const BusyStream stream;
+        Request first = side.peer.recv(1, one.view, {.stream = stream.get()});
+        Request second = side.engine.recv_any(2, two.view, {.stream = stream.get()});
+        side.sync();
+        EXPECT_TRUE(ends_with(side.peer.probe(3), Errc::closed));
+        stream.release();
+        first.wait();
+        second.wait();
+        EXPECT_TRUE(has_pattern(one.view, 1));
+        EXPECT_TRUE(has_pattern(two.view, 2));
+      });
+}
+
+CASE(GpuStreams, CloseWaitsForASendThatWaits) {
+  run(
+      [](Side& side) {
+        const Block message = filled(kGpuSizes[0], 1);
+        const BusyStream stream;
+        Request sent = side.peer.send(1, message.view, {.stream = stream.get()});
+        Request closed = side.peer.close();
+        side.sync();
+        EXPECT_FALSE(closed.test());
+        stream.release();
+        closed.wait();
+        sent.wait();
+      },
+      [](Side& side) {
+        side.sync();
+        receive(side.peer, 1, kGpuSizes[0]);
+      });
+}
+
+CASE(GpuStreams, ClaimedMessageWaitsForTheStreamAndWakesAnEventLoop) {
+  run(send_each_size, [](Side& side) {
+    for (const std::size_t size : side.sizes()) {
+      const Block stale = filled(size, 0);
+      const Block buffer = allocate(size);
+      const Result claimed = side.peer.probe(size, {.claim = true}).wait();
+      const BusyStream stream;
+      stream.copy(buffer.view, stale.view);
+      Request request = side.engine.recv_claimed(claimed, buffer.view, {.stream = stream.get()});
+      EXPECT_FALSE(request.test());
+      while (!request.test()) {
+        const bool idle = side.engine.arm();
+        stream.release();
+        EXPECT_TRUE(!idle || readable(side.engine.descriptor(), -1));
+      }
+      request.wait();
+      EXPECT_TRUE(has_pattern(buffer.view, size));
+    }
+  });
+}
+
 }  // namespace
 }  // namespace adverb::conformance

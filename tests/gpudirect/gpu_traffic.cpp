@@ -119,5 +119,33 @@ CASE_IF(GpuTraffic, OutlivesItsRail, target().model()) {
   });
 }
 
+CASE_IF(GpuTraffic, OfOneSidedOperationsOutlivesItsRail, target().model()) {
+  Variation rails;
+  rails.two_rails = true;
+  for (const bool writes : {false, true}) {
+    run_both({.card_checks_keys = true}, [=](Side& side) {
+      const bool source = (side.index() == 1) == writes;
+      const Block block = filled(4 * kMiB, source ? 1 : 0);
+      const Exposure exposure = side.engine.expose(block.view, ADV_RIGHT_READ | ADV_RIGHT_WRITE);
+      side.tell(exposure.key());
+      const auto key = side.hear<RemoteKey>();
+      if (side.index() == 1) {
+        fabric().pause(0);
+        Request request =
+            writes ? side.peer.write(key, 0, block.view) : side.peer.read(key, 0, block.view);
+        side.engine.progress();
+        fabric().set_port_active(0, 1, false);
+        fabric().resume(0);
+        request.wait();
+        side.peer.flush().wait();
+        EXPECT_GT(counter(side.peer, "failovers"), 0U);
+      }
+      exchange(side.peer, 1, 8);
+      EXPECT_TRUE(has_pattern(block.view, 1));
+      side.sync();
+    });
+  }
+}
+
 }  // namespace
 }  // namespace adverb::conformance
