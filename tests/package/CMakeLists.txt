@@ -3,10 +3,7 @@ add_custom_target(extend_c_api_baseline
 
 if(TARGET bench_gpu_copy AND TARGET adverb_program AND NOT ADVERB_SANITIZE
    AND CMAKE_BUILD_TYPE STREQUAL Release)
-  set(bundled adverb_program bench_gpu_copy)
-  if(TARGET gpu_test)
-    list(APPEND bundled gpu_test)
-  endif()
+  set(bundled adverb_program bench_gpu_copy gpu_test)
   list(TRANSFORM bundled REPLACE ".+" "$<TARGET_FILE:\\0>" OUTPUT_VARIABLE programs)
   list(JOIN programs "$<SEMICOLON>" programs)
   set(pack -DSTRIP=${CMAKE_STRIP} -DPROGRAMS=${programs}
