@@ -191,7 +191,12 @@ void Session::write_pushed(Writer& out) {
       // Stops wherever an attachment may become possible.
       const std::uint64_t limit =
           offset < begin ? begin : (offset < end ? offset + direct : op.size);
+      const bool timed = tuner_ && !op.payload.on_device() && tuner_->times_copies(op.size);
+      const os::Deadline start = timed ? hub_.clock() : os::Deadline();
       write_part(op, out, RecordKind::kData, 0, op.serial, limit, offset);
+      if (timed) {
+        tuner_->note_copy(op.moved - offset, hub_.clock() - start);
+      }
     }
     if (op.moved == op.size) {
       pushing_.pop_front();

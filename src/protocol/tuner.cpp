@@ -89,8 +89,29 @@ void Tuner::end_turn() noexcept {
     trial.seconds = trial.bytes = {};
     return;
   }
-  Schedule& schedule = schedules_[trial.octave];
+  conclude(cost < kMargin * *trial.incumbent);
+}
+
+void Tuner::note_copy(std::uint64_t bytes, os::Duration time) noexcept {
+  Trial& trial = *trial_;
+  trial.copy_time += time;
+  trial.copied += bytes;
+  if (trial.copied >> trial.octave == 0) {
+    return;
+  }
+  const double cost = std::chrono::duration<double>(std::exchange(trial.copy_time, {})).count() /
+                      static_cast<double>(std::exchange(trial.copied, 0));
   if (cost < kMargin * *trial.incumbent) {
+    trial.copies_timed = kBatches;
+  } else if (++trial.copies_timed == kBatches) {
+    conclude(false);
+  }
+}
+
+void Tuner::conclude(bool challenger_wins) noexcept {
+  const Trial& trial = *trial_;
+  Schedule& schedule = schedules_[trial.octave];
+  if (challenger_wins) {
     const std::uint64_t smallest = std::uint64_t{1} << trial.octave;
     threshold_ = trial.copying ? 2 * smallest : std::max(least_, smallest);
     schedule.interval = kShortestInterval;

@@ -36,6 +36,13 @@ class Tuner {
   /// Ids rise.
   void begin(std::uint64_t id, os::Deadline now) noexcept;
   void end(std::uint64_t id, std::uint64_t size, os::Deadline now) noexcept;
+  /// Whether `note_copy` wants to hear of this message.
+  [[nodiscard]] bool times_copies(std::uint64_t size) const noexcept {
+    return times(size) && trial_->copying && trial_->incumbent && trial_->copies_timed < kBatches;
+  }
+  /// Copying part of it into a frame took this long. If that alone costs as much as a whole
+  /// rendezvous, the trial ends early.
+  void note_copy(std::uint64_t bytes, os::Duration time) noexcept;
   /// Forgets the trial, whose times would mean nothing.
   void interrupt() noexcept { trial_.reset(); }
 
@@ -61,6 +68,10 @@ class Tuner {
     std::size_t timed = 0;
     std::array<double, kBatches> seconds{};
     std::array<double, kBatches> bytes{};
+    // The copies are timed a message's worth at a time.
+    std::size_t copies_timed = 0;
+    std::uint64_t copied = 0;
+    os::Duration copy_time{};
   };
   struct Schedule {
     std::uint32_t due_in = 0;  // Messages.
@@ -70,6 +81,7 @@ class Tuner {
   [[nodiscard]] static std::size_t octave_of(std::uint64_t size) noexcept;
   void spend_patience() noexcept;
   void end_turn() noexcept;
+  void conclude(bool challenger_wins) noexcept;
 
   std::uint64_t least_;
   std::uint64_t threshold_;

@@ -133,5 +133,19 @@ TEST_P(Tuning, InterruptedTrialDecidesNothingAndIsMadeAgain) {
   EXPECT_EQ(sender_.send(kNextTrial, kSize, 0.5), kAbove);
 }
 
+TEST(Tuner, EndsATrialEarlyOnlyIfEveryCopyAloneCostsAsMuchAsARendezvous) {
+  for (const int cheap : {-1, 0, 4}) {
+    Sender sender(1);
+    while (!sender.tuner.times_copies(kSize)) {
+      sender.send(1, kSize, 1);
+    }
+    for (int copy = 0; sender.tuner.times_copies(kSize); ++copy) {
+      ASSERT_LT(copy, 5);
+      sender.tuner.note_copy(kSize, os::Duration(copy == cheap ? kSize / 2 : kSize));
+    }
+    EXPECT_EQ(sender.send(kOneTrial, kSize, 0.5), cheap < 0 ? kLeast : kAbove) << cheap;
+  }
+}
+
 }  // namespace
 }  // namespace adverb::protocol
