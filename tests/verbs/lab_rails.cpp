@@ -68,6 +68,8 @@ class Guests {
 // It comes first: after a flap, Soft-RoCE's own queue pair for rdmacm stays in the error state.
 TEST(TwoGuests, RailsComeUpThroughRdmacm) {
   Guests guests(true);
+  // Otherwise a rail is left out if a busy host keeps its emulated guest from answering for 750 ms.
+  guests.providers.purpose = {.least_rails = 2};
   End& end = guests.open();
   EXPECT_EQ(end.link->route().device, "rxe0:1,rxe1:1") << end.link->route().caveat;
   guests.expect_frame_each_way(end);
