@@ -39,9 +39,9 @@ void check_bounds(RemoteKey key, protocol::Extent extent) {
   const bool inside = __uint128_t{extent.offset} + extent.size <= memory.size();
   for (const std::uint32_t right : {ADV_RIGHT_READ, ADV_RIGHT_WRITE, ADV_RIGHT_ATOMIC}) {
     const bool permitted = inside && (key.rights & right) != 0;
-    require(exposures.find(key.id, extent, right) ==
+    require(exposures.find(key.id, extent, right).data ==
             (permitted ? memory.data() + extent.offset : nullptr));
-    require(exposures.find(key.id ^ 1, extent, right) == nullptr);
+    require(exposures.find(key.id ^ 1, extent, right).data == nullptr);
   }
 }
 
