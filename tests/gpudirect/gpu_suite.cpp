@@ -2,6 +2,7 @@
 #include "tests/gpudirect/gpu_suite.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 
 namespace adverb::conformance {
 namespace {
@@ -49,6 +50,10 @@ constexpr std::array kSlow{"Messages.OrderHolds", "Cancel.Matched", "Cancel.Dest
 
 std::map<std::string, Reach> reaches;
 
+bool runs_all() {
+  return std::getenv("GPU_TEST_ALL") != nullptr;  // NOLINT(concurrency-mt-unsafe): nothing sets it.
+}
+
 bool among(const auto& starts, const Case& one) {
   const std::string name = std::string(one.suite) + "." + one.name;
   return std::ranges::any_of(starts, [&](const char* start) { return name.starts_with(start); });
@@ -79,6 +84,11 @@ void register_path(const GpuPath& path) {
     };
     register_cases(on, on.name + "/" + each.name + "/", [&](const Case& one) {
       const bool device = each.kind == Kind::kDevice;
+      if (!path.brief && runs_all()) {
+        const bool own = std::string_view(one.suite).starts_with("Gpu");
+        return among(kForEachKind, one) || among(kSlow, one) ||
+               (among(kForDeviceMemory, one) && (device || !own));
+      }
       const bool main = on.name == "dmabuf" || on.name == "shm" || on.name == "tcp";
       return path.brief
                  ? among(kBrief, one)
