@@ -20,9 +20,15 @@ if(NOT CLI11_FOUND OR NOT nlohmann_json_FOUND)
   return()
 endif()
 
+# What every command of the program shares.
+add_library(adverb_manners STATIC interrupt.cpp text.cpp)
+target_include_directories(adverb_manners PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(adverb_manners PUBLIC fmt::fmt)
+
 # The parts that do not call the library.
-add_library(adverb_perf_basics STATIC options.cpp statistics.cpp terms.cpp text.cpp)
-target_link_libraries(adverb_perf_basics PUBLIC adverb_perf_memory PRIVATE CLI11::CLI11)
+add_library(adverb_perf_basics STATIC options.cpp statistics.cpp terms.cpp)
+target_link_libraries(adverb_perf_basics
+  PUBLIC adverb_manners adverb_perf_memory PRIVATE CLI11::CLI11)
 
 add_library(adverb_perf STATIC
   buffers.cpp command.cpp json_report.cpp local.cpp meter.cpp one_sided.cpp ping_pong.cpp round.cpp

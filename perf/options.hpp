@@ -5,21 +5,15 @@
 #include <cstdint>
 #include <optional>
 #include <span>
-#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 #include "perf/gpu.hpp"
+#include "perf/text.hpp"
 
 namespace adverb::perf {
-
-/// A mistake on the command line: exit status 2.
-class UsageError : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
 
 enum class Verb { kSend, kWrite, kRead, kAtomic };
 
