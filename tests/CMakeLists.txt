@@ -21,7 +21,7 @@ endfunction()
 set(folders model lab bootstrap link memory verbs api conformance failover gpudirect)
 # ThreadSanitizer only runs those, in which threads meet.
 if(NOT ADVERB_SANITIZE MATCHES thread)
-  list(APPEND folders os topology protocol tcp shm settings scale perf examples package)
+  list(APPEND folders os topology protocol tcp shm settings scale perf tools examples package)
 endif()
 foreach(folder IN LISTS folders)
   add_subdirectory(${folder})

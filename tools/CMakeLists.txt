@@ -2,6 +2,33 @@ if(NOT TARGET adverb_perf)
   return()
 endif()
 
+find_package(CLI11 2.1 CONFIG REQUIRED)
+find_package(nlohmann_json 3.9 CONFIG REQUIRED)
+
+# The commands that diagnose. They share the engine's own code for settings, devices and choosing.
+add_library(adverb_tools STATIC
+  cli/arguments.cpp cli/terminal.cpp
+  host/choice.cpp host/facts.cpp host/pci.cpp host/probe_system.cpp host/probe_verbs.cpp
+  host/read_devices.cpp host/read_host.cpp host/read_interfaces.cpp host/read_process.cpp
+  host/read_system.cpp host/root.cpp host/tree.cpp host/words.cpp
+  checks/checks.cpp checks/counters.cpp checks/gpus.cpp checks/network.cpp checks/placement.cpp
+  checks/ports.cpp checks/process.cpp checks/report.cpp checks/roce.cpp checks/stack.cpp
+  doctor/doctor.cpp doctor/printing.cpp
+  devices.cpp)
+target_link_libraries(adverb_tools
+  PUBLIC adverb_manners adverb_settings adverb_verbs nlohmann_json::nlohmann_json
+  PRIVATE CLI11::CLI11)
+# Their time goes into the kernel, so optimizing further would only slow the build.
+# GCC then takes comparing an empty std::optional for reading its value.
+target_compile_options(adverb_tools PRIVATE
+  $<$<NOT:$<CONFIG:Debug>>:-O1> $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+if(TARGET adverb_cuda_headers)
+  target_sources(adverb_tools PRIVATE host/probe_cuda.cpp)
+  target_link_libraries(adverb_tools PRIVATE adverb_cuda_headers)
+else()
+  target_sources(adverb_tools PRIVATE host/probe_no_cuda.cpp)
+endif()
+
 add_executable(adverb_program main.cpp)
 set_target_properties(adverb_program PROPERTIES OUTPUT_NAME adverb)
-target_link_libraries(adverb_program PRIVATE adverb_perf)
+target_link_libraries(adverb_program PRIVATE adverb_perf adverb_tools)

@@ -1,31 +1,50 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <span>
+#include <array>
 #include <string>
 #include <string_view>
 
 #include "adverb/adverb.h"
 #include "perf/command.hpp"
+#include "perf/interrupt.hpp"
 #include "perf/text.hpp"
+#include "tools/commands.hpp"
 
 namespace {
 
 namespace perf = adverb::perf;
+namespace tools = adverb::tools;
 
 constexpr int kFailure = 1;
 constexpr int kWrongUsage = 2;
+
+struct Command {
+  std::string_view name;
+  std::string_view summary;
+  int (*run)(tools::Words);
+};
+
+constexpr auto kCommands = std::to_array<Command>({
+    {"doctor", "Whether RDMA works here, and each fault with its fix", tools::run_doctor},
+    {"devices", "The RDMA ports, and the one that the engine picks", tools::run_devices},
+});
 
 std::string help() {
   std::string text =
       "Usage: adverb COMMAND [OPTIONS] [HOST]\n"
       "       adverb --help | --version\n\n"
-      "Commands that measure, each a server without HOST and a client with it:\n";
+      "Commands that diagnose:\n";
+  for (const Command& command : kCommands) {
+    text += fmt::format("  {:<12}{}\n", command.name, command.summary);
+  }
+  text += "\nCommands that measure, each a server without HOST and a client with it:\n";
   for (const perf::Test& test : perf::kTests) {
     text += fmt::format("  {:<12}{}\n", test.name, test.summary);
   }
   return text +
          "\nExamples:\n"
+         "  adverb doctor                  is this host ready?\n"
          "  adverb send_lat --local        both sides on this machine\n"
          "  adverb write_bw -a             on node1\n"
          "  adverb write_bw -a node1       on another host\n\n"
@@ -41,11 +60,17 @@ int main(int argc, char** argv) {
   }
   const std::string_view name = argv[1];
   std::string program = "adverb";
+  const tools::Words words(argv + 2, argv + argc);
+  int status = 0;
   try {
+    const auto* command = std::ranges::find(kCommands, name, &Command::name);
     const auto* test = std::ranges::find(perf::kTests, name, &perf::Test::name);
-    if (test != perf::kTests.end()) {
+    if (command != kCommands.end()) {
       program += fmt::format(" {}", name);
-      perf::run_command(*test, std::span<const char* const>(argv + 2, argv + argc));
+      status = command->run(words);
+    } else if (test != perf::kTests.end()) {
+      program += fmt::format(" {}", name);
+      perf::run_command(*test, words);
     } else if (name == "--help" || name == "-h" || name == "help") {
       perf::print_now(help());
     } else if (name == "--version" || name == "-V") {
@@ -55,10 +80,11 @@ int main(int argc, char** argv) {
     }
   } catch (const perf::UsageError& error) {
     fmt::print(stderr, "{0}: {1}\nSee `{0} --help`.\n", program, error.what());
-    return kWrongUsage;
+    status = kWrongUsage;
   } catch (const std::exception& error) {
     fmt::print(stderr, "{}: {}\n", program, error.what());
-    return kFailure;
+    status = kFailure;
   }
-  return 0;
+  perf::end_if_interrupted();
+  return status;
 }

@@ -5,7 +5,7 @@ endif()
 adverb_test(perf_basics LABEL perf SOURCES basics_test.cpp USES adverb_perf_basics)
 
 add_executable(adverb_with_faults faults.cpp ${PROJECT_SOURCE_DIR}/tools/main.cpp)
-target_link_libraries(adverb_with_faults PRIVATE adverb_perf)
+target_link_libraries(adverb_with_faults PRIVATE adverb_perf adverb_tools)
 foreach(function IN ITEMS send write read fetch_add region_allocate)
   target_link_options(adverb_with_faults PRIVATE LINKER:--wrap=adv_${function})
 endforeach()
@@ -13,7 +13,7 @@ endforeach()
 # Its definitions come before those in the archive, as if the toolkit had not been found.
 add_executable(adverb_without_toolkit
   ${PROJECT_SOURCE_DIR}/perf/gpu_absent.cpp ${PROJECT_SOURCE_DIR}/tools/main.cpp)
-target_link_libraries(adverb_without_toolkit PRIVATE adverb_perf)
+target_link_libraries(adverb_without_toolkit PRIVATE adverb_perf adverb_tools)
 
 set(commands ${CMAKE_CURRENT_SOURCE_DIR}/test_commands.py
              $<TARGET_FILE:adverb_program> $<TARGET_FILE:adverb_with_faults>)
