@@ -17,6 +17,11 @@ if(TARGET adverb_program)
   file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
   set_property(TARGET adverb_program APPEND PROPERTY INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
   install(TARGETS adverb_program)
+  install(FILES ${PROJECT_SOURCE_DIR}/tools/manual/completion.sh RENAME adverb
+          DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/bash-completion/completions)
+endif()
+if(TARGET adverb_man_page)
+  install(FILES ${PROJECT_BINARY_DIR}/tools/adverb.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 endif()
 
 install(EXPORT Adverb NAMESPACE Adverb:: DESTINATION ${cmake_folder} FILE AdverbTargets.cmake)

@@ -15,7 +15,7 @@ declare -A packages=(
   [build]="g++:c++ cmake:cmake ninja-build:ninja pkg-config:pkg-config ccache python3:python3
            boost libibverbs-dev librdmacm-dev libfmt-dev libcli11-dev nlohmann-json3-dev
            libgtest-dev"
-  [test]="git:git dpkg-dev file libsodium-dev"
+  [test]="git:git dpkg-dev file groff-base:groff libsodium-dev"
   [fuzz]="clang-19:clang++-19 libclang-rt-19-dev libsodium-dev"
   [verbs]="ibverbs-providers"
   [lab]="python3:python3 qemu-system-x86 busybox-static kmod cpio zstd procps iproute2 perftest

@@ -32,3 +32,12 @@ endif()
 add_executable(adverb_program main.cpp)
 set_target_properties(adverb_program PROPERTIES OUTPUT_NAME adverb)
 target_link_libraries(adverb_program PRIVATE adverb_perf adverb_tools)
+
+if(NOT CMAKE_CROSSCOMPILING)
+  add_custom_command(OUTPUT adverb.1
+    COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:adverb_program> -DOUTPUT=adverb.1
+            -P ${CMAKE_CURRENT_SOURCE_DIR}/manual/ManPage.cmake
+    DEPENDS adverb_program manual/ManPage.cmake manual/adverb.1.in
+    COMMENT "Writing the man page" VERBATIM)
+  add_custom_target(adverb_man_page ALL DEPENDS adverb.1)
+endif()

@@ -108,6 +108,8 @@ class Tree:
     def test_program_finds_the_library_beside_it(self):
         if not (BUILD / "bin/adverb").exists():
             self.skipTest("the program is not built")
+        for name in ("man/man1/adverb.1", "bash-completion/completions/adverb"):
+            self.assertIn("adverb", (self.prefix / "share" / name).read_text())
         program = self.prefix / "bin/adverb"
         self.assertEqual(run(program, "--version"), f"adverb {VERSION}\n")
         self.assertEqual(needed(program), {"libadverb.so.0"})
