@@ -15,6 +15,7 @@ Api load() try {
   library.require("rdma_destroy_id", table.destroy_id);
   library.require("rdma_bind_addr", table.bind_addr);
   library.require("rdma_get_src_port", table.get_src_port);
+  library.require("rdma_set_option", table.set_option);
   library.require("rdma_listen", table.listen);
   library.require("rdma_resolve_addr", table.resolve_addr);
   library.require("rdma_resolve_route", table.resolve_route);

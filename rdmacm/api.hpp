@@ -12,6 +12,7 @@ struct Api {
   decltype(&rdma_destroy_id) destroy_id;
   decltype(&rdma_bind_addr) bind_addr;
   decltype(&rdma_get_src_port) get_src_port;
+  decltype(&rdma_set_option) set_option;
   decltype(&rdma_listen) listen;
   decltype(&rdma_resolve_addr) resolve_addr;
   decltype(&rdma_resolve_route) resolve_route;

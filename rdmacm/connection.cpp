@@ -48,6 +48,11 @@ Connection::Connection(const topology::Port& port, const topology::End& end)
   }
 }
 
+void Connection::set_type_of_service(std::uint8_t value) {
+  check(api().set_option(id_.get(), RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &value, sizeof value),
+        "set the traffic class");
+}
+
 std::uint16_t Connection::listen() {
   listener_ = std::move(id_);
   check(api().listen(listener_.get(), kBacklog), "listen");

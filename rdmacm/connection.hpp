@@ -28,6 +28,9 @@ class Connection {
   /// Binds to the address of `end`, which must lead to `port`.
   Connection(const topology::Port& port, const topology::End& end);
 
+  /// For the IP header of what this end sends. It comes before `listen` or `dial`.
+  void set_type_of_service(std::uint8_t value);
+
   /// The passive end starts here, and tells the active end the service port that this returns.
   [[nodiscard]] std::uint16_t listen();
   /// The active end starts here.

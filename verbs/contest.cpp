@@ -32,6 +32,8 @@ constexpr os::Duration kLongestRound = 5 * kReportEvery;
 
 enum Clock : std::uint8_t { kStaggered = 1, kClosed = 2, kOver = 4 };
 
+bool demands_partition(const Options& options) { return options.pkey || options.pkey_index; }
+
 }  // namespace
 
 Contest::Contest(link::Conversation& conversation, const Devices& devices, const Survey& survey,
@@ -128,7 +130,7 @@ void Contest::start_extras() {
     for (std::uint32_t count = 1; count < path.queue_pairs; ++count) {
       path.flow_label += path.flow_label != 0 ? 1 : 0;
       extras_.emplace(way, Attempt(survey_.devices.at(path.port.device), path, Role::kRail,
-                                   devices_.options().pkey.has_value()));
+                                   demands_partition(devices_.options())));
     }
   }
   news_at_ = os::Clock::now();
@@ -137,7 +139,7 @@ void Contest::start_extras() {
 void Contest::start(std::size_t way, Role role) {
   attempts_.erase(way);
   attempts_.try_emplace(way, survey_.devices.at(paths_[way].port.device), paths_[way], role,
-                        devices_.options().pkey.has_value());
+                        demands_partition(devices_.options()));
 }
 
 // Starts the attempts that are due. Returns false when the result stands.

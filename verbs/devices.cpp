@@ -131,7 +131,9 @@ Survey Devices::survey(int node) {
                                   .pkey = options_.pkey,
                                   .mtu = options_.mtu,
                                   .rdmacm = options_.rdmacm,
-                                  .node = node};
+                                  .node = node,
+                                  .ipv6_gid = options_.ipv6_gid,
+                                  .pkey_index = options_.pkey_index};
   try {
     result.ports = topology::usable_ports(std::move(result.ports), demands, &result.unusable);
   } catch (const os::Error& error) {

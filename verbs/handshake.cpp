@@ -60,7 +60,8 @@ Offer make_offer(const Survey& survey, const link::Meeting& meeting, const Optio
   return offer;
 }
 
-Path path_of(const topology::Pairing& way, const Offer& mine, const Offer& theirs, bool active) {
+Path path_of(const topology::Pairing& way, const Offer& mine, const Offer& theirs, bool active,
+             const Options& options) {
   const topology::End& end = active ? way.active : way.passive;
   const topology::End& peer_end = active ? way.passive : way.active;
   Path path{mine.ports[end.port], end,   theirs.ports[peer_end.port], peer_end, way.mtu,
@@ -71,6 +72,9 @@ Path path_of(const topology::Pairing& way, const Offer& mine, const Offer& their
     path.flow_label =
         static_cast<std::uint32_t>(1 + os::random_id() % (kSourcePorts - link::kMaxRails));
   }
+  path.service_level = options.service_level;
+  path.traffic_class = options.traffic_class;
+  path.inline_size = options.inline_size;
   return path;
 }
 
@@ -95,7 +99,7 @@ Awaitable<std::unique_ptr<link::Link>> shake_hands(link::Conversation& conversat
   std::vector<Path> paths;
   paths.reserve(ways.size());
   for (const topology::Pairing& way : ways) {
-    paths.push_back(path_of(way, mine, theirs, active));
+    paths.push_back(path_of(way, mine, theirs, active, options));
   }
   Contest contest(conversation, *devices, survey, ways, paths);
   co_return co_await contest.run(make_link);

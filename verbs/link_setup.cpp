@@ -61,6 +61,12 @@ Link::Link(Hub& hub, std::shared_ptr<std::vector<Hub*>> polled, const Path& path
   if (hub.sizes_.divisor > 1) {
     add_caveat("its buffers were cut down to fit the locked-memory limit (`ulimit -l`)");
   }
+  if (hub.role() == Role::kMain && path.service_level && iwarp_) {
+    add_caveat("ADVERB_SERVICE_LEVEL has no effect on iWARP");
+  }
+  if (hub.role() == Role::kMain && path.traffic_class && !iwarp_ && !path.global()) {
+    add_caveat("ADVERB_TRAFFIC_CLASS has no effect within an InfiniBand subnet");
+  }
   if (hub.role() == Role::kMain && queue_pair_.get()->srq == nullptr) {
     receiver_.open_private(device, queue_pair_.get(), details_.floor);
   }

@@ -29,6 +29,11 @@ struct Options {
   std::optional<bool> srq;
   std::optional<std::uint32_t> queue_pairs;  ///< On each port.
   bool relaxed_ordering = true;
+  std::optional<bool> ipv6_gid;  ///< On RoCE. False demands IPv4.
+  std::optional<std::uint16_t> pkey_index;
+  std::optional<std::uint8_t> service_level;
+  std::optional<std::uint8_t> traffic_class;
+  std::optional<std::uint32_t> inline_size;  ///< In bytes.
 };
 
 /// A context's RDMA devices. Nothing is loaded or opened until it is needed. Any thread may call

@@ -6,6 +6,7 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <span>
 #include <utility>
 
 #include "memory/room.hpp"
@@ -39,8 +40,7 @@ ibv_mtu mtu_code(std::uint32_t bytes) {
 
 ibv_ah_attr address_vector(const Path& path) {
   ibv_ah_attr vector{.dlid = path.peer_port.lid, .port_num = path.port.number};
-  if (path.port.fabric == topology::Fabric::kRoce || path.port.grh_required ||
-      path.peer_port.grh_required) {
+  if (path.global()) {
     vector.is_global = 1;
     std::memcpy(vector.grh.dgid.raw, path.peer_end.gid.address.data(), sizeof vector.grh.dgid);
     vector.grh.sgid_index = static_cast<std::uint8_t>(path.end.gid.index);
@@ -62,15 +62,21 @@ QueuePair::QueuePair(Device& device, const Path& path, const Sizes& sizes, ibv_c
     if (sizes.role == Role::kMain) {
       thread_domain_ = std::make_unique<ThreadDomain>(device);
       if (ibv_pd* const parent = thread_domain_->parent()) {
-        made = create(parent, sizes, cq, srq);
+        made = create(parent, path, sizes, cq, srq);
       }
     }
     if (made == nullptr) {
       thread_domain_.reset();
-      made = create(device.pd(), sizes, cq, srq);
+      made = create(device.pd(), path, sizes, cq, srq);
     }
     if (made == nullptr) {
       const int number = errno;
+      if (path.inline_size > 0U && number == EINVAL) {
+        throw os::Error(ADV_ERR_NO_TRANSPORT,
+                        fmt::format("{}: ADVERB_INLINE_SIZE is {}, but the device refuses a queue "
+                                    "pair with that much. Lower it, or unset it.",
+                                    path.port.name(), *path.inline_size));
+      }
       throw resource_error(path.port.name(), "make a queue pair", number);
     }
   });
@@ -82,6 +88,10 @@ QueuePair::QueuePair(Device& device, const Path& path, const Sizes& sizes, ibv_c
   details_.read_depth = std::min({kReadDepth, limits.max_qp_rd_atom, limits.max_qp_init_rd_atom});
   if (path.rdmacm) {
     cm_ = std::make_unique<rdmacm::Connection>(path.port, path.end);
+    // On InfiniBand the type of service would ask the subnet manager for another path.
+    if (path.traffic_class && path.port.fabric != topology::Fabric::kInfiniBand) {
+      cm_->set_type_of_service(*path.traffic_class);
+    }
     if (!path.active) {
       details_.token = os::random_id();
       details_.service = cm_->listen();
@@ -93,9 +103,12 @@ QueuePair::QueuePair(Device& device, const Path& path, const Sizes& sizes, ibv_c
   modify(path, attributes, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS, 0);
 }
 
-ibv_qp* QueuePair::create(ibv_pd* pd, const Sizes& sizes, ibv_cq* cq, ibv_srq* srq) {
+ibv_qp* QueuePair::create(ibv_pd* pd, const Path& path, const Sizes& sizes, ibv_cq* cq,
+                          ibv_srq* srq) {
   const std::uint32_t receives = std::max(sizes.floor, 1U);  // Some devices take no empty queue.
-  for (const std::uint32_t bytes : kInlineRequests) {
+  using Requests = std::span<const std::uint32_t>;
+  for (const std::uint32_t bytes :
+       path.inline_size ? Requests(&*path.inline_size, 1) : Requests(kInlineRequests)) {
     ibv_qp_init_attr wanted{.send_cq = cq,
                             .recv_cq = cq,
                             .srq = srq,
@@ -106,7 +119,8 @@ ibv_qp* QueuePair::create(ibv_pd* pd, const Sizes& sizes, ibv_cq* cq, ibv_srq* s
                                     .max_inline_data = bytes},
                             .qp_type = IBV_QPT_RC};
     if (ibv_qp* const made = api().create_qp(pd, &wanted)) {
-      max_inline_ = wanted.cap.max_inline_data;
+      // A device may grant more than it was asked for.
+      max_inline_ = path.inline_size.value_or(wanted.cap.max_inline_data);
       return made;
     }
   }
@@ -134,7 +148,8 @@ bool QueuePair::connect(const Path& path, const QueuePairDetails& peer, bool dem
       throw os::Error(ADV_ERR_NO_TRANSPORT,
                       path.port.name() +
                           ": rdmacm takes the partition of the IPoIB interface, "
-                          "which is not ADVERB_PKEY. Unset that or ADVERB_RDMACM.");
+                          "which is not that of ADVERB_PKEY or ADVERB_PKEY_INDEX. Unset that or "
+                          "ADVERB_RDMACM.");
     }
     modify(path, attributes, mask, read_depth);
   };
@@ -172,6 +187,9 @@ void QueuePair::modify(const Path& path, ibv_qp_attr& attributes, int mask,
   attributes.qp_access_flags = access_;
   attributes.path_mtu = std::min(attributes.path_mtu, mtu_code(path.mtu));
   attributes.max_rd_atomic = attributes.max_dest_rd_atomic = read_depth;
+  ibv_ah_attr& route = attributes.ah_attr;
+  route.sl = path.service_level.value_or(route.sl);
+  route.grh.traffic_class = path.traffic_class.value_or(route.grh.traffic_class);
   attributes.min_rnr_timer = kRnrTimer;
   attributes.timeout = kAckTimeout;
   attributes.retry_cnt = kRetries;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "rdmacm/connection.hpp"
@@ -15,6 +16,11 @@ namespace adverb::verbs {
 
 /// A pairing as one of its sides sees it.
 struct Path {
+  /// Whether packets have a header with GIDs and a traffic class.
+  [[nodiscard]] bool global() const {
+    return port.fabric == topology::Fabric::kRoce || port.grh_required || peer_port.grh_required;
+  }
+
   const topology::Port& port;
   const topology::End& end;
   const topology::Port& peer_port;
@@ -24,6 +30,10 @@ struct Path {
   bool active = false;
   std::uint32_t queue_pairs = 1;
   std::uint32_t flow_label = 0;  ///< With 0 the driver chooses.
+  // This side's demands, as in Options.
+  std::optional<std::uint8_t> service_level;
+  std::optional<std::uint8_t> traffic_class;
+  std::optional<std::uint32_t> inline_size;
 };
 
 /// What a queue pair's peer must know of it.
@@ -58,7 +68,8 @@ class QueuePair {
   [[nodiscard]] std::uint32_t max_inline() const noexcept { return max_inline_; }
 
  private:
-  [[nodiscard]] ibv_qp* create(ibv_pd* pd, const Sizes& sizes, ibv_cq* cq, ibv_srq* srq);
+  [[nodiscard]] ibv_qp* create(ibv_pd* pd, const Path& path, const Sizes& sizes, ibv_cq* cq,
+                               ibv_srq* srq);
   void connect_directly(const Path& path, const QueuePairDetails& peer, std::uint8_t read_depth);
   void modify(const Path& path, ibv_qp_attr& attributes, int mask, std::uint8_t read_depth);
 

@@ -26,6 +26,7 @@ constexpr Text kBindingsVariable = "ADVERB_LIBRARY";
 // Each list is in the order of the values that it names.
 constexpr std::array kTransports{"auto", "shm", "verbs", "tcp"};
 constexpr std::array kProtocols{"auto", "eager", "rendezvous"};
+constexpr std::array kGidFamilies{"ipv4", "ipv6"};
 constexpr std::array kLogLevels{"off", "error", "warning", "info", "debug"};
 
 // The kernel's limits on names, without the terminator.
@@ -35,6 +36,10 @@ constexpr std::size_t kLongestInterface = 15;
 constexpr std::uint64_t kLargestByte = 255;
 // The top bit of a partition key is membership. The rest must not be zero.
 constexpr std::uint64_t kPartitionBits = 0x7fff;
+// A service level has four bits.
+constexpr std::uint64_t kLargestServiceLevel = 15;
+// More than any card takes, and perftest's limit.
+constexpr std::uint64_t kLargestInline = 1024;
 // A shorter time-out fails healthy peers on a busy machine; a longer one is a slip of the unit.
 constexpr std::chrono::milliseconds kShortestTimeout = 100ms;
 constexpr std::chrono::milliseconds kLongestTimeout = 24h;
@@ -182,7 +187,7 @@ bool store_text(std::string& field, Text text) {
   return true;
 }
 
-constexpr std::array<Setting, 26> kTable{{
+constexpr std::array<Setting, 31> kTable{{
     {"TRANSPORT", "auto, shm, verbs or tcp", "auto",
      "The only transport to use. With auto, the first of shm, verbs and tcp that reaches the peer.",
      parse_transport, [](const Settings& s) { return s.transport; }},
@@ -207,6 +212,10 @@ constexpr std::array<Setting, 26> kTable{{
        return store_or_auto(s.verbs.gid_index, text, parse_integer(text, 0, kLargestByte));
      },
      [](const Settings& s) { return show_number(s.verbs.gid_index); }},
+    {"GID_FAMILY", "auto, ipv4 or ipv6", "auto",
+     "The kind of address in the GID to send from, on RoCE. Link-local GIDs count as ipv6.",
+     [](Text text, Settings& s) { return store_or_auto(s.verbs.ipv6_gid, text, parse_choice(text, kGidFamilies)); },
+     [](const Settings& s) { return std::string(s.verbs.ipv6_gid ? kGidFamilies.at(*s.verbs.ipv6_gid ? 1 : 0) : "auto"); }},
     {"PKEY",
      "auto, or a partition key up to 0xffff other than 0 and 0x8000, in decimal or after 0x",
      "auto",
@@ -215,9 +224,25 @@ constexpr std::array<Setting, 26> kTable{{
      [](const Settings& s) {
        return s.verbs.pkey ? fmt::format("{:#06x}", *s.verbs.pkey) : "auto";
      }},
+    {"PKEY_INDEX", "auto, or a number from 0 to 65535", "auto",
+     "The InfiniBand partition, by its entry in this side's table.",
+     [](Text text, Settings& s) { return store_or_auto(s.verbs.pkey_index, text, parse_integer(text, 0, 0xffff)); },
+     [](const Settings& s) { return show_number(s.verbs.pkey_index); }},
+    {"SERVICE_LEVEL", "auto, or a number from 0 to 15", "auto",
+     "The service level of what this side sends on InfiniBand and RoCE. With auto, 0 or what librdmacm finds.",
+     [](Text text, Settings& s) { return store_or_auto(s.verbs.service_level, text, parse_integer(text, 0, kLargestServiceLevel)); },
+     [](const Settings& s) { return show_number(s.verbs.service_level); }},
+    {"TRAFFIC_CLASS", "auto, or a number from 0 to 255", "auto",
+     "The traffic class of the RDMA packets that this side sends: four times the DSCP, plus the ECN bits. With auto, the system's.",
+     [](Text text, Settings& s) { return store_or_auto(s.verbs.traffic_class, text, parse_integer(text, 0, kLargestByte)); },
+     [](const Settings& s) { return show_number(s.verbs.traffic_class); }},
     {"MTU", "auto, 256, 512, 1024, 2048 or 4096", "auto",
      "The MTU of queue pairs, in bytes. With auto, the largest that both ports allow.", parse_mtu,
      [](const Settings& s) { return show_number(s.verbs.mtu); }},
+    {"INLINE_SIZE", "auto, or a number from 0 to 1024", "auto",
+     "The most bytes that go to the card inside a work request, a frame's header included. With auto, it follows the device.",
+     [](Text text, Settings& s) { return store_or_auto(s.verbs.inline_size, text, parse_integer(text, 0, kLargestInline)); },
+     [](const Settings& s) { return show_number(s.verbs.inline_size); }},
     {"RDMACM", kTakesChoice, "auto",
      "Whether queue pairs connect through librdmacm. With auto, only where the device needs it.",
      [](Text text, Settings& s) { return store_or_auto(s.verbs.rdmacm, text, parse_switch(text)); },

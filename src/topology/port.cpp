@@ -21,6 +21,10 @@ std::string show_gid(const Gid& gid) {
 
 std::string show_pkey(const Pkey& pkey) { return fmt::format("{:#06x}", pkey.key); }
 
+std::string show_pkey_entry(const Pkey& pkey) {
+  return fmt::format("{} ({})", pkey.index, show_pkey(pkey));
+}
+
 // Keeps the items that `wanted` accepts. If there is none, changes nothing and returns false.
 template <class Item, class Wanted>
 bool keep_only(std::vector<Item>& items, Wanted wanted) {
@@ -50,10 +54,27 @@ std::string apply_demands(Port& port, const Demands& demands) {
   if (port.gids.empty() && port.fabric != Fabric::kIwarp) {
     return "the port has no GID. Give its network interface an IP address.";
   }
+  if (demands.ipv6_gid && port.fabric == Fabric::kRoce && !keep_only(port.gids, [&](const Gid& gid) {
+        return (scope_of(gid.address) != Scope::kIpv4) == *demands.ipv6_gid;
+      })) {
+    return fmt::format(
+        "ADVERB_GID_FAMILY is {}, but the GIDs to choose from are: {}. Unset it, or give the "
+        "port's network interface such an address.",
+        *demands.ipv6_gid ? "ipv6" : "ipv4", list(port.gids, show_gid));
+  }
+  if (demands.pkey_index &&
+      !keep_only(port.pkeys, [&](const Pkey& pkey) { return pkey.index == *demands.pkey_index; })) {
+    return fmt::format("ADVERB_PKEY_INDEX is {}, but the port's partition table has: {}. Unset it.",
+                       *demands.pkey_index, list(port.pkeys, show_pkey_entry));
+  }
   const Pkey wanted{demands.pkey.value_or(0)};
   if (demands.pkey && !keep_only(port.pkeys, [&](const Pkey& pkey) {
         return pkey.partition() == wanted.partition();
       })) {
+    if (demands.pkey_index) {
+      return fmt::format("ADVERB_PKEY is {}, but ADVERB_PKEY_INDEX names {}. Unset one of them.",
+                         show_pkey(wanted), list(port.pkeys, show_pkey));
+    }
     return fmt::format("ADVERB_PKEY is {}, but the port's partition keys are: {}. Unset it.",
                        show_pkey(wanted), list(port.pkeys, show_pkey));
   }

@@ -69,6 +69,8 @@ struct Demands {
   std::optional<std::uint32_t> mtu;
   std::optional<bool> rdmacm;
   int node = kUnknownNode;  ///< Of the memory. Only a preference.
+  std::optional<bool> ipv6_gid;  ///< On RoCE. False demands IPv4.
+  std::optional<std::uint16_t> pkey_index;
 };
 
 /// The rate that ibv_port_attr's active_width and active_speed stand for, or 0 if one is unknown.

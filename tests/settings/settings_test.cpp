@@ -55,12 +55,17 @@ TEST(Settings, DefaultsAreThoseOfTheTable) {
 
 TEST(Settings, EachNameSetsItsOwnField) {
   Settings settings = default_settings();
-  const std::array<const char*, 22> environment{"ADVERB_TRANSPORT=TCP",
+  const std::array<const char*, 27> environment{"ADVERB_TRANSPORT=TCP",
                                                 "ADVERB_PROTOCOL=rendezvous",
                                                 "ADVERB_RENDEZVOUS_FROM=1.5M",
                                                 "ADVERB_DEVICE=mlx5_0:2",
                                                 "ADVERB_GID_INDEX=3",
                                                 "ADVERB_PKEY=0x8001",
+                                                "ADVERB_GID_FAMILY=IPv6",
+                                                "ADVERB_PKEY_INDEX=300",
+                                                "ADVERB_SERVICE_LEVEL=15",
+                                                "ADVERB_TRAFFIC_CLASS=0x6a",
+                                                "ADVERB_INLINE_SIZE=0",
                                                 "ADVERB_MTU=2k",
                                                 "ADVERB_RDMACM=yes",
                                                 "ADVERB_SRQ=0",
@@ -84,6 +89,11 @@ TEST(Settings, EachNameSetsItsOwnField) {
   EXPECT_FALSE(settings.verbs.devices.allows("mlx5_0", 1));
   EXPECT_EQ(settings.verbs.gid_index, 3);
   EXPECT_EQ(settings.verbs.pkey, 0x8001);
+  EXPECT_EQ(settings.verbs.ipv6_gid, true);
+  EXPECT_EQ(settings.verbs.pkey_index, 300);
+  EXPECT_EQ(settings.verbs.service_level, 15);
+  EXPECT_EQ(settings.verbs.traffic_class, 106);
+  EXPECT_EQ(settings.verbs.inline_size, 0U);
   EXPECT_EQ(settings.verbs.mtu, 2048U);
   EXPECT_EQ(settings.verbs.rdmacm, true);
   EXPECT_EQ(settings.verbs.srq, false);
@@ -133,6 +143,7 @@ TEST(Settings, ValuesMayBeTypedInManyWays) {
       {"GID_INDEX", "10", {"010", "0xA"}},
       {"PKEY", "0xffff", {"65535", "0XFFFF"}},
       {"PKEY", "0x0001", {"1"}},
+      {"GID_FAMILY", "ipv4", {"IPv4"}},
       {"MTU", "4096", {"4k", "4 KiB"}},
       {"SRQ", "on", {"ON", "yes", "y", "True", "1"}},
       {"RDMACM", "off", {"Off", "no", "N", "FALSE", "0"}},
@@ -174,6 +185,11 @@ TEST(Settings, BadValueNamesTheSettingAndChangesNothing) {
         ",", "^auto", "auto,mlx5_0", "mlx5_*", "^^mlx5_0", "mlx5_0:,mlx5_1", std::string(64, 'x')}},
       {"GID_INDEX", {"-1", "256", "3.0", "0x"}},
       {"PKEY", {"0", "0x8000", "0x10000", "ffff", "0x-1"}},
+      {"GID_FAMILY", {"6", "on"}},
+      {"PKEY_INDEX", {"-1", "65536"}},
+      {"SERVICE_LEVEL", {"16"}},
+      {"TRAFFIC_CLASS", {"256"}},
+      {"INLINE_SIZE", {"1025"}},
       {"MTU", {"0", "128", "1500", "8192", "4294971392"}},
       {"SRQ", {"2", "maybe"}},
       {"QUEUE_PAIRS", {"0", "9", "-1", "on"}},

@@ -1,0 +1,105 @@
+// Settings that end up in a queue pair's attributes.
+#include "tests/verbs/rig.hpp"
+#include "verbs/link.hpp"
+
+namespace adverb::link::test {
+namespace {
+
+using model::Profile;
+
+verbs::QueuePair& queue_pair_of(Link& link) {
+  return dynamic_cast<verbs::Link&>(link).queue_pair();
+}
+
+ibv_qp_attr attributes_of(Link& link) {
+  ibv_qp_attr set{};
+  ibv_qp_init_attr made{};
+  EXPECT_EQ(ibv_query_qp(queue_pair_of(link).get(), &set, 0, &made), 0);
+  return set;
+}
+
+Profile with_pkeys(std::vector<std::uint16_t> pkeys) {
+  return with_ports(model::infiniband(), {{.pkeys = std::move(pkeys)}});
+}
+
+TEST(Demands, EachSideHasItsOwnServiceLevelAndTrafficClass) {
+  const Profile routed = with_ports(model::infiniband(), {{.grh_required = true}});
+  for (const Profile& profile : {model::roce(), routed}) {
+    for (const bool rdmacm : {false, true}) {
+      Rig rig(profile,
+              {{{.rdmacm = rdmacm, .queue_pairs = 2, .service_level = 3, .traffic_class = 106},
+                {.service_level = 5, .traffic_class = 32}}});
+      const Pair pair = rig.open();
+      expect_round_trip(rig, pair);
+      for (Link* link : {&*pair.a.link, &*pair.a.link->rails().front()}) {
+        EXPECT_EQ(attributes_of(*link).ah_attr.sl, 3);
+        EXPECT_EQ(attributes_of(*link).ah_attr.grh.traffic_class, 106);
+      }
+      EXPECT_EQ(attributes_of(*pair.b.link).ah_attr.sl, 5);
+      EXPECT_EQ(attributes_of(*pair.b.link).ah_attr.grh.traffic_class, 32);
+      EXPECT_EQ(pair.a.link->route().caveat, "");
+    }
+  }
+}
+
+TEST(Demands, IwarpTakesTheTrafficClassFromRdmacmAndHasNoServiceLevel) {
+  Rig rig(model::iwarp(), {{{.service_level = 3, .traffic_class = 106}, {}}});
+  const Pair pair = rig.connect();
+  EXPECT_EQ(attributes_of(*pair.a.link).ah_attr.grh.traffic_class, 106);
+  EXPECT_EQ(pair.a.link->route().caveat, "ADVERB_SERVICE_LEVEL has no effect on iWARP");
+}
+
+TEST(Demands, InfiniBandWithoutGlobalHeadersHasNoTrafficClass) {
+  Rig rig(model::infiniband(), {{{.service_level = 15, .traffic_class = 106}, {}}});
+  const Pair pair = rig.connect();
+  EXPECT_EQ(attributes_of(*pair.a.link).ah_attr.sl, 15);
+  EXPECT_EQ(attributes_of(*pair.b.link).ah_attr.sl, 0);
+  EXPECT_TRUE(contains(pair.a.link->route().caveat, "ADVERB_TRAFFIC_CLASS has no effect"));
+}
+
+TEST(Demands, InlineSizeIsExactOrRefused) {
+  for (const std::uint32_t bytes : {0U, 500U}) {
+    Rig rig(model::infiniband(), {{{.inline_size = bytes}, {}}});
+    const Pair pair = rig.open();
+    expect_round_trip(rig, pair);
+    EXPECT_EQ(queue_pair_of(*pair.a.link).max_inline(), bytes);
+    EXPECT_EQ(rig.fabric.counters(0).inline_sends > 0, bytes > 0);
+    EXPECT_GT(rig.fabric.counters(1).inline_sends, 0U);
+  }
+  Rig rig(model::iwarp(), {{{.inline_size = 220}, {}}});
+  EXPECT_TRUE(contains(rig.refusal(), "ADVERB_INLINE_SIZE is 220, but"));
+}
+
+TEST(Demands, PartitionIndexOnOneSideIsFoundByKeyOnTheOther) {
+  Rig rig({with_pkeys({0xffff, 0x8012}), with_pkeys({0xffff, 0, 0x8005, 0x12})},
+          {{{.pkey_index = 1}, {}}});
+  const Pair pair = rig.open();
+  expect_round_trip(rig, pair);
+  EXPECT_EQ(attributes_of(*pair.a.link).pkey_index, 1);
+  EXPECT_EQ(attributes_of(*pair.b.link).pkey_index, 3);
+}
+
+TEST(Demands, PartitionIndexThatCannotBeUsedIsRefused) {
+  const Profile profile = with_pkeys({0xffff, 0, 0x8001});
+  const auto refusal = [&](const verbs::Options& options) {
+    return Rig(profile, {{options, {}}}).refusal();
+  };
+  EXPECT_TRUE(contains(refusal({.pkey_index = 1}), "table has: 0 (0xffff), 2 (0x8001)"));
+  EXPECT_TRUE(contains(refusal({.pkey = 1, .pkey_index = 0}), "ADVERB_PKEY_INDEX names 0xffff"));
+  EXPECT_TRUE(contains(refusal({.rdmacm = true, .pkey_index = 2}), "the IPoIB interface"));
+  EXPECT_EQ(refusal({.rdmacm = true, .pkey_index = 0}), "");
+}
+
+TEST(Demands, GidFamilyChoosesAmongRoceGids) {
+  for (const bool ipv6 : {false, true}) {
+    Rig rig(model::roce(), {{{.ipv6_gid = ipv6}, {}}});
+    const Pair pair = rig.connect();
+    EXPECT_EQ(attributes_of(*pair.b.link).ah_attr.grh.sgid_index, ipv6 ? 1 : 5);
+  }
+  EXPECT_TRUE(contains(Rig(model::roce(), {{{.gid_index = 5, .ipv6_gid = true}, {}}}).refusal(),
+                       "ADVERB_GID_FAMILY is ipv6, but"));
+  EXPECT_EQ(Rig(model::infiniband(), {{{.ipv6_gid = false}, {}}}).refusal(), "");
+}
+
+}  // namespace
+}  // namespace adverb::link::test
