@@ -26,12 +26,14 @@ target_include_directories(adverb_manners PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(adverb_manners PUBLIC fmt::fmt)
 
 # The parts that do not call the library.
-add_library(adverb_perf_basics STATIC options.cpp statistics.cpp terms.cpp)
-target_link_libraries(adverb_perf_basics
-  PUBLIC adverb_manners adverb_perf_memory PRIVATE CLI11::CLI11)
+add_library(adverb_perf_basics STATIC
+  columns.cpp command_line.cpp files.cpp option_table.cpp options.cpp plot.cpp statistics.cpp
+  terms.cpp)
+target_link_libraries(adverb_perf_basics PUBLIC adverb_manners adverb_perf_memory)
 
 add_library(adverb_perf STATIC
-  buffers.cpp command.cpp json_report.cpp local.cpp meter.cpp one_sided.cpp ping_pong.cpp round.cpp
-  session.cpp sides.cpp stream.cpp table_report.cpp)
+  buffers.cpp command.cpp json_report.cpp local.cpp meeting.cpp meter.cpp one_sided.cpp
+  ping_pong.cpp plot_report.cpp progress_report.cpp report.cpp round.cpp session.cpp sides.cpp
+  stream.cpp table_report.cpp watch.cpp)
 target_link_libraries(adverb_perf
-  PUBLIC adverb_perf_basics adverb PRIVATE nlohmann_json::nlohmann_json)
+  PUBLIC adverb_perf_basics adverb PRIVATE nlohmann_json::nlohmann_json Threads::Threads)

@@ -36,7 +36,8 @@ Layout::Layout(const Options& options, std::uint64_t message_size)
     : size(message_size),
       stride(round_up(std::max<std::uint64_t>(size, 1), kAlignment)),
       buffers(std::clamp<std::uint64_t>(kBudget / stride, 1, buffers_wanted(options))),
-      depth(options.check ? std::min(options.depth, buffers) : options.depth) {}
+      depth(options.check ? std::min(options.connections * options.depth, buffers)
+                          : options.connections * options.depth) {}
 
 Buffers::Buffers(const Context& context, const Options& options, const Gpu* gpu) : gpu_(gpu) {
   const std::uint64_t page = page_size();
@@ -44,6 +45,7 @@ Buffers::Buffers(const Context& context, const Options& options, const Gpu* gpu)
   for (const std::uint64_t message_size : options.sizes) {
     size = std::max(size, round_up(Layout(options, message_size).bytes(), page));
   }
+  size *= options.bidirectional ? 2 : 1;
   // The kernel would promise the memory, and kill a process when it is touched.
   const std::uint64_t needed = options.local ? 2 * size : size;
   const std::uint64_t installed = page * sysconf(_SC_PHYS_PAGES);

@@ -25,10 +25,12 @@ struct Layout {
   std::uint64_t size;
   std::uint64_t stride;  ///< Never 0.
   std::uint64_t buffers;
-  std::uint64_t depth;  ///< Operations in flight: under --check, no more than there are buffers.
+  /// Operations in flight on all connections: under --check, no more than there are buffers.
+  std::uint64_t depth;
 };
 
-/// One side's memory for a whole run: zeroed, resident, and registered if it can be.
+/// One side's memory for a whole run: zeroed, resident, and registered if it can be. With -b,
+/// each direction has half of it.
 class Buffers {
  public:
   /// On `gpu`, unless that is null. Throws if there is too little memory.

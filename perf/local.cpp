@@ -14,7 +14,8 @@
 #include <cstdio>
 #include <system_error>
 
-#include "perf/session.hpp"
+#include "perf/meeting.hpp"
+#include "perf/pattern.hpp"
 #include "perf/sides.hpp"
 
 namespace adverb::perf {
@@ -71,6 +72,9 @@ class PipeReport final : public Report {
 
 [[noreturn]] void be_server(const Options& options, File pipe, pid_t parent) {
   PipeReport report(std::move(pipe));
+  // Ctrl-C reaches both processes, and the client ends them in order.
+  std::signal(SIGINT, SIG_IGN);
+  std::signal(SIGTERM, SIG_DFL);
   try {
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent) {
       fail_to("tie the server to the client");

@@ -1,5 +1,5 @@
 // write_bw and the read and atomic tests: the client works on the server's memory. The server
-// waits inside its engine, which so carries out whatever the link cannot.
+// waits inside its engine, which so carries out whatever the link cannot. With -b each is both.
 
 #include <fmt/core.h>
 
@@ -19,15 +19,46 @@ struct Batch {
   std::uint64_t count = 0;
 };
 
+RemoteKey expose(Round& round) {
+  const Verb verb = round.options().test.verb;
+  return round.expose(verb == Verb::kAtomic  ? ADV_RIGHT_ATOMIC
+                      : verb == Verb::kWrite ? ADV_RIGHT_WRITE
+                                             : ADV_RIGHT_READ);
+}
+
+void serve(const Round& round, const Batch& batch) {
+  for (std::uint64_t i = 0; i < std::min(batch.count, round.layout().buffers); ++i) {
+    const std::uint64_t number = batch.first + i;
+    if (round.options().test.verb == Verb::kRead) {
+      round.fill(number, number);
+    } else {
+      round.verify(number, number);
+    }
+  }
+}
+
+/// With -b, the sides serve each other's batches together. Returns false once both have none.
+bool swap_batches(const Round& served, const Batch& mine) {
+  const Batch theirs = served.session().trade(mine);
+  if (mine.count == 0 && theirs.count == 0) {
+    return false;
+  }
+  serve(served, theirs);
+  served.session().trade(theirs);
+  return true;
+}
+
 class Initiator {
  public:
-  explicit Initiator(Round& round)
+  /// `served` is what the peer works on with -b, and otherwise null.
+  Initiator(Round& round, const Round* served)
       : round_(round),
+        served_(served),
         options_(round.options()),
         verb_(options_.test.verb),
         batched_(options_.check && verb_ != Verb::kAtomic),
         window_(round.layout().depth),
-        meter_(options_, round.layout()) {}
+        meter_(round) {}
 
   Row run(Phase phase) {
     meter_.start(phase);
@@ -93,11 +124,16 @@ class Initiator {
   }
 
   void hand_over(const Batch& batch) {
-    round_.session().tell(batch);
-    round_.session().hear<Batch>();
+    if (served_ != nullptr) {
+      swap_batches(*served_, batch);
+    } else {
+      round_.session().tell(batch);
+      round_.session().hear<Batch>();
+    }
   }
 
   Round& round_;
+  const Round* served_;
   const Options& options_;
   Verb verb_;
   bool batched_;
@@ -110,8 +146,8 @@ class Initiator {
 }  // namespace
 
 Row measure_one_sided(Round& round) {
-  Initiator initiator(round);
-  round.trade_keys(0);
+  Initiator initiator(round, nullptr);
+  round.trade_keys();
   initiator.run(Phase::kWarmUp);
   const Row row = initiator.run(Phase::kMeasure);
   round.session().tell(Batch{});
@@ -119,22 +155,25 @@ Row measure_one_sided(Round& round) {
 }
 
 void serve_one_sided(Round& round) {
-  const Verb verb = round.options().test.verb;
-  round.trade_keys(verb == Verb::kAtomic  ? ADV_RIGHT_ATOMIC
-                   : verb == Verb::kWrite ? ADV_RIGHT_WRITE
-                                          : ADV_RIGHT_READ);
+  round.trade_keys(expose(round));
   Session& session = round.session();
   for (auto batch = session.hear<Batch>(); batch.count != 0; batch = session.hear<Batch>()) {
-    for (std::uint64_t i = 0; i < std::min(batch.count, round.layout().buffers); ++i) {
-      const std::uint64_t number = batch.first + i;
-      if (verb == Verb::kRead) {
-        round.fill(number, number);
-      } else {
-        round.verify(number, number);
-      }
-    }
+    serve(round, batch);
     session.tell(batch);
   }
+}
+
+Row measure_one_sided_both_ways(Round& mine, Round& theirs) {
+  Initiator initiator(mine, &theirs);
+  mine.trade_keys(expose(theirs));
+  Row row;
+  for (const Phase phase : kPhases) {
+    row = initiator.run(phase);
+    // The peer may have further to go.
+    while (swap_batches(theirs, {})) {
+    }
+  }
+  return row;
 }
 
 }  // namespace adverb::perf

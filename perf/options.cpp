@@ -4,112 +4,63 @@
 #include <sched.h>
 #include <strings.h>
 
-#include <CLI/App.hpp>
-#include <CLI/Config.hpp>
-#include <CLI/Formatter.hpp>
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <limits>
 
 #include "perf/sizes.hpp"
-#include "perf/text.hpp"
 
 namespace adverb::perf {
 namespace {
 
-// perftest's defaults.
+// perftest's defaults and limits.
 constexpr std::uint16_t kPort = 18515;
 constexpr std::uint64_t kLatencySize = 2;
 constexpr std::uint64_t kBandwidthSize = 65536;
 constexpr std::uint64_t kIterations = 1000;
 constexpr std::uint64_t kWriteBandwidthIterations = 5000;
 constexpr std::uint64_t kDepth = 128;
+constexpr std::uint64_t kReceiveDepth = 512;
+constexpr std::uint64_t kMostConnections = 16384;
+constexpr std::uint64_t kMostIterationsWithPeak = 20000;
+constexpr Seconds kEndlessInterval{5};
+constexpr const char* kJsonFile = "perftest_out.json";
 
 // Far deeper than any card's queue; each place in the window costs memory.
 constexpr std::uint64_t kGreatestDepth = 65536;
+// Of all connections together, which takes about a gigabyte.
+constexpr std::uint64_t kGreatestWindow = kMostConnections * kReceiveDepth;
 // A year, which keeps a deadline in nanoseconds far from overflow.
 constexpr double kLongestDuration = 365.0 * 24 * 3600;
-// Fits the longest option, and leaves its help room in 80 columns.
-constexpr std::size_t kHelpColumn = 29;
 
-// Values stay text, since CLI11 reads 010 as octal and lets -1 wrap round.
-class CommandLine {
- public:
-  explicit CommandLine(const Test& test)
-      : app_(std::string(test.summary) + ". A server without HOST, a client with it.",
-             "adverb " + std::string(test.name)) {
-    app_.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
-    app_.get_formatter()->column_width(kHelpColumn);
-    app_.footer(fmt::format(
-        "Examples:\n  adverb {0} --local --check\n  adverb {0} -d mlx5_0          (on node1)\n"
-        "  adverb {0} -d mlx5_0 node1    (on another host)",
-        test.name));
-    value("HOST", "", "The server's name or address");
-    value("-s,--size", "SIZE", "Such as 4096, 4k or 1M. Default: 2, or 64k for _bw");
-    flag("-a,--all", "Every power of two from 2 bytes to 8 MiB");
-    value("-n,--iters", "N", "Iterations. Default: 1000, or 5000 for write_bw");
-    value("-D,--duration", "SECONDS", "Run each size for this long, in place of -n");
-    value("-t,--tx-depth", "N", "Operations in flight in _bw tests. Default: 128");
-    if (test.verb == Verb::kAtomic) {
-      value("-A,--atomic_type", "KIND", "FETCH_AND_ADD (the default) or CMP_AND_SWAP");
-    }
-    value("-p,--port", "PORT", "The server's TCP port. Default: 18515");
-    value("-d,--ib-dev", "DEVICE", "RDMA device; implies --transport verbs");
-    value("-i,--ib-port", "N", "The device's port; implies --transport verbs");
-    value("-x,--gid-index", "N", "GID index; implies --transport verbs");
-    flag("-R,--rdma_cm", "Use librdmacm; implies --transport verbs");
-    value("-m,--mtu", "BYTES", "MTU of the queue pairs: 256 to 4096");
-    value("--transport", "NAME", "Demand auto, verbs, shm or tcp");
-    value("--protocol", "NAME", "Demand auto, eager or rendezvous");
-    value("--use_cuda", "N", "Put this side's buffers on GPU N");
-    flag("--use_cuda_dmabuf", "Let the card reach the GPU by dma-buf only");
-    value("--cuda-memory", "KIND", "device (the default), pool, vmm or managed");
-    flag("--local", "Run both sides here, as two processes");
-    value("--cpus", "A,B", "With --local, pin the server and the client");
-    flag("--check", "Give each message a pattern and verify every byte");
-    flag("--json", "Print one JSON document in place of the table");
-  }
-
-  /// False if it printed the help.
-  bool parse(std::span<const char* const> arguments) {
-    try {
-      app_.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend()));
-      return true;
-    } catch (const CLI::CallForHelp&) {
-      fmt::print("{}", app_.help());
-      return false;
-    } catch (const CLI::ParseError& error) {
-      throw UsageError(printable(error.what()) + ".");
-    }
-  }
-
-  [[nodiscard]] std::optional<std::string> text(const std::string& name) const {
-    const CLI::Option* option = app_.get_option_no_throw(name);
-    if (option == nullptr || option->count() == 0) {
-      return std::nullopt;
-    }
-    return CLI::detail::trim_copy(option->results().back());
-  }
-
-  [[nodiscard]] bool given(const std::string& name) const {
-    return app_.get_option(name)->count() != 0 && app_.get_option(name)->as<bool>();
-  }
-
-  [[noreturn]] void refuse(const std::string& name, std::string_view takes) const {
-    throw UsageError(fmt::format("{}: \"{}\" is not a valid value. It takes {}.", name,
-                                 printable(text(name).value_or("")), takes));
-  }
-
- private:
-  void value(const std::string& names, const std::string& type, const std::string& help) {
-    app_.add_option(names, CLI::callback_t{}, help)->type_name(type);
-  }
-  void flag(const std::string& names, const std::string& help) {
-    app_.add_flag(names, help)->disable_flag_override();
-  }
-
-  CLI::App app_;
+/// An option that stands for a setting.
+struct Link {
+  const char* option;
+  const char* setting;
+  const char* value = nullptr;  ///< Null for the option's own.
 };
+
+constexpr auto kGeneral =
+    std::to_array<Link>({{"--transport", "TRANSPORT"}, {"--protocol", "PROTOCOL"}});
+// -i joins the value of DEVICE later, as that may come from the environment.
+constexpr auto kImplyingVerbs = std::to_array<Link>({{"-d", "DEVICE"},
+                                                     {"-i", nullptr},
+                                                     {"-x", "GID_INDEX"},
+                                                     {"-R", "RDMACM", "on"},
+                                                     {"-z", "RDMACM", "on"}});
+// -q counts queue pairs, so an endpoint must not add more of its own.
+constexpr auto kVerbsOnly = std::to_array<Link>({{"-q", "QUEUE_PAIRS", "1"},
+                                                 {"-m", "MTU"},
+                                                 {"-I", "INLINE_SIZE"},
+                                                 {"-S", "SERVICE_LEVEL"},
+                                                 {"--tclass", "TRAFFIC_CLASS"},
+                                                 {"-T", "TRAFFIC_CLASS"},
+                                                 {"--pkey_index", "PKEY_INDEX"},
+                                                 {"--ipv6", "GID_FAMILY", "ipv6"},
+                                                 {"--use-srq", "SRQ", "on"},
+                                                 {"--disable_pcie_relaxed", "RELAXED_ORDERING", "off"},
+                                                 {"--use_cuda_dmabuf", "GPU_DIRECT", "dmabuf"}});
 
 template <class Number>
 std::optional<Number> number_within(std::string_view text, Number least, Number most) {
@@ -142,20 +93,31 @@ std::vector<std::uint64_t> read_sizes(const CommandLine& line, const Test& test)
   if (test.verb != Verb::kAtomic) {
     return line.given("-a") ? all_sizes() : std::vector{*size};
   }
-  if (line.given("-a") || (text && size != sizeof(std::uint64_t))) {
-    throw UsageError("An atomic operation is always 8 bytes. Leave out -s and -a.");
+  if (text && size != sizeof(std::uint64_t)) {
+    throw UsageError("An atomic operation is always 8 bytes. Leave out -s.");
   }
   return {sizeof(std::uint64_t)};
 }
 
-void read_workload(const CommandLine& line, Options& options) {
+void read_counts(const CommandLine& line, Options& options) {
   const Test& test = options.test;
-  options.sizes = read_sizes(line, test);
+  options.connections = count(line, "-q", 1, 1, kMostConnections);
+  if (test.latency && options.connections > 1) {
+    throw UsageError("-q: a latency test has one connection. Leave it out, or run a _bw test.");
+  }
   options.iterations =
       count(line, "-n", test.name == "write_bw" ? kWriteBandwidthIterations : kIterations, 1,
-            std::numeric_limits<std::int64_t>::max());
-  const std::uint64_t depth = count(line, "-t", kDepth, 1, kGreatestDepth);
+            std::numeric_limits<std::int64_t>::max() / options.connections);
+  const std::uint64_t deepest = std::min(kGreatestDepth, kGreatestWindow / options.connections);
+  const std::uint64_t depth = count(line, "-t", kDepth, 1, deepest);
   options.depth = test.latency ? 1 : depth;
+  if (test.latency && depth > 1 && line.given("-t")) {
+    options.notes.emplace_back("-t has no effect on a latency test.");
+  }
+  options.receive_depth = count(line, "-r", std::max(depth, kReceiveDepth), 1, deepest);
+}
+
+void read_times(const CommandLine& line, Options& options) {
   if (const auto text = line.text("-D")) {
     const auto seconds = number_within(*text, 0.001, kLongestDuration);
     if (!seconds) {
@@ -163,16 +125,53 @@ void read_workload(const CommandLine& line, Options& options) {
     }
     options.duration.emplace(*seconds);
   }
+  options.endless = line.given("--run_infinitely");
+  const bool has_margin = options.duration && !options.endless;
+  if (options.endless) {
+    options.duration = options.duration.value_or(kEndlessInterval);
+    if (line.given("-a") || line.given("--plot")) {
+      throw UsageError("--run_infinitely repeats one size. Leave out -a and --plot.");
+    }
+  }
+  options.margin = has_margin ? default_margin(*options.duration) : Seconds{};
+  if (const auto text = line.text("-f")) {
+    const auto seconds = number_within(*text, 0.0, kLongestDuration);
+    if (!seconds || (has_margin && 2 * *seconds >= options.duration->count())) {
+      line.refuse("-f", "a number of seconds below half of -D");
+    }
+    if (has_margin) {
+      options.margin = Seconds(*seconds);
+    } else {
+      options.notes.emplace_back(options.endless ? "-f has no effect with --run_infinitely."
+                                                 : "-f has no effect without -D.");
+    }
+  }
+}
+
+void read_workload(const CommandLine& line, Options& options) {
+  options.sizes = read_sizes(line, options.test);
+  read_counts(line, options);
+  read_times(line, options);
+  options.bidirectional = line.given("-b");
+  options.full_warm_up = line.given("--perform_warm_up");
+  options.check = line.given("--check");
   if (const auto kind = line.text("-A")) {
     options.compare_swap = is_word(*kind, "CMP_AND_SWAP");
     if (!options.compare_swap && !is_word(*kind, "FETCH_AND_ADD")) {
       line.refuse("-A", "FETCH_AND_ADD or CMP_AND_SWAP");
     }
   }
+  if (const auto kind = line.text("-c"); kind && !is_word(*kind, "RC")) {
+    throw UsageError(
+        fmt::format("-c {} is not supported: Adverb has only reliable connections (RC). Use "
+                    "perftest for the other kinds.",
+                    printable(*kind)));
+  }
 }
 
 void read_sides(const CommandLine& line, Options& options) {
   options.local = line.given("--local");
+  options.ipv6_address = line.given("--ipv6-addr");
   if (const auto host = line.text("HOST")) {
     if (options.local) {
       throw UsageError("--local runs both sides here, so it takes no HOST.");
@@ -189,14 +188,17 @@ void read_sides(const CommandLine& line, Options& options) {
     if (!options.local) {
       throw UsageError("--cpus needs --local. Pin a single side with taskset.");
     }
-    const std::vector<std::string> parts = CLI::detail::split(*text, ',');
-    const auto cpu = [&](std::size_t index) {
-      return number_within(CLI::detail::trim_copy(parts[index]), 0, CPU_SETSIZE - 1);
+    const std::size_t comma = text->find(',');
+    const auto cpu = [](std::string part) {
+      std::erase(part, ' ');
+      return number_within(part, 0, CPU_SETSIZE - 1);
     };
-    if (parts.size() != 2 || !cpu(0) || !cpu(1)) {
+    const auto server = cpu(text->substr(0, comma));
+    const auto client = comma == std::string::npos ? std::nullopt : cpu(text->substr(comma + 1));
+    if (!server || !client) {
       line.refuse("--cpus", "two CPU numbers such as 0,1");
     }
-    options.cpus = {*cpu(0), *cpu(1)};
+    options.cpus = {*server, *client};
   }
 }
 
@@ -218,55 +220,98 @@ void read_gpu(const CommandLine& line, Options& options) {
     }
     options.gpu_memory = static_cast<GpuMemory>(kind - kGpuMemoryNames.begin());
   }
-  options.dmabuf = line.given("--use_cuda_dmabuf");
-  if (options.dmabuf) {
-    options.settings.emplace_back("GPU_DIRECT", "dmabuf");
+}
+
+Output read_kind_of_output(const CommandLine& line, const Test& test) {
+  const auto kind = line.text("--output");
+  if (!kind) {
+    return line.given("--json") ? Output::kJson : Output::kTable;
+  }
+  if (line.given("--json")) {
+    throw UsageError("--output and --json both replace the table. Leave one of them out.");
+  }
+  if (test.latency && is_word(*kind, "latency")) {
+    return Output::kLatency;
+  }
+  if (!test.latency && is_word(*kind, "bandwidth")) {
+    return Output::kBandwidth;
+  }
+  if (!test.latency && is_word(*kind, "message_rate")) {
+    return Output::kMessageRate;
+  }
+  line.refuse("--output", fmt::format("{} in {}",
+                                      test.latency ? "latency" : "bandwidth or message_rate",
+                                      test.name));
+}
+
+void read_output(const CommandLine& line, Options& options) {
+  const Test& test = options.test;
+  options.output = read_kind_of_output(line, test);
+  options.gigabits = line.given("--report_gbits");
+  if (options.gigabits && test.latency) {
+    options.notes.emplace_back("--report_gbits has no effect on a latency test.");
+  }
+  const bool only_receives =
+      test.verb == Verb::kSend && options.host.empty() && !options.local && !options.bidirectional;
+  options.peak = !test.latency && !line.given("-N") && !options.duration && !only_receives &&
+                 options.iterations <= kMostIterationsWithPeak;
+  options.json_file = line.text("--out_json_file");
+  if (!options.json_file && line.given("--out_json")) {
+    options.json_file = kJsonFile;
+  }
+  options.plot_file = line.text("--plot");
+  if (options.plot_file && options.sizes.front() == 0) {
+    throw UsageError("--plot has logarithmic axes, on which -s 0 has no place. Use -a.");
+  }
+  if (options.plot_file && options.plot_file == options.json_file) {
+    throw UsageError("--plot and --out_json name the same file. Choose another for one of them.");
   }
 }
 
-void read_settings(const CommandLine& line, Options& options) {
-  for (const auto& [name, setting] : {std::pair{"--transport", "TRANSPORT"},
-                                      {"--protocol", "PROTOCOL"},
-                                      {"-d", "DEVICE"},
-                                      {"-x", "GID_INDEX"},
-                                      {"-m", "MTU"}}) {
-    if (const auto text = line.text(name)) {
-      options.settings.emplace_back(setting, *text);
-    }
-  }
-  if (line.given("-R")) {
-    options.settings.emplace_back("RDMACM", "on");
-  }
-  options.device_port = line.text("-i");
-  options.mtu_given = line.text("-m").has_value();
-
-  for (const char* name : {"-d", "-i", "-x", "-R"}) {
-    if (line.text(name)) {
-      const std::string transport = line.text("--transport").value_or("auto");
-      if (!is_word(transport, "auto") && !is_word(transport, "verbs")) {
-        throw UsageError(fmt::format("{} implies --transport verbs, not {}. Leave one of them out.",
-                                     name, printable(transport)));
+// Returns the options among `links` that were given.
+std::vector<std::string> follow(std::span<const Link> links, const CommandLine& line,
+                                Options& options) {
+  std::vector<std::string> given;
+  for (const Link& link : links) {
+    if (const auto text = line.text(link.option)) {
+      given.emplace_back(link.option);
+      if (link.setting != nullptr) {
+        options.settings.push_back(
+            {link.option, link.setting, link.value != nullptr ? link.value : *text});
       }
-      options.settings.emplace_back("TRANSPORT", "verbs");
-      break;
     }
+  }
+  return given;
+}
+
+void read_settings(const CommandLine& line, Options& options) {
+  if (line.given("-T") && line.given("--tclass") && line.text("-T") != line.text("--tclass")) {
+    throw UsageError("-T and --tclass both set the traffic class. Leave one of them out.");
+  }
+  follow(kGeneral, line, options);
+  options.verbs_only = follow(kVerbsOnly, line, options);
+  options.device_port = line.text("-i");
+  if (const auto implying = follow(kImplyingVerbs, line, options); !implying.empty()) {
+    const std::string transport = line.text("--transport").value_or("auto");
+    if (!is_word(transport, "auto") && !is_word(transport, "verbs")) {
+      throw UsageError(fmt::format("{} implies --transport verbs, not {}. Leave one of them out.",
+                                   implying.front(), printable(transport)));
+    }
+    options.settings.push_back({implying.front(), "TRANSPORT", "verbs"});
   }
 }
 
 }  // namespace
 
-std::optional<Options> parse_options(const Test& test, std::span<const char* const> arguments) {
-  CommandLine line(test);
-  if (!line.parse(arguments)) {
-    return std::nullopt;
-  }
+Seconds default_margin(Seconds duration) { return Seconds(std::floor(duration.count() / 4)); }
+
+Options read_options(const Test& test, const CommandLine& line) {
   Options options;
   options.test = test;
-  options.check = line.given("--check");
-  options.json = line.given("--json");
   read_workload(line, options);
   read_sides(line, options);
   read_gpu(line, options);
+  read_output(line, options);
   read_settings(line, options);
   return options;
 }

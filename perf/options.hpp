@@ -7,74 +7,78 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
+#include "perf/command_line.hpp"
 #include "perf/gpu.hpp"
+#include "perf/tests.hpp"
 #include "perf/text.hpp"
 
 namespace adverb::perf {
 
-enum class Verb { kSend, kWrite, kRead, kAtomic };
+using Seconds = std::chrono::duration<double>;
 
-/// One measuring command.
-struct Test {
-  std::string_view name;
-  Verb verb;
-  bool latency;
-  std::string_view summary;
+/// What goes to standard output.
+enum class Output { kTable, kJson, kBandwidth, kMessageRate, kLatency };
 
-  /// Both sides send in turn, so a sample is half a round trip.
-  [[nodiscard]] constexpr bool ping_pong() const {
-    return latency && (verb == Verb::kSend || verb == Verb::kWrite);
-  }
+/// An option's value for one of the library's settings, which the library checks.
+struct Override {
+  std::string option;
+  std::string setting;
+  std::string value;
 };
-
-inline constexpr std::array<Test, 8> kTests{{
-    {"send_lat", Verb::kSend, true, "Latency of tagged messages"},
-    {"send_bw", Verb::kSend, false, "Bandwidth of tagged messages"},
-    {"write_lat", Verb::kWrite, true, "Latency of one-sided writes with notification"},
-    {"write_bw", Verb::kWrite, false, "Bandwidth of one-sided writes"},
-    {"read_lat", Verb::kRead, true, "Latency of one-sided reads"},
-    {"read_bw", Verb::kRead, false, "Bandwidth of one-sided reads"},
-    {"atomic_lat", Verb::kAtomic, true, "Latency of atomic operations"},
-    {"atomic_bw", Verb::kAtomic, false, "Rate of atomic operations"},
-}};
 
 /// A command line, checked and with its defaults filled in.
 struct Options {
+  /// Only verbs has queue pairs for -q to count.
+  [[nodiscard]] std::uint64_t connections_on(std::string_view transport) const {
+    return transport == "verbs" ? connections : 1;
+  }
   /// The most operations that would be in flight, if memory were no limit.
   [[nodiscard]] std::uint64_t most_in_flight() const {
-    return duration || depth < iterations ? depth : iterations;
+    return connections * (duration || depth < iterations ? depth : iterations);
   }
 
   Test test{};
   std::vector<std::uint64_t> sizes;
+  std::uint64_t connections = 1;
+  // These three are for each connection.
   std::uint64_t iterations = 0;
-  std::optional<std::chrono::duration<double>> duration;  ///< Takes the place of `iterations`.
   std::uint64_t depth = 1;
+  std::uint64_t receive_depth = 0;
+  std::optional<Seconds> duration;  ///< Takes the place of `iterations`.
+  Seconds margin{};                 ///< What is not counted at each end of `duration`.
+  bool endless = false;             ///< A row for each `duration`, until it is interrupted.
+  bool bidirectional = false;
+  bool full_warm_up = false;
+  bool peak = false;
   bool compare_swap = false;
   bool check = false;
-  bool json = false;
+
+  Output output = Output::kTable;
+  bool gigabits = false;
+  std::optional<std::string> json_file;
+  std::optional<std::string> plot_file;
 
   std::optional<int> gpu;  ///< Holds this side's buffers, in place of the host.
   GpuMemory gpu_memory = GpuMemory::kDevice;
-  bool dmabuf = false;
 
   std::string host;  ///< Empty for the server.
   std::uint16_t port = 0;
+  bool ipv6_address = false;
   bool local = false;
   std::optional<std::array<int, 2>> cpus;  ///< The server's, then the client's.
 
-  /// Names and values that override the ADVERB_* variables. The library checks them.
-  std::vector<std::pair<std::string, std::string>> settings;
+  std::vector<Override> settings;
   std::optional<std::string> device_port;
-  bool mtu_given = false;
+  std::vector<std::string> verbs_only;  ///< The options given that no other transport heeds.
+  std::vector<std::string> notes;       ///< Sentences on options that this run does not heed.
 };
 
-/// Parses what follows the test's name, without calling the library. Returns nothing if it was
-/// asked for help, which it has printed. Throws UsageError.
-[[nodiscard]] std::optional<Options> parse_options(const Test& test,
-                                                   std::span<const char* const> arguments);
+/// The margin that perftest takes without -f: a quarter, in whole seconds.
+[[nodiscard]] Seconds default_margin(Seconds duration);
+
+/// Calls neither the library nor the file system. Throws UsageError.
+[[nodiscard]] Options read_options(const Test& test, const CommandLine& line);
 
 }  // namespace adverb::perf

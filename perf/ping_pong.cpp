@@ -17,7 +17,7 @@ class Player {
   explicit Player(Round& round)
       : round_(round), writes_(round.options().test.verb == Verb::kWrite) {
     post_receives();
-    round.trade_keys(writes_ ? ADV_RIGHT_WRITE : 0);
+    round.trade_keys(writes_ ? round.expose(ADV_RIGHT_WRITE) : RemoteKey{});
   }
 
   const adv_result& send(std::uint64_t number) {
@@ -32,6 +32,11 @@ class Player {
   }
 
   const adv_result& receive() { return receives_.take(); }
+
+  void mark() {
+    round_.mark(sends_);
+    sends_.take();
+  }
 
   void post_receives() {
     while (!receives_.full()) {
@@ -53,7 +58,7 @@ Row measure_ping_pong(Round& round) {
   Player player(round);
   std::uint64_t number = 0;
   Row row;
-  Meter meter(round.options(), round.layout());
+  Meter meter(round);
   for (const Phase phase : kPhases) {
     meter.start(phase);
     for (; meter.next(); ++number) {
@@ -63,7 +68,8 @@ Row measure_ping_pong(Round& round) {
       meter.lap();
     }
     row = meter.finish();
-    round.end_phase(number);
+    player.mark();
+    round.settle(number, 0);
   }
   return row;
 }
@@ -73,10 +79,11 @@ void serve_ping_pong(Round& round) {
   std::uint64_t number = 0;
   for ([[maybe_unused]] const Phase phase : kPhases) {
     player.post_receives();
-    for (; !round.phase_ended(player.receive(), number); ++number) {
+    for (; !round.is_mark(player.receive(), number); ++number) {
       round.verify(kIncoming, number);
       player.send(number);
     }
+    round.settle(0, number);
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "perf/buffers.hpp"
@@ -11,15 +12,21 @@
 
 namespace adverb::perf {
 
-/// One side's part in measuring one size: its buffers, and the operations on them. Buffers are
-/// named by message number, as in Layout::offset.
+/// One side's part in measuring one size in one direction: its buffers, and the operations on them.
+/// Buffers are named by message number, as in Layout::offset. Operations take the connections in
+/// turn, so the peer's receives meet them in order.
 class Round {
  public:
-  Round(Session& session, const Options& options, const Buffers& buffers, std::uint64_t size);
+  /// `memory` is a part of `buffers`.
+  Round(Session& session, const Options& options, const Buffers& buffers,
+        std::span<std::byte> memory, std::uint64_t size);
 
   [[nodiscard]] Session& session() const { return session_; }
   [[nodiscard]] const Options& options() const { return options_; }
   [[nodiscard]] const Layout& layout() const { return layout_; }
+
+  /// After how many operations a loop looks for an interrupt: a power of two.
+  [[nodiscard]] std::uint64_t heed_every() const { return heed_mask_ + 1; }
 
   /// Under --check, gives `buffer` the pattern of message `number`.
   void fill(std::uint64_t buffer, std::uint64_t number) const {
@@ -34,35 +41,46 @@ class Round {
     }
   }
 
-  void send(Window& window, std::uint64_t buffer) const {
-    window.post(adv_send, peer_, kDataTag, data(buffer), layout_.size, nullptr);
+  void send(Window& window, std::uint64_t buffer) {
+    window.post(adv_send, next_peer(), kDataTag, data(buffer), layout_.size, nullptr);
   }
   /// For a message, a write's notification, or the end mark.
-  void receive(Window& window, std::uint64_t buffer) const {
-    window.post(adv_recv, peer_, kDataTag, data(buffer), capacity_, nullptr);
+  void receive(Window& window, std::uint64_t buffer) {
+    window.post(adv_recv, next_peer(), kDataTag, data(buffer), capacity_, nullptr);
   }
   /// From or to the buffer `remote` of the peer, whose key `trade_keys` has got.
   template <class Function>
   void transfer(Window& window, Function function, std::uint64_t buffer,
-                std::uint64_t remote) const {
+                std::uint64_t remote) {
     const adv_range range{data(buffer), layout_.size, layout_.offset(remote)};
-    window.post(function, peer_, &key_, &range, 1U, &transfer_options_);
+    window.post(function, next_peer(), &key_, &range, 1U, &transfer_options_);
   }
   /// On the word at the start of the peer's buffer `remote`.
   template <class Function, class... Operands>
-  void atomic(Window& window, Function function, std::uint64_t remote, Operands... operands) const {
-    window.post(function, peer_, &key_, layout_.offset(remote), operands..., nullptr);
+  void atomic(Window& window, Function function, std::uint64_t remote, Operands... operands) {
+    window.post(function, next_peer(), &key_, layout_.offset(remote), operands..., nullptr);
   }
 
-  /// Waits until the peer is ready too. Each side exposes its buffers if it has `rights`.
-  void trade_keys(std::uint32_t rights);
-
-  /// Marks the end of a phase, and waits until the server has had all `total` messages so far.
-  void end_phase(std::uint64_t total) const;
-  /// If `result` is the client's mark, answers it with the `total` of messages so far.
-  [[nodiscard]] bool phase_ended(const adv_result& result, std::uint64_t total) const {
-    return result.size != arriving_size_ && answer_mark(result, total);
+  /// Ends a phase of messages.
+  void mark(Window& window) {
+    window.post(adv_send, next_peer(), kDataTag, &kMark, mark_size(), nullptr);
   }
+
+  /// Exposes the buffers until this is destroyed. Words for atomics start at zero.
+  [[nodiscard]] RemoteKey expose(std::uint32_t rights);
+  /// Waits until the peer is ready too, and gives it `mine`.
+  void trade_keys(const RemoteKey& mine = {}) { key_ = session_.trade(mine); }
+
+  /// Whether `result`, which follows `total` messages, is the peer's mark. It fails if it is neither
+  /// that nor a message.
+  [[nodiscard]] bool is_mark(const adv_result& result, std::uint64_t total) const {
+    if ((total & heed_mask_) == 0) [[unlikely]] {
+      session_.heed();
+    }
+    return result.size != arriving_size_ && confirm_mark(result);
+  }
+  /// Waits until the peer has had all `sent` messages so far. This side has had `received`.
+  void settle(std::uint64_t sent, std::uint64_t received) const;
   /// Fails unless `result` has the length of a message.
   void expect_message(const adv_result& result) const {
     if (result.size != arriving_size_) [[unlikely]] {
@@ -71,13 +89,21 @@ class Round {
   }
 
  private:
+  struct Lane {
+    adv_endpoint* peer = nullptr;
+    const Lane* next = nullptr;
+  };
+
+  static constexpr std::byte kMark{};
+
+  [[nodiscard]] adv_endpoint* next_peer() { return std::exchange(lane_, lane_->next)->peer; }
   [[nodiscard]] std::byte* data(std::uint64_t buffer) const {
     return memory_.data() + layout_.offset(buffer);
   }
   // The mark has the messages' tag and another length: it keeps their order, and receives need
   // no mask, which would take them off the library's fast path.
   [[nodiscard]] std::uint64_t mark_size() const { return arriving_size_ == 0 ? 1 : 0; }
-  [[nodiscard]] bool answer_mark(const adv_result& result, std::uint64_t total) const;
+  [[nodiscard]] bool confirm_mark(const adv_result& result) const;
   [[noreturn]] void wrong_length(const adv_result& result) const;
   void write_pattern(std::uint64_t buffer, std::uint64_t number) const;
   void verify_pattern(std::uint64_t buffer, std::uint64_t number) const;
@@ -88,7 +114,9 @@ class Round {
   std::span<std::byte> memory_;
   const Gpu* gpu_;
   mutable std::vector<std::byte> host_copy_;  ///< Of one message on the GPU, under --check.
-  adv_endpoint* peer_;
+  std::vector<Lane> lanes_;  ///< A ring.
+  const Lane* lane_;
+  std::uint64_t heed_mask_;
   bool check_;
   std::uint64_t arriving_size_;
   std::uint64_t capacity_;
@@ -104,5 +132,9 @@ void serve_ping_pong(Round& round);
 void serve_stream(Round& round);
 [[nodiscard]] Row measure_one_sided(Round& round);
 void serve_one_sided(Round& round);
+
+/// For -b, both sides call these. Each measures `mine`, and answers the peer in `theirs`.
+[[nodiscard]] Row measure_stream_both_ways(Round& mine, Round& theirs);
+[[nodiscard]] Row measure_one_sided_both_ways(Round& mine, Round& theirs);
 
 }  // namespace adverb::perf

@@ -2,10 +2,10 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <chrono>
-#include <thread>
 
+#include "perf/interrupt.hpp"
+#include "perf/meeting.hpp"
 #include "perf/terms.hpp"
 #include "perf/text.hpp"
 
@@ -14,74 +14,29 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Scripts start the server in the background and the client right after it.
-constexpr auto kServerStart = 2s;
-constexpr auto kRetryPause = 100ms;
 // A measuring peer sends its terms as soon as it is connected; another program may never.
 constexpr auto kTermsWait = 30s;
 // Parting is a courtesy, and must not hold up the exit for long.
 constexpr auto kPartingWait = 10s;
-
-std::string address_of(const std::string& host, std::uint16_t port) {
-  const bool bracketed = host.starts_with('[');
-  const auto colons = std::ranges::count(host, ':');
-  const bool has_port = bracketed ? !host.ends_with(']') : colons == 1;
-  if (has_port) {
-    return host;
-  }
-  return fmt::format("{}:{}", !bracketed && colons > 1 ? "[" + host + "]" : host, port);
-}
+constexpr auto kHurriedWait = 2s;
+constexpr const char* kInterrupted = "interrupted.";
 
 }  // namespace
 
-Config make_config(const Options& options) {
-  try {
-    Config config;
-    for (const auto& [name, value] : options.settings) {
-      config.set(name, value);
-    }
-    if (options.device_port) {
-      const std::string device = config.get("DEVICE");
-      config.set("DEVICE", device.substr(0, device.find(':')) + ":" + *options.device_port);
-    }
-    return config;
-  } catch (const Error& error) {
-    throw UsageError(error.what());
-  }
+Session::Session(const Engine& engine, Endpoint peer, Side side, std::atomic<std::uint64_t>& count)
+    : engine_(engine), side_(side), count_(count) {
+  connections_.push_back(std::move(peer));
+  reason_request_ = connections_.front().recv(kReasonTag, reason_);
 }
-
-Endpoint reach_server(const Engine& engine, const std::string& host, std::uint16_t port) {
-  const auto deadline = std::chrono::steady_clock::now() + kServerStart;
-  while (true) {
-    try {
-      return engine.connect(address_of(host, port)).wait();
-    } catch (const Error& error) {
-      if (error.code() != Errc::unreachable) {
-        throw;
-      }
-      if (std::chrono::steady_clock::now() >= deadline) {
-        throw PeerGone(fmt::format("{}\nStart the server first: the same command without HOST.",
-                                   error.what()));
-      }
-    }
-    std::this_thread::sleep_for(kRetryPause);
-  }
-}
-
-Session::Session(const Engine& engine, Endpoint peer, Side side)
-    : engine_(engine),
-      peer_(std::move(peer)),
-      side_(side),
-      reason_request_(peer_.recv(kReasonTag, reason_)) {}
 
 void Session::agree(const std::string& terms) {
   Text text{};
-  Request sent = peer_.send(kTalkTag, terms);
-  Request received = peer_.recv(kTalkTag, text);
+  Request sent = peer().send(kTalkTag, terms);
+  Request received = peer().recv(kTalkTag, text);
   const Result result = received.try_wait(kTermsWait);
   if (result.status == Errc::timed_out) {
     throw std::runtime_error(
-        fmt::format("{} uses Adverb but runs no test. Check the port (-p).", peer_.path().peer));
+        fmt::format("{} uses Adverb but runs no test. Check the port (-p).", peer().path().peer));
   }
   const bool too_long = result.status == Errc::truncated;
   const std::string_view theirs(text.data(), too_long ? 0 : received.wait().size);
@@ -89,30 +44,98 @@ void Session::agree(const std::string& terms) {
       side_ == Side::kServer ? disagreement(terms, theirs) : disagreement(theirs, terms);
   if (difference) {
     // The peer needs these terms to say the same.
-    (void)peer_.flush().try_wait(kPartingWait);
+    (void)peer().flush().try_wait(kPartingWait);
     throw std::runtime_error(*difference);
   }
   sent.wait();
 }
 
+Result Session::await(Request request) {
+  // A wait with a time-out would read the clock as it spins, and the server works in here.
+  while (!request.test()) {
+    heed();
+    engine_.wait();
+  }
+  return request.wait();
+}
+
+Endpoint Session::await_connection(EndpointRequest request, std::uint64_t total) {
+  while (!request.test()) {
+    heed();
+    if (const auto error = peer().error()) {
+      throw Error(*error);
+    }
+    engine_.wait();
+  }
+  if (const Result result = request.try_wait(); !result) {
+    fail(fmt::format("-q: cannot make connection {} of {}: {}", connections_.size() + 1, total,
+                     result.error));
+  }
+  return request.wait();
+}
+
+void Session::dial_more(const std::string& address, std::uint64_t total) {
+  const std::string transport = peer().path().transport;
+  while (connections_.size() < total) {
+    Endpoint next = await_connection(engine_.connect(address), total);
+    if (const Path path = next.path(); path.transport != transport) {
+      fail(fmt::format("-q: connection {} of {} fell back to {}. Lower -q.\n{}",
+                       connections_.size() + 1, total, path.transport, path.why));
+    }
+    connections_.push_back(std::move(next));
+    // One at a time, so that both sides have them in one order.
+    hear<std::uint64_t>();
+  }
+}
+
+void Session::accept_more(const Listener& listener, std::uint64_t total) {
+  while (connections_.size() < total) {
+    // Another client is dropped.
+    if (Endpoint next = await_connection(listener.accept(), total);
+        next.peer_id() == peer().peer_id()) {
+      connections_.push_back(std::move(next));
+      tell<std::uint64_t>(connections_.size());
+    }
+  }
+}
+
+void Session::heed() {
+  if (interrupted()) {
+    fail(kInterrupted);
+  }
+}
+
 void Session::fail(const std::string& reason) {
-  const Request sent = peer_.send(kReasonTag, std::string_view(reason).substr(0, reason_.size()));
-  (void)peer_.flush().try_wait(kPartingWait);
+  const Request sent = peer().send(kReasonTag, std::string_view(reason).substr(0, reason_.size()));
+  (void)peer().flush().try_wait(interrupted() ? kHurriedWait : kPartingWait);
   throw std::runtime_error(reason);
 }
 
 void Session::explain(const Error& error) {
-  const char* peer = name_of(other(side_));
+  const char* name = name_of(other(side_));
   if (const Result told = reason_request_.try_wait(0s)) {
-    throw std::runtime_error(
-        fmt::format("the {} gave up: {}", peer, printable({reason_.data(), told.size})));
+    const std::string_view reason(reason_.data(), told.size);
+    if (reason == kInterrupted) {
+      throw PeerInterrupted(fmt::format("the {} was interrupted.", name));
+    }
+    throw std::runtime_error(fmt::format("the {} gave up: {}", name, printable(reason)));
   }
   if (error.code() == Errc::closed || error.code() == Errc::peer_lost) {
-    throw PeerGone(fmt::format("lost the {} before the test was over: {}", peer, error.what()));
+    throw PeerGone(fmt::format("lost the {} before the test was over: {}", name, error.what()));
   }
   fail(error.what());
 }
 
-void Session::finish() { (void)peer_.close().try_wait(kPartingWait); }
+void Session::finish() {
+  std::vector<Request> closing;
+  closing.reserve(connections_.size());
+  for (const Endpoint& connection : connections_) {
+    closing.push_back(connection.close());
+  }
+  const auto deadline = std::chrono::steady_clock::now() + kPartingWait;
+  for (Request& request : closing) {
+    (void)request.try_wait(deadline - std::chrono::steady_clock::now());
+  }
+}
 
 }  // namespace adverb::perf

@@ -30,4 +30,18 @@ Latency Samples::summary(double unit) const {
           .p999 = percentile(999) / unit};
 }
 
+double peak_rate(std::span<const Stamp> stamps, std::uint64_t least) {
+  double best = 0;
+  for (std::size_t first = 0; first < stamps.size(); ++first) {
+    const Stamp& from = stamps[first];
+    for (const Stamp& to : stamps.subspan(first + 1)) {
+      if (to.ended >= from.posted + least && to.seconds > from.seconds) {
+        best = std::max(best,
+                        static_cast<double>(to.ended - from.posted) / (to.seconds - from.seconds));
+      }
+    }
+  }
+  return best;
+}
+
 }  // namespace adverb::perf

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstdint>
 #include <limits>
+#include <span>
 #include <vector>
 
 namespace adverb::perf {
@@ -55,5 +56,16 @@ class Samples {
   std::uint64_t sum_ = 0;
   double squares_ = 0;
 };
+
+/// How far a run had got at one moment.
+struct Stamp {
+  double seconds = 0;
+  std::uint64_t posted = 0;
+  std::uint64_t ended = 0;
+};
+
+/// The highest rate of operations that were both posted and ended between two of the `stamps`,
+/// which are in order. Stretches with fewer than `least` do not count.
+[[nodiscard]] double peak_rate(std::span<const Stamp> stamps, std::uint64_t least);
 
 }  // namespace adverb::perf

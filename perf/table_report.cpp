@@ -1,4 +1,4 @@
-// Scripts written for perftest read this table, so it keeps their rules: five or nine columns, no
+// Scripts written for perftest read this table, so it keeps their rules: perftest's columns, no
 // message size before its row, no "BW" in a latency test, and one rule at the end.
 
 #include <fmt/core.h>
@@ -7,6 +7,7 @@
 #include <optional>
 #include <sstream>
 
+#include "perf/columns.hpp"
 #include "perf/report.hpp"
 #include "perf/sizes.hpp"
 #include "perf/text.hpp"
@@ -25,7 +26,7 @@ std::string entry(std::string_view key, const std::string& text) {
   std::istringstream lines(text);
   for (std::string line; std::getline(lines, line);) {
     std::string row = fmt::format(" {:<{}}:", key, kKeyWidth - 2);
-    std::istringstream words(line);
+    std::istringstream words(printable(line));
     for (std::string word; words >> word; row += " " + word) {
       if (row.size() > kKeyWidth && row.size() + 1 + word.size() > kWidth) {
         out += row + "\n";
@@ -64,7 +65,10 @@ class TableReport final : public Report {
   explicit TableReport(const Options& options) : options_(options), test_(options.test) {}
 
   void listening(std::uint16_t port) override {
-    print_now(fmt::format("Waiting for a client on port {}\n", port));
+    // Whoever chose the port knows it.
+    const std::string where = fmt::format(" on port {}", port);
+    print_now(fmt::format("Waiting for a client{}\n",
+                          options_.port != 0 && shows_size(where) ? "" : where));
   }
 
   void uses(const GpuUse& gpu) override { gpu_ = gpu; }
@@ -72,7 +76,7 @@ class TableReport final : public Report {
   void begin(const Path& path, const std::vector<std::string>& notes) override {
     std::string banner = rule() + entry("Test", fmt::format("{} ({})", test_.name, test_.summary));
     banner += entry("Path", path.description) + entry("Refused", path.why);
-    banner += entry("Peer", path.peer);
+    banner += aside("Peer", path.peer.substr(0, path.peer.rfind(':')));
     if (gpu_) {
       banner += entry("GPU", fmt::format("{} ({})", gpu_->path.gpu, gpu_->name));
       banner += entry("Memory", gpu_->path.memory);
@@ -84,7 +88,20 @@ class TableReport final : public Report {
       banner += entry("Times", test_.ping_pong() ? "microseconds for half a round trip"
                                                  : "microseconds for a whole round trip");
     } else {
-      banner += entry("TX depth", std::to_string(options_.depth));
+      banner += aside("TX depth", std::to_string(options_.depth));
+    }
+    if (const std::uint64_t count = options_.connections_on(path.transport); count > 1) {
+      banner += aside("QPs", fmt::format("{}, each with its own depth and iterations", count));
+    }
+    if (options_.bidirectional) {
+      banner += entry("Direction", "both, added together");
+    }
+    if (options_.margin > Seconds::zero()) {
+      banner += aside("Margin", fmt::format("the first and last {} s are not counted",
+                                            options_.margin.count()));
+    }
+    if (options_.endless) {
+      banner += aside("Rows", fmt::format("one every {} s, until Ctrl-C", options_.duration->count()));
     }
     if (options_.check) {
       banner += entry("Check", "every byte is verified, which the figures include");
@@ -107,19 +124,13 @@ class TableReport final : public Report {
       }
       print_now(
           entry("Protocol", protocols_.empty() ? adv_protocol_name(row.protocol) : protocols_));
-      print_now(rule() + (test_.latency ? kLatencyHeader : kBandwidthHeader));
+      print_now(rule() + header(row));
     }
-    std::string line = fmt::format(" {:<10} {:<11}", row.bytes, row.iterations);
-    if (test_.latency) {
-      const Latency& us = row.latency;
-      line += fmt::format("{:>6.2f} {:>8.2f} {:>9.2f} {:>7.2f} {:>7.2f} {:>7.2f} {:>7.2f}\n",
-                          us.min, us.max, us.p50, us.mean, us.stdev, us.p99, us.p999);
-    } else {
-      // As in perftest, a peak of zero means that none was taken.
-      line += fmt::format("{:>18.2f} {:>21.2f} {:>16.6f}\n", 0.0, row.mib_per_s(),
-                          row.messages_per_s() / 1e6);
+    std::string line = fmt::format(" {:<10} {:<10}", row.bytes, row.iterations);
+    for (const Column& column : columns_of(options_, row)) {
+      line += fmt::format(" {:>{}.{}f}", column.value, column.width, column.decimals);
     }
-    print_now(line);
+    print_now(line + "\n");
   }
 
   void end(const std::string& /*error*/) override {
@@ -129,10 +140,26 @@ class TableReport final : public Report {
   }
 
  private:
-  static constexpr const char* kLatencyHeader =
-      " #bytes     #iterations t_min    t_max t_typical   t_avg t_stdev     99%   99.9%\n";
-  static constexpr const char* kBandwidthHeader =
-      " #bytes     #iterations  BW peak[MiB/sec]   BW average[MiB/sec]    MsgRate[Mpps]\n";
+  // A single digit is in every address and name, in perftest's banner too.
+  [[nodiscard]] bool shows_size(const std::string& text) const {
+    const std::string size = std::to_string(options_.sizes.front());
+    return size.size() > 1 && text.find(size) != std::string::npos;
+  }
+
+  /// An entry that only repeats the command line, and so gives way to the rule on the size.
+  [[nodiscard]] std::string aside(std::string_view key, const std::string& text) const {
+    return shows_size(text) ? "" : entry(key, text);
+  }
+
+  [[nodiscard]] std::string header(const Row& row) const {
+    std::string line = " #bytes     #iterations";
+    // That last word is one wider than its column.
+    int overhang = 1;
+    for (const Column& column : columns_of(options_, row)) {
+      line += fmt::format(" {:>{}}", column.heading, column.width - std::exchange(overhang, 0));
+    }
+    return line + "\n";
+  }
 
   const Options& options_;
   const Test& test_;
@@ -142,7 +169,33 @@ class TableReport final : public Report {
   bool has_header_ = false;
 };
 
+/// --output: one number for each size.
+class NumberReport final : public Report {
+ public:
+  explicit NumberReport(const Options& options) : options_(options) {}
+
+  void listening(std::uint16_t port) override { tell_free_port(options_, port); }
+
+  // There is no banner, and a fallback is never secret.
+  void begin(const Path& /*path*/, const std::vector<std::string>& notes) override {
+    for (const std::string& note : notes) {
+      fmt::print(stderr, "adverb: note: {}\n", printable(note));
+    }
+  }
+
+  void add(const Row& row) override {
+    print_now(fmt::format("{:f}\n", chosen_column(options_, row).value));
+  }
+
+ private:
+  const Options& options_;
+};
+
 }  // namespace
+
+std::unique_ptr<Report> make_number_report(const Options& options) {
+  return std::make_unique<NumberReport>(options);
+}
 
 std::unique_ptr<Report> make_table_report(const Options& options) {
   return std::make_unique<TableReport>(options);

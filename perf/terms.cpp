@@ -8,12 +8,26 @@ namespace adverb::perf {
 namespace {
 
 // Change the number whenever the sides' messages change.
-constexpr std::string_view kGreeting = "adverb measuring 2";
+constexpr std::string_view kGreeting = "adverb measuring 3";
 
 std::string_view take_line(std::string_view& text) {
   const std::string_view line = text.substr(0, text.find('\n'));
   text.remove_prefix(std::min(line.size() + 1, text.size()));
   return line;
+}
+
+std::string length_of(const Options& options) {
+  if (!options.duration) {
+    return fmt::format("-n {}", options.iterations);
+  }
+  std::string text = fmt::format("-D {}", options.duration->count());
+  if (options.endless) {
+    return "--run_infinitely " + text;
+  }
+  if (options.margin != default_margin(*options.duration)) {
+    text += fmt::format(" -f {}", options.margin.count());
+  }
+  return text;
 }
 
 }  // namespace
@@ -22,8 +36,9 @@ std::string terms_of(const Options& options, std::string_view protocol) {
   const Test& test = options.test;
   std::string terms = fmt::format("{}\n{}\n", kGreeting, test.name);
   terms += options.sizes.size() > 1 ? "-a\n" : fmt::format("-s {}\n", options.sizes.front());
-  terms += options.duration ? fmt::format("-D {}\n", options.duration->count())
-                            : fmt::format("-n {}\n", options.iterations);
+  terms += length_of(options) + "\n";
+  terms += fmt::format("-q {}\n", options.connections);
+  terms += options.bidirectional ? "-b\n" : "no -b\n";
   terms += options.compare_swap ? "-A CMP_AND_SWAP\n" : "-A FETCH_AND_ADD\n";
   // Only in send_lat does the server's protocol carry data.
   terms += test.name == "send_lat" ? fmt::format("--protocol {}\n", protocol) : "\n";

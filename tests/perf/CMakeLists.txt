@@ -2,11 +2,12 @@ if(NOT TARGET adverb_program)
   return()
 endif()
 
-adverb_test(perf_basics LABEL perf SOURCES basics_test.cpp USES adverb_perf_basics)
+adverb_test(perf_basics LABEL perf SOURCES basics_test.cpp options_test.cpp plot_test.cpp
+            USES adverb_perf_basics)
 
 add_executable(adverb_with_faults faults.cpp ${PROJECT_SOURCE_DIR}/tools/main.cpp)
 target_link_libraries(adverb_with_faults PRIVATE adverb_perf adverb_tools)
-foreach(function IN ITEMS send write read fetch_add region_allocate)
+foreach(function IN ITEMS send write read fetch_add region_allocate endpoint_path)
   target_link_options(adverb_with_faults PRIVATE LINKER:--wrap=adv_${function})
 endforeach()
 
@@ -18,7 +19,9 @@ target_link_libraries(adverb_without_toolkit PRIVATE adverb_perf adverb_tools)
 set(commands ${CMAKE_CURRENT_SOURCE_DIR}/test_commands.py
              $<TARGET_FILE:adverb_program> $<TARGET_FILE:adverb_with_faults>)
 add_test(NAME perf_commands COMMAND ${commands} Local TwoSides Faults Usage)
-set_tests_properties(perf_commands PROPERTIES LABELS perf TIMEOUT 900 PROCESSORS 2)
+add_test(NAME perf_habits COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test_habits.py
+  $<TARGET_FILE:adverb_program> $<TARGET_FILE:adverb_with_faults>)
+set_tests_properties(perf_commands perf_habits PROPERTIES LABELS perf TIMEOUT 900 PROCESSORS 2)
 if(NOT ADVERB_SANITIZE)
   adverb_lab_test(NAME perf_rxe LABEL perf TIMEOUT 900 COMMAND ${commands} Lab)
 endif()

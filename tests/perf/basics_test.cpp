@@ -3,22 +3,14 @@
 #include <algorithm>
 #include <random>
 
-#include "perf/options.hpp"
 #include "perf/pattern.hpp"
 #include "perf/sizes.hpp"
 #include "perf/statistics.hpp"
-#include "perf/terms.hpp"
 
 namespace adverb::perf {
 namespace {
 
-using namespace std::chrono_literals;
 using Bytes = std::vector<std::byte>;
-using Words = std::vector<const char*>;
-
-Options parsed(std::string_view test, const Words& words) {
-  return parse_options(*std::ranges::find(kTests, test, &Test::name), words).value();
-}
 
 Bytes message(std::size_t size, std::uint64_t number) {
   Bytes bytes(size);
@@ -90,6 +82,14 @@ TEST(Statistics, LongTimesAgreeWithSorting) {
   }
 }
 
+TEST(Statistics, PeakCountsOnlyWhatBeganAndEndedWithinAStretch) {
+  // The second second ends 30 operations, of which 10 were posted before it.
+  const std::vector<Stamp> stamps{{0, 0, 0}, {1, 20, 10}, {2, 50, 40}, {10, 60, 60}};
+  EXPECT_DOUBLE_EQ(peak_rate(stamps, 1), 20);
+  EXPECT_DOUBLE_EQ(peak_rate(stamps, 41), 6);
+  EXPECT_DOUBLE_EQ(peak_rate(std::vector<Stamp>{{0, 0, 0}, {0, 1, 1}}, 1), 0);
+}
+
 TEST(Pattern, EveryChangedByteIsFoundAtItsOffset) {
   for (std::size_t size = 0; size <= 33; ++size) {
     Bytes bytes = message(size, 7);
@@ -117,65 +117,6 @@ TEST(Pattern, SwappedChunksAreFound) {
   Bytes bytes = message(1 << 17, 0);
   std::rotate(bytes.begin(), bytes.begin() + (1 << 16), bytes.end());
   EXPECT_TRUE(find_mismatch(bytes, 0, Side::kClient));
-}
-
-TEST(Options, DefaultsAreThoseOfPerftest) {
-  const Options latency = parsed("send_lat", {});
-  EXPECT_EQ(latency.sizes, std::vector<std::uint64_t>{2});
-  EXPECT_EQ(latency.iterations, 1000U);
-  EXPECT_EQ(latency.port, 18515);
-  EXPECT_TRUE(latency.settings.empty());
-  const Options bandwidth = parsed("write_bw", {});
-  EXPECT_EQ(bandwidth.sizes, std::vector<std::uint64_t>{65536});
-  EXPECT_EQ(bandwidth.iterations, 5000U);
-  EXPECT_EQ(bandwidth.depth, 128U);
-}
-
-TEST(Options, MayBeJoinedBundledLongAndAfterTheHost) {
-  const Options options =
-      parsed("read_bw", {"-n5", "node1", "-aR", "--iters=010", "--tx-depth", "4", "-D", "0.5"});
-  EXPECT_EQ(options.host, "node1");
-  EXPECT_EQ(options.iterations, 10U);
-  EXPECT_EQ(options.depth, 4U);
-  EXPECT_EQ(options.duration, 500ms);
-  EXPECT_EQ(options.sizes.size(), 23U);
-  EXPECT_EQ(options.sizes.back(), 8U << 20);
-}
-
-TEST(Options, DeviceOptionsImplyVerbs) {
-  for (const char* word : {"-dmlx5_0", "-i2", "-x3", "-R"}) {
-    EXPECT_EQ(parsed("send_bw", {word}).settings.back().second, "verbs") << word;
-    EXPECT_THROW(parsed("send_bw", {word, "--transport", "tcp"}), UsageError) << word;
-  }
-  EXPECT_EQ(parsed("send_bw", {"-m1024"}).settings.size(), 1U);
-}
-
-TEST(Options, OnlyTheDmabufFlagDemandsAWay) {
-  EXPECT_TRUE(parsed("send_bw", {"--use_cuda=0"}).settings.empty());
-  const Options options = parsed("send_bw", {"--use_cuda_dmabuf", "--use_cuda", "3"});
-  EXPECT_EQ(options.gpu, 3);
-  EXPECT_EQ(options.settings, (decltype(options.settings){{"GPU_DIRECT", "dmabuf"}}));
-}
-
-std::string difference(const Options& server, const Options& client) {
-  return disagreement(terms_of(server, "auto"), terms_of(client, "auto")).value_or("");
-}
-
-TEST(Terms, NameEachDifferenceThatMatters) {
-  const Options server = parsed("send_bw", {});
-  EXPECT_EQ(difference(server, parsed("send_bw", {"-t4", "-s64k", "--json", "node1"})), "");
-  EXPECT_TRUE(difference(server, parsed("send_bw", {"-a", "-D2"}))
-                  .ends_with("\n  The server has -s 65536, the client -a."
-                             "\n  The server has -n 1000, the client -D 2."));
-  EXPECT_TRUE(difference(server, parsed("write_lat", {}))
-                  .ends_with("options.\n  The server has send_bw, the client write_lat."));
-  EXPECT_NE(difference(parsed("read_bw", {"--check"}), parsed("read_bw", {"--check", "-t4"})), "");
-}
-
-TEST(Terms, FromAStrangerAreNotPrintedRaw) {
-  const std::string terms = terms_of(parsed("send_bw", {}), "auto");
-  EXPECT_NE(disagreement(terms, "").value().find("another program"), std::string::npos);
-  EXPECT_NE(disagreement(terms, terms + "\x1b[2J").value().find("\\x1b[2J"), std::string::npos);
 }
 
 }  // namespace

@@ -1,7 +1,10 @@
 // Linked between the commands and the library with --wrap, this spoils what the variable FAULT
-// names, so that the tests can see the commands notice.
+// names, so that the tests can see the commands notice. With TALLY set, it counts each connection's
+// messages.
 
+#include <cstdio>
 #include <cstdlib>
+#include <map>
 #include <string_view>
 
 #include "adverb/adverb.h"
@@ -23,6 +26,17 @@ bool strikes(std::string_view fault) {
   return is_on(fault) && ++calls == kSpoiltCall;
 }
 
+struct Tally {
+  ~Tally() {
+    for (const auto& [peer, count] : sent) {
+      std::fprintf(stderr, "a connection sent %zu\n", count);
+    }
+  }
+
+  bool on = std::getenv("TALLY") != nullptr;
+  std::map<adv_endpoint*, std::size_t> sent;
+} tally;
+
 }  // namespace
 
 // NOLINTBEGIN(readability-identifier-naming): the linker chooses these names.
@@ -33,11 +47,15 @@ decltype(adv_write) __real_adv_write;
 decltype(adv_read) __real_adv_read;
 decltype(adv_fetch_add) __real_adv_fetch_add;
 decltype(adv_region_allocate) __real_adv_region_allocate;
+decltype(adv_endpoint_path) __real_adv_endpoint_path;
 
 adv_status __wrap_adv_send(adv_endpoint* peer, uint64_t tag, void* data, size_t size,
                            const adv_options* options, adv_result* result, adv_request** request) {
   if (size == kSize && strikes("send")) {
     static_cast<char*>(data)[kSpoiltOffset] ^= 1;
+  }
+  if (size == kSize && tally.on) {
+    ++tally.sent[peer];
   }
   size -= size == kSize && strikes("length") ? 1 : 0;
   return __real_adv_send(peer, tag, data, size, options, result, request);
@@ -55,7 +73,7 @@ adv_status __wrap_adv_write(adv_endpoint* peer, const adv_key* key, const adv_ra
 adv_status __wrap_adv_read(adv_endpoint* peer, const adv_key* key, const adv_range* ranges,
                            size_t /*count*/, const adv_options* options, adv_result* result,
                            adv_request** request) {
-  const adv_range range{ranges->data, strikes("read") ? kSpoiltOffset : kSize, ranges->offset};
+  const adv_range range{ranges->data, strikes("read") ? kSpoiltOffset : ranges->size, ranges->offset};
   return __real_adv_read(peer, key, &range, 1, options, result, request);
 }
 
@@ -68,6 +86,13 @@ adv_status __wrap_adv_fetch_add(adv_endpoint* peer, const adv_key* key, uint64_t
 
 adv_status __wrap_adv_region_allocate(adv_context* context, size_t size, adv_region** region) {
   return __real_adv_region_allocate(context, is_on("register") ? SIZE_MAX : size, region);
+}
+
+// Lets -q take effect without a device.
+adv_status __wrap_adv_endpoint_path(adv_endpoint* peer, adv_path* path) {
+  const adv_status status = __real_adv_endpoint_path(peer, path);
+  path->transport = is_on("verbs") ? "verbs" : path->transport;
+  return status;
 }
 }
 // NOLINTEND(readability-identifier-naming)

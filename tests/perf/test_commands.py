@@ -14,12 +14,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import health_check
+
 PROGRAM, FAULTY_PROGRAM = sys.argv[1:3]
 MESSAGE_TESTS = ("send_lat", "send_bw", "write_lat", "write_bw", "read_lat", "read_bw")
 TESTS = (*MESSAGE_TESTS, "atomic_lat", "atomic_bw")
 TRANSPORTS = ("tcp", "shm")
 # Only a hang reaches it.
 PATIENCE = 240
+# Used only inside the lab.
+PERFTEST_PORT = 18515
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("ADVERB_")}
 
 Process = subprocess.Popen[str]
@@ -66,6 +70,10 @@ def await_banner(process: Process) -> None:
     assert any(line.startswith(" Path") for line in process.stdout)
 
 
+def table(done: Done, size: int) -> health_check.Result:
+    return health_check.read(done.returncode, done.stdout, done.stderr, size)
+
+
 class Case(unittest.TestCase):
     def document(self, done: Done) -> Document:
         self.assertEqual((done.returncode, done.stderr), (0, ""), done.args)
@@ -74,9 +82,9 @@ class Case(unittest.TestCase):
             if document["test"].endswith("_lat"):
                 self.assertTrue(0 < row["min_us"] <= row["p50_us"] <= row["p99_us"], row)
             else:
-                self.assertAlmostEqual(row["messages_per_s"] * row["seconds"], row["iterations"])
-                mebibytes = row["iterations"] * row["bytes"] / 2**20
-                self.assertAlmostEqual(row["mib_per_s"] * row["seconds"], mebibytes)
+                rate = row["iterations"] / row["seconds"] + row.get("reverse_messages_per_s", 0)
+                self.assertAlmostEqual(row["messages_per_s"] / rate, 1)
+                self.assertAlmostEqual(row["mib_per_s"] * 2**20 / rate, row["bytes"], delta=0.01)
         return document
 
     def local(self, line: str, **variables: str) -> Document:
@@ -269,10 +277,30 @@ class Usage(Case):
             "--transport shm -R": "-R implies",
             "-s \x1b": r"\\x1b",
             "127.0.0.1": "HOST",
+            "-S 16": "-S sets ADVERB_SERVICE_LEVEL",
+            "--tclass=256": "--tclass sets ADVERB_TRAFFIC_CLASS",
+            "-c UD": "-c UD is not supported: .*RC",
+            "--use_rocm=0": "--use_rocm is not supported: .*CUDA",
+            "--use_data_direct": "--use_data_direct is not supported",
         }.items():
             done = run(f"send_bw --local --json {options}")
             self.fails(done, 2, subject)
             self.assertEqual(done.stdout, "")
+
+
+def perftest(line: str) -> Done:
+    """Runs both sides of ib_LINE, and gives the client's output."""
+    command = f"ib_{line} -p {PERFTEST_PORT}".split()
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
+        try:
+            listening = ["ss", "-Hltn", f"sport = {PERFTEST_PORT}"]
+            while server.poll() is None and not subprocess.check_output(listening):
+                pass
+            return subprocess.run(
+                [*command, "127.0.0.1"], capture_output=True, text=True, timeout=PATIENCE
+            )
+        finally:
+            server.kill()
 
 
 class Lab(Case):
@@ -295,6 +323,46 @@ class Lab(Case):
         self.over_verbs("send_bw", 5000, 10, "-i 1 -x 1 -m 512")
         self.over_verbs("atomic_bw", 8, 20, "-i 1 -t 4 -A CMP_AND_SWAP")
         self.fails(run("send_lat --local -i 2"), 1, "port")
+
+    def test_options_of_queue_pairs_reach_the_device(self) -> None:
+        self.over_verbs("send_bw", 100, 10, "-d rxe0 -I 0 -S 3 --tclass=106 --pkey_index=0")
+        self.over_verbs("write_bw", 100, 10, "-zR -I 64 -S 3 -T 106")
+        self.fails(run("send_bw --local -d rxe0 -I 1024"), 1, "ADVERB_INLINE_SIZE is 1024")
+        self.fails(run("send_bw --local -d rxe0 --pkey_index=1"), 1, "ADVERB_PKEY_INDEX is 1")
+        self.fails(run("send_bw --local -x 1 --ipv6"), 1, "ADVERB_GID_FAMILY is ipv6")
+
+    def test_ipv6_carries_the_meeting_and_the_data(self) -> None:
+        subprocess.run(["ip", "address", "add", "fd77::1/64", "dev", "eth0", "nodad"], check=True)
+        self.addCleanup(subprocess.run, ["ip", "address", "del", "fd77::1/64", "dev", "eth0"])
+        done = run("write_bw --local -d rxe0 -n 5 --check --ipv6 --ipv6-addr")
+        table(done, 65536)
+        self.assertRegex(done.stdout, r"Peer +: \[::1\]\n")
+
+    def test_each_connection_has_a_queue_pair(self) -> None:
+        with started(f"write_bw --local -d rxe0 -q 16 -t 1 -s 8 -D {2 * PATIENCE}") as both:
+            await_banner(both)
+            listed = subprocess.check_output(["rdma", "resource", "show", "qp"], text=True)
+            self.assertEqual(listed.count(f" pid {both.pid} "), 16, listed)
+        for test in ("send_bw", "read_bw"):
+            (row,) = self.local(f"{test} -d rxe0 -q 3 -b -n 5 -s 70000 --check")["results"]
+            self.assertEqual(row["iterations"], 15)
+
+    def test_one_parser_reads_perftest_and_adverb(self) -> None:
+        for test, size, options in (
+            ("write_bw", 65536, "-n 10"),
+            ("write_bw", 65536, "-n 5 -q 2 -b --report_gbits"),
+            ("send_lat", 4099, "-n 20"),
+            ("send_lat", 4099, "-D 1"),
+        ):
+            line = f"{test} -d rxe0 -x 1 -F -s {size} {options}"
+            with self.subTest(line), serving(line) as (server, where):
+                theirs = table(perftest(line), size)
+                for ours in (table(run(f"{line} {where}"), size), table(finish(server), size)):
+                    self.assertEqual(ours.figures.keys(), theirs.figures.keys())
+                    self.assertEqual(ours.unit.replace("MiB", "MB"), theirs.unit.replace("MiB", "MB"))
+                    self.assertGreater(ours.figures["average"], 0)
+                    if "-n" in options:
+                        self.assertEqual(ours.iterations, theirs.iterations)
 
 
 if __name__ == "__main__":
