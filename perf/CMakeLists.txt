@@ -14,9 +14,10 @@ add_subdirectory(peers)
 
 find_package(CLI11 2.1 CONFIG QUIET)
 find_package(nlohmann_json 3.9 CONFIG QUIET)
-if(NOT CLI11_FOUND OR NOT nlohmann_json_FOUND)
-  message(STATUS "Building the library alone: the adverb program needs CLI11 and nlohmann-json "
-                 "(libcli11-dev and nlohmann-json3-dev on Debian and Ubuntu)")
+find_package(ZLIB QUIET)
+if(NOT CLI11_FOUND OR NOT nlohmann_json_FOUND OR NOT ZLIB_FOUND)
+  message(STATUS "Building the library alone: the adverb program needs CLI11, nlohmann-json and "
+                 "zlib (libcli11-dev, nlohmann-json3-dev and zlib1g-dev on Debian and Ubuntu)")
   return()
 endif()
 

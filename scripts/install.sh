@@ -14,6 +14,7 @@ cuda=$cache/cuda-$cuda_version
 declare -A packages=(
   [build]="g++:c++ cmake:cmake ninja-build:ninja pkg-config:pkg-config ccache python3:python3
            boost libibverbs-dev librdmacm-dev libfmt-dev libcli11-dev nlohmann-json3-dev
+           zlib1g-dev
            libgtest-dev"
   [test]="git:git dpkg-dev file groff-base:groff libsodium-dev"
   [fuzz]="clang-19:clang++-19 libclang-rt-19-dev libsodium-dev"

@@ -4,8 +4,10 @@ endif()
 
 find_package(CLI11 2.1 CONFIG REQUIRED)
 find_package(nlohmann_json 3.9 CONFIG REQUIRED)
+find_package(ZLIB REQUIRED)
 
 # The commands that diagnose. They share the engine's own code for settings, devices and choosing.
+# Data moves only through the public API.
 add_library(adverb_tools STATIC
   cli/arguments.cpp cli/terminal.cpp
   host/choice.cpp host/facts.cpp host/pci.cpp host/probe_system.cpp host/probe_verbs.cpp
@@ -14,10 +16,17 @@ add_library(adverb_tools STATIC
   checks/checks.cpp checks/counters.cpp checks/gpus.cpp checks/network.cpp checks/placement.cpp
   checks/ports.cpp checks/process.cpp checks/report.cpp checks/roce.cpp checks/stack.cpp
   doctor/doctor.cpp doctor/printing.cpp
+  pair/compare.cpp pair/connection.cpp pair/examine.cpp pair/judge.cpp pair/meeting.cpp
+  pair/printing.cpp pair/summary.cpp pair/trial.cpp pair/wire.cpp
+  snapshot/archive.cpp snapshot/capture.cpp snapshot/manifest.cpp snapshot/mask.cpp
+  snapshot/pseudonyms.cpp snapshot/save.cpp snapshot/snapshot.cpp
+  topo/layout.cpp topo/printing.cpp topo/topo.cpp
+  watch/printing.cpp watch/prometheus.cpp watch/sample.cpp watch/traffic.cpp watch/watch.cpp
   devices.cpp)
 target_link_libraries(adverb_tools
-  PUBLIC adverb_manners adverb_settings adverb_verbs nlohmann_json::nlohmann_json
-  PRIVATE CLI11::CLI11)
+  PUBLIC adverb adverb_manners adverb_perf_memory adverb_settings adverb_verbs
+         nlohmann_json::nlohmann_json
+  PRIVATE CLI11::CLI11 ZLIB::ZLIB)
 # Their time goes into the kernel, so optimizing further would only slow the build.
 # GCC then takes comparing an empty std::optional for reading its value.
 target_compile_options(adverb_tools PRIVATE

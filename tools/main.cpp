@@ -28,6 +28,9 @@ struct Command {
 constexpr auto kCommands = std::to_array<Command>({
     {"doctor", "Whether RDMA works here, and each fault with its fix", tools::run_doctor},
     {"devices", "The RDMA ports, and the one that the engine picks", tools::run_devices},
+    {"topo", "Where the cards, GPUs and CPUs lie", tools::run_topo},
+    {"watch", "Live RDMA and IP traffic, and errors", tools::run_watch},
+    {"snapshot", "Saves what these commands read, for a bug report", tools::run_snapshot},
 });
 
 std::string help() {

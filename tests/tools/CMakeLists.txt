@@ -10,3 +10,16 @@ function(tools_test name file)
 endfunction()
 
 tools_test(tools_manners test_manners.py ${PROJECT_BINARY_DIR}/tools/adverb.1)
+foreach(part IN ITEMS faults machines snapshot two_hosts watch)
+  tools_test(tools_${part} test_${part}.py)
+endforeach()
+
+adverb_test(tools_model LABEL tools SOURCES on_model.cpp wire.cpp
+            USES adverb_tools adverb_with_model)
+
+if(NOT ADVERB_SANITIZE)
+  set(lab ${CMAKE_CURRENT_SOURCE_DIR}/test_lab.py $<TARGET_FILE:adverb_program>)
+  adverb_lab_test(NAME tools_one_guest LABEL tools COMMAND ${lab} OneGuest)
+  adverb_lab_test(NAME tools_two_guests LABEL tools GUESTS 2 OPTIONS --rails 2 --extra-interface
+                  COMMAND ${lab} TwoGuests)
+endif()

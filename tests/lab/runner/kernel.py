@@ -20,6 +20,7 @@ _MODULES = (
     "dummy",
     "veth",
     "sch_netem",
+    "sch_tbf",
     "rdma_rxe",
     "rdma_ucm",
 )
