@@ -1,7 +1,6 @@
 #!/usr/bin/env python3
 """Real faults in the lab's guests, which these tests change: test_lab.py PROGRAM CLASS"""
 
-import json
 import os
 import subprocess
 import sys
@@ -112,7 +111,6 @@ class TwoGuests(Case):
     """Both guests run each test. They have two separate rails, and meet on a third network."""
 
     first = os.environ.get("LAB_GUEST") == "0"
-    host = () if first else (os.environ.get("LAB_EXTRA_PEER_ADDRESS"),)
     meetings = 0
 
     def meet(self):
@@ -132,11 +130,13 @@ class TwoGuests(Case):
     def both(self, *words, **variables):
         """The client starts only once the server has said that it listens."""
         self.meet()
+        port = Path(os.environ["LAB_SHARED"]) / f"{self.meetings}-port"
         if not self.first:
             self.meet()
-            return run(*words, "--json", *self.host, **variables)
-        with started(*words, "--json", **variables) as server:
-            self.assertIn("Waiting", server.stderr.readline())
+            host = os.environ["LAB_EXTRA_PEER_ADDRESS"]
+            return run(*words, "--json", "-p", port.read_text(), host, **variables)
+        with started(*words, "--json", "-p", 0, **variables) as server:
+            port.write_text(server.stderr.readline().split()[-1])
             self.meet()
             out, err = server.communicate(timeout=PATIENCE)
         return subprocess.CompletedProcess(words, server.returncode, out, err)
@@ -179,7 +179,8 @@ class TwoGuests(Case):
 
             def transfer(transport=transport):
                 words = ("send_bw", "-n200", "-t4", "--transport", transport)
-                self.assertEqual(json.loads(self.both(*words, ADVERB_DEVICE="rxe0").stdout)["transport"], transport)
+                done = self.both(*words, ADVERB_DEVICE="rxe0")
+                self.assertEqual(self.document(done)["transport"], transport)
 
             report = across(transfer, "watch", "-i", "1h")
             self.assertEqual(report["route"], route, report)
