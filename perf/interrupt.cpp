@@ -1,6 +1,7 @@
 #include "perf/interrupt.hpp"
 
 #include <poll.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
@@ -13,15 +14,25 @@ namespace {
 // The signal may go to another thread, or come just before the sleep.
 constexpr std::chrono::milliseconds kLongestSleep{50};
 
+// `timeout` signals the process and then its group, which is one request.
+constexpr std::chrono::milliseconds kEcho{500};
+
+using Clock = std::chrono::steady_clock;
+
 std::atomic<int> caught = 0;
+std::atomic<Clock::time_point> first_caught{Clock::time_point()};
+static_assert(decltype(first_caught)::is_always_lock_free);
 
 void die_of(int number) {
   std::signal(number, SIG_DFL);
-  std::raise(number);
+  kill(getpid(), number);  // This thread may have it blocked.
 }
 
 void on_signal(int number) {
-  if (caught.exchange(number) != 0) {
+  const Clock::time_point now = Clock::now();
+  if (Clock::time_point first; first_caught.compare_exchange_strong(first, now)) {
+    caught = number;
+  } else if (now - first > kEcho) {
     die_of(number);
   }
 }
@@ -39,13 +50,17 @@ void catch_interrupts() {
 bool interrupted() noexcept { return caught.load(std::memory_order_relaxed) != 0; }
 
 bool pause_for(std::chrono::nanoseconds time) {
-  using Clock = std::chrono::steady_clock;
   const Clock::time_point end = Clock::now() + time;
   for (Clock::time_point now = Clock::now(); now < end && !interrupted(); now = Clock::now()) {
     const auto left = std::chrono::ceil<std::chrono::milliseconds>(end - now);
     poll(nullptr, 0, static_cast<int>(std::min(left, kLongestSleep).count()));
   }
   return !interrupted();
+}
+
+void end_within(std::chrono::seconds time) {
+  std::signal(SIGALRM, [](int) { die_of(caught); });
+  alarm(static_cast<unsigned>(time.count()));
 }
 
 void end_if_interrupted() {

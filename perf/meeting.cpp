@@ -34,9 +34,9 @@ std::string ipv6_address_of(const std::string& host) {
     freeaddrinfo(found);
   }
   if (error != 0) {
-    throw std::runtime_error(
-        fmt::format("--ipv6-addr: \"{}\" has no IPv6 address: {}. Give one, or leave the option out.",
-                    printable(host), gai_strerror(error)));
+    throw std::runtime_error(fmt::format(
+        "--ipv6-addr: \"{}\" has no IPv6 address: {}. Give one, or leave the option out.",
+        printable(host), gai_strerror(error)));
   }
   return fmt::format("[{}]", text.data());
 }

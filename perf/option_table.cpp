@@ -102,12 +102,14 @@ constexpr auto kRefusals = std::to_array<Refusal>({
     {"g,mcg M,MGID connectionless log_dci_streams log_active_dci_streams",
      "Adverb has only reliable connections (RC). Use perftest for the other kinds."},
     {"write_with_imm send_with_imm unsolicited_write",
-     "Adverb does not use immediate data. send_bw and write_lat tell the receiver of each message."},
+     "Adverb does not use immediate data. send_bw and write_lat tell the receiver of each "
+     "message."},
     {"use_rocm use_rocm_dmabuf use_neuron use_neuron_dmabuf use_hl use_mlu use_mlu_dmabuf use_musa "
      "use_opencl use_ib_dm_dmabuf mmap mmap-offset",
      "buffers are in the host's memory or a CUDA GPU's (--use_cuda=N)."},
     {"use_data_direct use_cuda_pcie_mapping",
-     "the library does not use mlx5's Data Direct. --use_cuda_dmabuf takes the ordinary PCIe path."},
+     "the library does not use mlx5's Data Direct. --use_cuda_dmabuf takes the ordinary PCIe "
+     "path."},
     {"use_cuda_bus_id", "name the GPU by its number, with --use_cuda=N."},
     {"cuda_mem_type", "choose the kind of memory with --cuda-memory."},
     {"odp use_hugepages mr_per_qp use-null-mr",
@@ -121,7 +123,8 @@ constexpr auto kRefusals = std::to_array<Refusal>({
     {"w,limit_bw y,limit_msgrate", "compare the number that --output prints with your limit."},
     {"rate_limit rate_limit_type rate_units burst_size typical_pkt_size latency_gap",
      "operations are not paced. -t limits how many are in flight."},
-    {"pin_cores numa_node disable_numa", "pin a side with taskset or numactl, or both with --cpus."},
+    {"pin_cores numa_node disable_numa",
+     "pin a side with taskset or numactl, or both with --cpus."},
     {"bind_source_ip", "choose the network interface with ADVERB_INTERFACE."},
     {"dont_xchg_versions wait_destroy", "the sides always meet and part alike. Leave it out."},
     {"tcp", "in perftest it is for raw Ethernet. To measure TCP, use --transport tcp."},

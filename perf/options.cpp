@@ -1,8 +1,11 @@
 #include "perf/options.hpp"
 
 #include <fmt/core.h>
+#include <strings.h>
+
 #include <sched.h>
 #include <strings.h>
+#include <filesystem>
 
 #include <algorithm>
 #include <charconv>
@@ -50,17 +53,18 @@ constexpr auto kImplyingVerbs = std::to_array<Link>({{"-d", "DEVICE"},
                                                      {"-R", "RDMACM", "on"},
                                                      {"-z", "RDMACM", "on"}});
 // -q counts queue pairs, so an endpoint must not add more of its own.
-constexpr auto kVerbsOnly = std::to_array<Link>({{"-q", "QUEUE_PAIRS", "1"},
-                                                 {"-m", "MTU"},
-                                                 {"-I", "INLINE_SIZE"},
-                                                 {"-S", "SERVICE_LEVEL"},
-                                                 {"--tclass", "TRAFFIC_CLASS"},
-                                                 {"-T", "TRAFFIC_CLASS"},
-                                                 {"--pkey_index", "PKEY_INDEX"},
-                                                 {"--ipv6", "GID_FAMILY", "ipv6"},
-                                                 {"--use-srq", "SRQ", "on"},
-                                                 {"--disable_pcie_relaxed", "RELAXED_ORDERING", "off"},
-                                                 {"--use_cuda_dmabuf", "GPU_DIRECT", "dmabuf"}});
+constexpr auto kVerbsOnly =
+    std::to_array<Link>({{"-q", "QUEUE_PAIRS", "1"},
+                         {"-m", "MTU"},
+                         {"-I", "INLINE_SIZE"},
+                         {"-S", "SERVICE_LEVEL"},
+                         {"--tclass", "TRAFFIC_CLASS"},
+                         {"-T", "TRAFFIC_CLASS"},
+                         {"--pkey_index", "PKEY_INDEX"},
+                         {"--ipv6", "GID_FAMILY", "ipv6"},
+                         {"--use-srq", "SRQ", "on"},
+                         {"--disable_pcie_relaxed", "RELAXED_ORDERING", "off"},
+                         {"--use_cuda_dmabuf", "GPU_DIRECT", "dmabuf"}});
 
 template <class Number>
 std::optional<Number> number_within(std::string_view text, Number least, Number most) {
@@ -239,9 +243,9 @@ Output read_kind_of_output(const CommandLine& line, const Test& test) {
   if (!test.latency && is_word(*kind, "message_rate")) {
     return Output::kMessageRate;
   }
-  line.refuse("--output", fmt::format("{} in {}",
-                                      test.latency ? "latency" : "bandwidth or message_rate",
-                                      test.name));
+  line.refuse(
+      "--output",
+      fmt::format("{} in {}", test.latency ? "latency" : "bandwidth or message_rate", test.name));
 }
 
 void read_output(const CommandLine& line, Options& options) {
@@ -260,6 +264,12 @@ void read_output(const CommandLine& line, Options& options) {
     options.json_file = kJsonFile;
   }
   options.plot_file = line.text("--plot");
+  for (const char* other : {".png", ".pdf", ".jpg", ".jpeg", ".eps"}) {
+    if (strcasecmp(std::filesystem::path(options.plot_file.value_or("")).extension().c_str(),
+                   other) == 0) {
+      throw UsageError("--plot writes only SVG. Give a name that ends in .svg.");
+    }
+  }
   if (options.plot_file && options.sizes.front() == 0) {
     throw UsageError("--plot has logarithmic axes, on which -s 0 has no place. Use -a.");
   }

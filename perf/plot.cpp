@@ -154,8 +154,9 @@ std::string draw(const Plot& plot) {
   for (const std::string& caption : plot.captions) {
     const std::string text = printable(caption);
     top += kLine;
-    body += label(kLeft, top, R"(font-size="12" fill="#4d565e")",
-                  text.size() > kLongestCaption ? text.substr(0, kLongestCaption - 3) + "..." : text);
+    body +=
+        label(kLeft, top, R"(font-size="12" fill="#4d565e")",
+              text.size() > kLongestCaption ? text.substr(0, kLongestCaption - 3) + "..." : text);
   }
   top += 2.5 * kLine;
   const Axis x = size_axis(plot);
@@ -164,8 +165,8 @@ std::string draw(const Plot& plot) {
   body += fmt::format(
       "<rect x=\"{}\" y=\"{}\" width=\"{}\" height=\"{}\" fill=\"none\" stroke=\"#5f6b73\"/>\n",
       kLeft, top, kRight - kLeft, kFrameHeight);
-  body += label((kLeft + kRight) / 2, y.from + 2.5 * kLine, R"(text-anchor="middle")",
-                "Message size");
+  body +=
+      label((kLeft + kRight) / 2, y.from + 2.5 * kLine, R"(text-anchor="middle")", "Message size");
   body += label(-(top + kFrameHeight / 2), kLine + 2,
                 R"svg(text-anchor="middle" transform="rotate(-90)")svg", plot.quantity);
   for (std::size_t index = plot.curves.size(); index-- > 0;) {

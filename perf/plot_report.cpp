@@ -37,10 +37,9 @@ class PlotReport final : public Report {
   void add(const Row& row) override {
     plot_.sizes.push_back(row.bytes);
     const std::vector values =
-        options_.test.latency
-            ? std::vector{row.latency.p50, row.latency.p99, row.latency.min}
-            : std::vector{row.bandwidth(row.messages_per_s(), options_.gigabits),
-                          row.bandwidth(row.peak_per_s, options_.gigabits)};
+        options_.test.latency ? std::vector{row.latency.p50, row.latency.p99, row.latency.min}
+                              : std::vector{row.bandwidth(row.messages_per_s(), options_.gigabits),
+                                            row.bandwidth(row.peak_per_s, options_.gigabits)};
     for (std::size_t index = 0; index < values.size(); ++index) {
       plot_.curves[index].values.push_back(values[index]);
     }

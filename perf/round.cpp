@@ -25,7 +25,9 @@ Round::Round(Session& session, const Options& options, const Buffers& buffers,
       host_copy_(gpu_ != nullptr && options.check ? size : 0),
       lanes_(session.connections().size()),
       lane_(lanes_.data()),
-      heed_mask_(std::bit_floor(std::clamp<std::uint64_t>(kHeedBytes / layout_.stride, 1, kHeedOperations)) - 1),
+      heed_mask_(std::bit_floor(
+                     std::clamp<std::uint64_t>(kHeedBytes / layout_.stride, 1, kHeedOperations)) -
+                 1),
       check_(options.check),
       arriving_size_(options.test.verb == Verb::kSend ? size : 0),
       capacity_(std::max<std::uint64_t>(arriving_size_, 1)) {

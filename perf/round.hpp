@@ -50,8 +50,7 @@ class Round {
   }
   /// From or to the buffer `remote` of the peer, whose key `trade_keys` has got.
   template <class Function>
-  void transfer(Window& window, Function function, std::uint64_t buffer,
-                std::uint64_t remote) {
+  void transfer(Window& window, Function function, std::uint64_t buffer, std::uint64_t remote) {
     const adv_range range{data(buffer), layout_.size, layout_.offset(remote)};
     window.post(function, next_peer(), &key_, &range, 1U, &transfer_options_);
   }
@@ -71,8 +70,8 @@ class Round {
   /// Waits until the peer is ready too, and gives it `mine`.
   void trade_keys(const RemoteKey& mine = {}) { key_ = session_.trade(mine); }
 
-  /// Whether `result`, which follows `total` messages, is the peer's mark. It fails if it is neither
-  /// that nor a message.
+  /// Whether `result`, which follows `total` messages, is the peer's mark. It fails if it is
+  /// neither that nor a message.
   [[nodiscard]] bool is_mark(const adv_result& result, std::uint64_t total) const {
     if ((total & heed_mask_) == 0) [[unlikely]] {
       session_.heed();
@@ -114,7 +113,7 @@ class Round {
   std::span<std::byte> memory_;
   const Gpu* gpu_;
   mutable std::vector<std::byte> host_copy_;  ///< Of one message on the GPU, under --check.
-  std::vector<Lane> lanes_;  ///< A ring.
+  std::vector<Lane> lanes_;                   ///< A ring.
   const Lane* lane_;
   std::uint64_t heed_mask_;
   bool check_;

@@ -170,8 +170,8 @@ class Runner {
     if (gpu_) {
       const auto counters = session.peer().counters();
       report_.uses({gpu_->name(), session.peer().path(buffers.bytes()),
-                   counters.at("gpu_direct_bytes"), counters.at("gpu_ipc_bytes"),
-                   counters.at("gpu_staged_bytes")});
+                    counters.at("gpu_direct_bytes"), counters.at("gpu_ipc_bytes"),
+                    counters.at("gpu_staged_bytes")});
     }
   }
 

@@ -101,7 +101,8 @@ class TableReport final : public Report {
                                             options_.margin.count()));
     }
     if (options_.endless) {
-      banner += aside("Rows", fmt::format("one every {} s, until Ctrl-C", options_.duration->count()));
+      banner +=
+          aside("Rows", fmt::format("one every {} s, until Ctrl-C", options_.duration->count()));
     }
     if (options_.check) {
       banner += entry("Check", "every byte is verified, which the figures include");

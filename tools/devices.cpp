@@ -48,7 +48,7 @@ std::string ports_table(const Terminal& terminal, const Host& host, const Choice
     const int node = host.device_of(*port).pci.node;
     const auto gigabits = gigabits_of(*port);
     rows.push_back(
-        {port == choice.best() ? "*" : " ", port->name(), name_of(port->fabric),
+        {port == choice.best() ? "*" : " ", port->name(), port->fabric_name(),
          terminal.paint(port->active() ? Style::kGreen : Style::kYellow, port->state_name()),
          gigabits ? fmt::format("{:g}", *gigabits) : "-",
          port->mtu ? std::to_string(*port->mtu) : "-",
@@ -111,7 +111,7 @@ Json port_json(const Choice& choice, const PortFacts& port) {
     pkeys.push_back({{"index", pkey.index}, {"key", pkey.key}});
   }
   return {{"port", port.number},
-          {"fabric", name_of(port.fabric)},
+          {"fabric", port.fabric_name()},
           {"state", port.state_name()},
           {"usable", usable(choice, port) != nullptr},
           {"gbit_per_s", or_null(gigabits_of(port))},

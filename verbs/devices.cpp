@@ -76,6 +76,17 @@ class Devices::Watcher : public std::enable_shared_from_this<Watcher> {
   asio::posix::basic_stream_descriptor<asio::io_context::executor_type> events_;
 };
 
+topology::Demands demands_of(const Options& options, int node) {
+  return {.devices = options.devices,
+          .gid_index = options.gid_index,
+          .pkey = options.pkey,
+          .mtu = options.mtu,
+          .rdmacm = options.rdmacm,
+          .node = node,
+          .ipv6_gid = options.ipv6_gid,
+          .pkey_index = options.pkey_index};
+}
+
 Devices::Devices(Options options, asio::io_context& control, const os::Log& log)
     : options_(std::move(options)), log_(log), control_(&control) {}
 
@@ -126,14 +137,7 @@ Survey Devices::survey(int node) {
                       : fmt::format("ADVERB_DEVICE is {}, which leaves none of the devices: {}.",
                                     options_.devices.show(), topology::list(all, name)));
   }
-  const topology::Demands demands{.devices = options_.devices,
-                                  .gid_index = options_.gid_index,
-                                  .pkey = options_.pkey,
-                                  .mtu = options_.mtu,
-                                  .rdmacm = options_.rdmacm,
-                                  .node = node,
-                                  .ipv6_gid = options_.ipv6_gid,
-                                  .pkey_index = options_.pkey_index};
+  const topology::Demands demands = demands_of(options_, node);
   try {
     result.ports = topology::usable_ports(std::move(result.ports), demands, &result.unusable);
   } catch (const os::Error& error) {

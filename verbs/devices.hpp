@@ -22,6 +22,9 @@ struct Survey {
   std::uint32_t known_ports = 0;      ///< Those allowed, with any that are down or were removed.
 };
 
+/// What `options` ask of a port, for memory on that NUMA node.
+[[nodiscard]] topology::Demands demands_of(const Options& options, int node);
+
 /// The devices that a context has opened, each watched on the control thread. Any thread may call.
 class Devices {
  public:

@@ -214,8 +214,12 @@ constexpr std::array<Setting, 31> kTable{{
      [](const Settings& s) { return show_number(s.verbs.gid_index); }},
     {"GID_FAMILY", "auto, ipv4 or ipv6", "auto",
      "The kind of address in the GID to send from, on RoCE. Link-local GIDs count as ipv6.",
-     [](Text text, Settings& s) { return store_or_auto(s.verbs.ipv6_gid, text, parse_choice(text, kGidFamilies)); },
-     [](const Settings& s) { return std::string(s.verbs.ipv6_gid ? kGidFamilies.at(*s.verbs.ipv6_gid ? 1 : 0) : "auto"); }},
+     [](Text text, Settings& s) {
+       return store_or_auto(s.verbs.ipv6_gid, text, parse_choice(text, kGidFamilies));
+     },
+     [](const Settings& s) {
+       return std::string(s.verbs.ipv6_gid ? kGidFamilies.at(*s.verbs.ipv6_gid ? 1 : 0) : "auto");
+     }},
     {"PKEY",
      "auto, or a partition key up to 0xffff other than 0 and 0x8000, in decimal or after 0x",
      "auto",
@@ -226,22 +230,34 @@ constexpr std::array<Setting, 31> kTable{{
      }},
     {"PKEY_INDEX", "auto, or a number from 0 to 65535", "auto",
      "The InfiniBand partition, by its entry in this side's table.",
-     [](Text text, Settings& s) { return store_or_auto(s.verbs.pkey_index, text, parse_integer(text, 0, 0xffff)); },
+     [](Text text, Settings& s) {
+       return store_or_auto(s.verbs.pkey_index, text, parse_integer(text, 0, 0xffff));
+     },
      [](const Settings& s) { return show_number(s.verbs.pkey_index); }},
     {"SERVICE_LEVEL", "auto, or a number from 0 to 15", "auto",
-     "The service level of what this side sends on InfiniBand and RoCE. With auto, 0 or what librdmacm finds.",
-     [](Text text, Settings& s) { return store_or_auto(s.verbs.service_level, text, parse_integer(text, 0, kLargestServiceLevel)); },
+     "The service level of what this side sends on InfiniBand and RoCE. With auto, 0 or what "
+     "librdmacm finds.",
+     [](Text text, Settings& s) {
+       return store_or_auto(s.verbs.service_level, text,
+                            parse_integer(text, 0, kLargestServiceLevel));
+     },
      [](const Settings& s) { return show_number(s.verbs.service_level); }},
     {"TRAFFIC_CLASS", "auto, or a number from 0 to 255", "auto",
-     "The traffic class of the RDMA packets that this side sends: four times the DSCP, plus the ECN bits. With auto, the system's.",
-     [](Text text, Settings& s) { return store_or_auto(s.verbs.traffic_class, text, parse_integer(text, 0, kLargestByte)); },
+     "The traffic class of the RDMA packets that this side sends: four times the DSCP, plus the "
+     "ECN bits. With auto, the system's.",
+     [](Text text, Settings& s) {
+       return store_or_auto(s.verbs.traffic_class, text, parse_integer(text, 0, kLargestByte));
+     },
      [](const Settings& s) { return show_number(s.verbs.traffic_class); }},
     {"MTU", "auto, 256, 512, 1024, 2048 or 4096", "auto",
      "The MTU of queue pairs, in bytes. With auto, the largest that both ports allow.", parse_mtu,
      [](const Settings& s) { return show_number(s.verbs.mtu); }},
     {"INLINE_SIZE", "auto, or a number from 0 to 1024", "auto",
-     "The most bytes that go to the card inside a work request, a frame's header included. With auto, it follows the device.",
-     [](Text text, Settings& s) { return store_or_auto(s.verbs.inline_size, text, parse_integer(text, 0, kLargestInline)); },
+     "The most bytes that go to the card inside a work request, a frame's header included. With "
+     "auto, it follows the device.",
+     [](Text text, Settings& s) {
+       return store_or_auto(s.verbs.inline_size, text, parse_integer(text, 0, kLargestInline));
+     },
      [](const Settings& s) { return show_number(s.verbs.inline_size); }},
     {"RDMACM", kTakesChoice, "auto",
      "Whether queue pairs connect through librdmacm. With auto, only where the device needs it.",

@@ -54,7 +54,8 @@ std::string apply_demands(Port& port, const Demands& demands) {
   if (port.gids.empty() && port.fabric != Fabric::kIwarp) {
     return "the port has no GID. Give its network interface an IP address.";
   }
-  if (demands.ipv6_gid && port.fabric == Fabric::kRoce && !keep_only(port.gids, [&](const Gid& gid) {
+  if (demands.ipv6_gid && port.fabric == Fabric::kRoce &&
+      !keep_only(port.gids, [&](const Gid& gid) {
         return (scope_of(gid.address) != Scope::kIpv4) == *demands.ipv6_gid;
       })) {
     return fmt::format(
@@ -62,7 +63,7 @@ std::string apply_demands(Port& port, const Demands& demands) {
         "port's network interface such an address.",
         *demands.ipv6_gid ? "ipv6" : "ipv4", list(port.gids, show_gid));
   }
-  if (demands.pkey_index &&
+  if (demands.pkey_index && port.fabric != Fabric::kIwarp &&
       !keep_only(port.pkeys, [&](const Pkey& pkey) { return pkey.index == *demands.pkey_index; })) {
     return fmt::format("ADVERB_PKEY_INDEX is {}, but the port's partition table has: {}. Unset it.",
                        *demands.pkey_index, list(port.pkeys, show_pkey_entry));

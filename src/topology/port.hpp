@@ -68,7 +68,7 @@ struct Demands {
   std::optional<std::uint16_t> pkey;  ///< Its membership bit is ignored.
   std::optional<std::uint32_t> mtu;
   std::optional<bool> rdmacm;
-  int node = kUnknownNode;  ///< Of the memory. Only a preference.
+  int node = kUnknownNode;       ///< Of the memory. Only a preference.
   std::optional<bool> ipv6_gid;  ///< On RoCE. False demands IPv4.
   std::optional<std::uint16_t> pkey_index;
 };

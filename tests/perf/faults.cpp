@@ -73,7 +73,8 @@ adv_status __wrap_adv_write(adv_endpoint* peer, const adv_key* key, const adv_ra
 adv_status __wrap_adv_read(adv_endpoint* peer, const adv_key* key, const adv_range* ranges,
                            size_t /*count*/, const adv_options* options, adv_result* result,
                            adv_request** request) {
-  const adv_range range{ranges->data, strikes("read") ? kSpoiltOffset : ranges->size, ranges->offset};
+  const adv_range range{ranges->data, strikes("read") ? kSpoiltOffset : ranges->size,
+                        ranges->offset};
   return __real_adv_read(peer, key, &range, 1, options, result, request);
 }
 

@@ -67,7 +67,8 @@ TEST(Options, OnlyTheDmabufFlagDemandsAWay) {
 }
 
 TEST(Options, LongNamesMayBeShortenedAndTheLastValueWins) {
-  const Options options = parsed("write_bw", {"--report_gbit", "--iter=3", "-n", " 4 ", "--", "-x"});
+  const Options options =
+      parsed("write_bw", {"--report_gbit", "--iter=3", "-n", " 4 ", "--", "-x"});
   EXPECT_TRUE(options.gigabits);
   EXPECT_EQ(options.iterations, 4U);
   EXPECT_EQ(options.host, "-x");

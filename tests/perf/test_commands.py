@@ -279,6 +279,7 @@ class Usage(Case):
             "127.0.0.1": "HOST",
             "-S 16": "-S sets ADVERB_SERVICE_LEVEL",
             "--tclass=256": "--tclass sets ADVERB_TRAFFIC_CLASS",
+            "--plot sweep.PNG": "--plot.*SVG",
             "-c UD": "-c UD is not supported: .*RC",
             "--use_rocm=0": "--use_rocm is not supported: .*CUDA",
             "--use_data_direct": "--use_data_direct is not supported",
@@ -342,7 +343,11 @@ class Lab(Case):
         with started(f"write_bw --local -d rxe0 -q 16 -t 1 -s 8 -D {2 * PATIENCE}") as both:
             await_banner(both)
             listed = subprocess.check_output(["rdma", "resource", "show", "qp"], text=True)
-            self.assertEqual(listed.count(f" pid {both.pid} "), 16, listed)
+            # The kernel names the thread that made each.
+            threads = Path(f"/proc/{both.pid}/task").iterdir()
+            self.assertEqual(
+                sum(listed.count(f" pid {each.name} ") for each in threads), 16, listed
+            )
         for test in ("send_bw", "read_bw"):
             (row,) = self.local(f"{test} -d rxe0 -q 3 -b -n 5 -s 70000 --check")["results"]
             self.assertEqual(row["iterations"], 15)
@@ -359,7 +364,9 @@ class Lab(Case):
                 theirs = table(perftest(line), size)
                 for ours in (table(run(f"{line} {where}"), size), table(finish(server), size)):
                     self.assertEqual(ours.figures.keys(), theirs.figures.keys())
-                    self.assertEqual(ours.unit.replace("MiB", "MB"), theirs.unit.replace("MiB", "MB"))
+                    self.assertEqual(
+                        ours.unit.replace("MiB", "MB"), theirs.unit.replace("MiB", "MB")
+                    )
                     self.assertGreater(ours.figures["average"], 0)
                     if "-n" in options:
                         self.assertEqual(ours.iterations, theirs.iterations)

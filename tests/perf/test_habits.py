@@ -165,12 +165,12 @@ class Outputs(Case):
 
     def test_json_file_has_its_default_name_and_every_size(self) -> None:
         command = [PROGRAM, "write_bw", "--local", "-abn1", "--out_json"]
-        subprocess.run(
-            command, cwd=self.folder, env=ENVIRONMENT, capture_output=True, check=True
-        )
+        subprocess.run(command, cwd=self.folder, env=ENVIRONMENT, capture_output=True, check=True)
         document = json.loads((self.folder / "perftest_out.json").read_text())
         self.assertEqual(document["test_info"]["test"], "RDMA_Write_Bidirectional_BW_Test")
-        self.assertEqual([row["MsgSize"] for row in document["sweep"]], [2**k for k in range(1, 24)])
+        self.assertEqual(
+            [row["MsgSize"] for row in document["sweep"]], [2**k for k in range(1, 24)]
+        )
         self.assertEqual(document["results"], document["sweep"][-1])
 
     def test_plot_has_a_point_for_each_size_of_each_curve(self) -> None:
@@ -262,6 +262,26 @@ class Manners(Case):
             document = self.document(finish(server))
         self.assertGreaterEqual(len(document["results"]), 2)
         self.assertNotIn("error", document)
+
+    def test_signal_that_comes_twice_at_once_loses_no_report(self) -> None:
+        with serving("send_bw --json") as (server, _):
+            # Both are pending when it goes on.
+            for number in (signal.SIGSTOP, signal.SIGINT, signal.SIGTERM, signal.SIGCONT):
+                server.send_signal(number)
+            self.assertEqual(json.loads(finish(server).stdout)["error"], "interrupted.")
+
+    def test_interrupt_ends_a_run_whose_output_nobody_reads(self) -> None:
+        with started("write_bw --local -s 2 -t 1 --run_infinitely -D 0.001") as both:
+            assert both.stdout is not None
+            await_banner(both)
+            # A second way into the same pipe, which fills it.
+            pipe = os.open(f"/proc/self/fd/{both.stdout.fileno()}", os.O_WRONLY | os.O_NONBLOCK)
+            self.addCleanup(os.close, pipe)
+            with contextlib.suppress(BlockingIOError):
+                while True:
+                    os.write(pipe, b".")
+            both.terminate()
+            self.assertEqual(both.wait(PATIENCE), -signal.SIGTERM)
 
     def test_progress_shows_on_a_terminal_and_is_erased(self) -> None:
         screen, terminal = pty.openpty()

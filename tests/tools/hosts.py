@@ -364,7 +364,12 @@ class Host(Folder):
     ) -> Pci:
         """It comes with the open driver and nvidia-peermem."""
         gpu = (slot or self.slot()).child(0x030200, 0x10DE, 0x2330, "nvidia")
-        regions = [(0x9000_0000, 16 << 20), (0x2000_0000_0000, bar1), (0, 0), (0x9200_0000, 1 << 25)]
+        regions = [
+            (0x9000_0000, 16 << 20),
+            (0x2000_0000_0000, bar1),
+            (0, 0),
+            (0x9200_0000, 1 << 25),
+        ]
         lines = (
             f"0x{start:016x} 0x{max(start + size - 1, 0):016x} 0x{0x14220C if size else 0:016x}"
             for start, size in regions

@@ -81,7 +81,9 @@ def on_terminal(*words: object, **variables: str) -> str:
     fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
     shown = b""
     with subprocess.Popen(
-        [PROGRAM, *map(str, words)], stdout=terminal, env=ENVIRONMENT | {"TERM": "xterm"} | variables
+        [PROGRAM, *map(str, words)],
+        stdout=terminal,
+        env=ENVIRONMENT | {"TERM": "xterm"} | variables,
     ):
         os.close(terminal)
         with contextlib.suppress(OSError):

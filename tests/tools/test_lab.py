@@ -86,9 +86,11 @@ class OneGuest(Case):
     def test_missing_provider(self):
         for prelude in (
             "mount -t tmpfs none /etc/libibverbs.d;",
-            "mount --bind /dev/null /usr/lib/*/libibverbs/librxe-*.so;",
+            "mount --bind /dev/null /usr/lib/*/libibverbs/librxe-*.so; exec 2>/dev/null;",
         ):
-            self.assertEqual(findings(self.doctor(prelude), "error"), {("provider-missing", "error")})
+            self.assertEqual(
+                findings(self.doctor(prelude), "error"), {("provider-missing", "error")}
+            )
 
     def test_link_down(self):
         shell("ip link set eth0 down")

@@ -241,6 +241,7 @@ class OddTrees(Case):
         root = self.host().path
         for words, pattern in (
             (("--root", root / "absent"), "not a folder"),
+            (("--root", root / "sys"), "holds none of sys"),
             (("--root", ""), "--root is empty"),
             (("--sample", "soon"), "--sample.*seconds"),
             (("--sample", "nan"), "--sample.*seconds"),

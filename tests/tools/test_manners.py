@@ -35,6 +35,7 @@ class Manners(unittest.TestCase):
                 self.assertEqual((done.returncode, done.stderr), (0, ""))
                 self.assertIn("adverb ", done.stdout.partition("Examples:")[2])
                 self.assertLessEqual(max(map(len, done.stdout.splitlines())), 80)
+                self.assertRegex(run(PROGRAM, *command, "--version").stdout, r"^adverb [\d.]+\n$")
                 if command:
                     self.assertIn("--json", done.stdout)
 

@@ -47,7 +47,7 @@ class Snapshots(Case):
 
     def test_every_command_says_the_same_from_a_folder_and_an_archive(self):
         roots = [self.save("folder")]
-        for name in ("plain.tar", "packed.tar.gz", "it's -odd.tgz"):
+        for name in ("plain.tar", "packed.TAR.GZ", "it's -odd.tgz"):
             advice = run("snapshot", "--root", self.node.path, name, cwd=self.out).stdout
             subprocess.run(advice.splitlines()[-2], shell=True, cwd=self.out, check=True)
             roots.append(self.out / name.split(".")[0])
@@ -73,13 +73,13 @@ class Snapshots(Case):
     def test_mask_hides_names_and_addresses_and_keeps_the_findings(self):
         plain = content_of(self.save("plain"))
         original = self.ask("doctor", self.node.path)
-        self.assertLess({("same-subnet-arp", "warning"), ("pcie-acs", "warning")}, findings(original))
+        self.assertLess(
+            {("same-subnet-arp", "warning"), ("pcie-acs", "warning")}, findings(original)
+        )
         masked = self.save("masked", "--mask")
         content = content_of(masked)
         # The name, an old one, IPv4 in a GID and in a route, IPv6, a MAC address and a GUID.
-        for private in (
-            "curie17 lab.example oldname ac1d:2907 00281DAC 2001:0db8 0c42a1d3e4f5 0200:00ff:fe00"
-        ).split():
+        for private in ["curie17", "lab.example", "oldname", "ac1d:2907", "00281DAC", "2001:0db8", "0c42a1d3e4f5", "0200:00ff:fe00"]:
             self.assertIn(private.encode(), plain)
             self.assertNotIn(private.encode(), content)
         document = self.ask("doctor", masked)

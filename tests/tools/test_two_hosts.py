@@ -25,7 +25,9 @@ class Meeting(Case):
             done = run("doctor", *where, **LOOPBACK)
             self.assertEqual(server.communicate(timeout=PATIENCE), (done.stdout, ""))
         self.assertEqual((done.returncode, server.returncode, done.stderr), (1, 1, ""))
-        self.assertTrue(done.stdout.startswith("Neither listener nor client has a usable RDMA port"))
+        self.assertTrue(
+            done.stdout.startswith("Neither listener nor client has a usable RDMA port")
+        )
 
     def test_json_says_whose_each_finding_is(self):
         with listening("doctor", "--listen") as (_, where):

@@ -24,7 +24,10 @@ class Watch(Case):
     @staticmethod
     def rdma(port, amount):
         counters = port.path / "counters"
-        return {counters / "port_xmit_data": amount // 4, counters / "port_xmit_packets": amount >> 12}
+        return {
+            counters / "port_xmit_data": amount // 4,
+            counters / "port_xmit_packets": amount >> 12,
+        }
 
     @staticmethod
     def ip(interface, amount):
@@ -52,13 +55,17 @@ class Watch(Case):
 
     def test_soft_roce_is_not_ip_although_the_interface_counts_it(self):
         port = self.node.soft_roce()
-        report = self.report({port.path / "hw_counters/sent_pkts": GIB >> 12} | self.ip(port.interface, GIB))
+        report = self.report(
+            {port.path / "hw_counters/sent_pkts": GIB >> 12} | self.ip(port.interface, GIB)
+        )
         self.assertEqual((report["route"], report["ports"][0]["estimated"]), ("rdma", True))
 
     def test_chatter_is_idle_and_new_errors_are_named(self):
         port = self.node.infiniband()
         port.write("counters/symbol_error", 5)
-        report = self.report(self.ip(port.interface, 9000) | {port.path / "counters/symbol_error": 12})
+        report = self.report(
+            self.ip(port.interface, 9000) | {port.path / "counters/symbol_error": 12}
+        )
         self.assertEqual(report["route"], "idle")
         self.assertEqual(report["ports"][0]["new_errors"], {"symbol_error": 7})
 

@@ -88,6 +88,7 @@ TEST(Demands, PartitionIndexThatCannotBeUsedIsRefused) {
   EXPECT_TRUE(contains(refusal({.pkey = 1, .pkey_index = 0}), "ADVERB_PKEY_INDEX names 0xffff"));
   EXPECT_TRUE(contains(refusal({.rdmacm = true, .pkey_index = 2}), "the IPoIB interface"));
   EXPECT_EQ(refusal({.rdmacm = true, .pkey_index = 0}), "");
+  EXPECT_EQ(Rig(model::iwarp(), {{{.pkey_index = 0}, {}}}).refusal(), "");
 }
 
 TEST(Demands, GidFamilyChoosesAmongRoceGids) {

@@ -68,7 +68,7 @@ void check_modules(const Case& given, Report& report) {
                 .fix = system.peer_memory ? "None: nvidia-peermem serves instead."
                                           : fmt::format("{}, or load nvidia-peermem.", lack->fix),
                 .live = lack->live});
-  } else if (!given.host.gpus.front().dmabuf) {
+  } else if (given.host.gpus.empty() || !given.host.gpus.front().dmabuf) {
     report.skip("dmabuf-unavailable", kNeedsDriver);
   }
   if (system.peer_memory || (!lack && !system.gpu_driver.empty())) {
@@ -79,16 +79,17 @@ void check_modules(const Case& given, Report& report) {
     return;
   }
   const bool live = lack && lack->live;
-  report.add(
-      {.id = "peermem-missing",
-       .severity = Severity::kWarning,
-       .subject = "GPUDirect RDMA",
-       .evidence = fmt::format("No peer-memory module is loaded, and {}. GPU data goes "
-                               "through the host's memory.",
-                               lack ? "dma-buf is unavailable" : "neither is NVIDIA's driver"),
-       .fix = "Load the module on the host.",
-       .commands = {"sudo modprobe nvidia-peermem"},
-       .live = live});
+  report.add({.id = "peermem-missing",
+              .severity = Severity::kWarning,
+              .subject = "GPUDirect RDMA",
+              .evidence = fmt::format("No peer-memory module is loaded, and {}. GPU data goes "
+                                      "through the host's memory.",
+                                      lack                ? "dma-buf is unavailable"
+                                      : system.gpu_module ? "dma-buf is not known to work"
+                                                          : "neither is NVIDIA's driver"),
+              .fix = "Load the module on the host.",
+              .commands = {"sudo modprobe nvidia-peermem"},
+              .live = live});
   if (!system.peer_memory_interface) {
     report.skip("peermem-incompatible", "/proc/kallsyms cannot be read");
   } else if (!*system.peer_memory_interface) {
@@ -199,7 +200,15 @@ void check_window(const GpuFacts& gpu, Report& report) {
 
 void check_gpus(const Case& given, Report& report) {
   const Host& host = given.host;
-  if (host.gpus.empty() || given.choice.ports.empty()) {
+  if (!host.has_gpu()) {
+    return;
+  }
+  if (given.choice.ports.empty() || host.gpus.empty()) {
+    for (const char* id : {"gpu-no-rdma", "gpu-nic-far", "pcie-acs", "bar1-small"}) {
+      report.skip(id, "needs a usable port and a GPU in /sys/bus/pci");
+    }
+  }
+  if (given.choice.ports.empty()) {
     return;
   }
   std::set<std::string> bridges_seen;
@@ -225,7 +234,7 @@ void check_gpus(const Case& given, Report& report) {
     check_acs(gpu, host.device_of(nearest), bridges_seen, report);
     check_window(gpu, report);
   }
-  if (!std::ranges::all_of(host.gpus, lacks_rdma)) {
+  if (host.gpus.empty() || !std::ranges::all_of(host.gpus, lacks_rdma)) {
     check_modules(given, report);
     check_iommu(given, report);
   }

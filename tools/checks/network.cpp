@@ -2,7 +2,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cctype>
 
 #include "tools/checks/checks.hpp"
 #include "tools/cli/terminal.hpp"
@@ -109,6 +108,13 @@ void check_bonds(const Host& host, Report& report) {
       check_bond(interface, report);
     }
   }
+  for (const PortFacts* port : ports) {
+    if (contains(port->device, "_bond_") &&
+        std::ranges::none_of(host.interfaces,
+                             [](const InterfaceFacts& each) { return each.bond.has_value(); })) {
+      report.skip("bond-degraded", fmt::format("the bond of {} cannot be read", port->name()));
+    }
+  }
 }
 
 void check_ipoib(const Host& host, Report& report) {
@@ -204,12 +210,7 @@ void check_local_bridges(const Case& given, Report& report) {
 // The variables that keep a library off RDMA.
 std::vector<std::string> forcing_tcp(const Case& given) {
   const ProcessFacts& process = given.host.process;
-  const auto lower = [&](const char* name) {
-    std::string value(trim(process.variable(name)));
-    std::ranges::transform(value, value.begin(),
-                           [](char c) { return static_cast<char>(std::tolower(c & 0xff)); });
-    return value;
-  };
+  const auto value = [&](const char* name) { return lower(trim(process.variable(name))); };
   const auto is_rdma_transport = [](const std::string& name) {
     return name == "all" || name == "ib" || name.starts_with("rc") || name.starts_with("ud") ||
            name.starts_with("dc");
@@ -222,8 +223,8 @@ std::vector<std::string> forcing_tcp(const Case& given) {
   std::vector<std::string> names;
   for (const auto& [name, forces] :
        {std::pair{"ADVERB_TRANSPORT", given.choice.settings.transport == "tcp"},
-        {"NCCL_IB_DISABLE", lower("NCCL_IB_DISABLE") == "1"},
-        {"NCCL_NET", lower("NCCL_NET") == "socket"},
+        {"NCCL_IB_DISABLE", value("NCCL_IB_DISABLE") == "1"},
+        {"NCCL_NET", value("NCCL_NET") == "socket"},
         {"UCX_TLS", std::ranges::count(transports, "tcp") != 0 &&
                         std::ranges::none_of(transports, is_rdma_transport)},
         {"UCX_NET_DEVICES", !devices.empty() && std::ranges::none_of(devices, is_rdma_port)}}) {

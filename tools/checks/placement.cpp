@@ -38,10 +38,19 @@ void check_pcie(const DeviceFacts& device, Report& report) {
     needed = std::max(needed, port.active() ? data_megabits(port) : 0);
   }
   const PciDevice& card = device.pci;
-  if (needed == 0 || device.driver == "rxe" || device.driver == "siw") {
+  if (needed == 0 || device.software()) {
     return;
   }
-  if (card.link.megabits() == 0) {
+  if (card.link.megabits() == 0 && card.link.lanes != 0 && card.link.lanes < card.best_link.lanes) {
+    report.add(
+        {.id = "pcie-link-low",
+         .severity = Severity::kWarning,
+         .subject = device.name,
+         .evidence = fmt::format("Its PCIe link has {} of its {} lanes.", card.link.lanes,
+                                 card.best_link.lanes),
+         .fix =
+             "Move the card to a full slot, and check its riser and the firmware's lane split."});
+  } else if (card.link.megabits() == 0) {
     report.skip("pcie-link-low", fmt::format("the PCIe link of {} cannot be read", device.name));
   }
   const PciFunction* slowest = card.link.megabits() > 0 ? &card : nullptr;

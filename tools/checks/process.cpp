@@ -60,7 +60,7 @@ void check_memlock(const Case& given, Report& report) {
   const Host& host = given.host;
   const ProcessFacts& process = host.process;
   if (!process.memlock) {
-    report.skip("memlock-low", "/proc/self/limits cannot be read");
+    report.skip("memlock-low", "/proc/self/limits does not give it");
     return;
   }
   const auto [soft, hard] = *process.memlock;
@@ -96,7 +96,7 @@ std::optional<std::uint64_t> count_peers(const Case& given) {
 void check_descriptors(const Case& given, Report& report) {
   const std::optional<Limit>& limit = given.host.process.descriptors;
   if (!limit) {
-    report.skip("nofile-low", "/proc/self/limits cannot be read");
+    report.skip("nofile-low", "/proc/self/limits does not give it");
     return;
   }
   const std::optional<std::uint64_t> peers = count_peers(given);

@@ -109,6 +109,9 @@ void check_addresses(const Case& given, const PortFacts& port, Report& report) {
                 .fix = "Give the interface an address.",
                 .commands = {"sudo ip address add ADDRESS/BITS dev " + interface}});
   }
+  if (std::ranges::any_of(gids, [](const GidFacts& gid) { return !gid.roce_v2.has_value(); })) {
+    report.skip("gid-roce-v1", fmt::format("the GIDs' types of {} cannot be read", port.name()));
+  }
   if (!gids.empty() &&
       std::ranges::all_of(gids, [](const GidFacts& gid) { return gid.roce_v2 == false; })) {
     report.add({.id = "gid-roce-v1",
@@ -132,7 +135,7 @@ void check_table(const Case& given, const PortFacts& port, Report& report) {
                 .evidence = fmt::format("The first slots are empty in this network namespace, as "
                                         "in a macvlan pod. Filled: {}.",
                                         show_gids(port)),
-                .fix = fmt::format("Fix no index for a whole job: it differs between pods. Adverb "
+                .fix = fmt::format("Set no index for a whole job: it differs between pods. Adverb "
                                    "finds index {} by itself.",
                                    good->index)});
   }
@@ -158,7 +161,7 @@ void check_table(const Case& given, const PortFacts& port, Report& report) {
               .severity = moving || flapped || pinned ? weight_of(given, port) : Severity::kInfo,
               .subject = port.name(),
               .evidence = evidence,
-              .fix = "Fix no GID index: Adverb looks the address up at each connect. To see "
+              .fix = "Set no GID index: Adverb looks the address up at each connect. To see "
                      "whether the link flaps:",
               .commands = {"sudo dmesg -T | grep -i 'link.*down'"},
               .live = moving});

@@ -61,12 +61,13 @@ void check_cards(const Case& given, Report& report) {
 }
 
 void report_missing_node(const Case& given, const DeviceFacts& device, Report& report) {
-  Finding finding{.id = "device-node-missing",
-                  .severity = given.error_unless_spare(Severity::kWarning),
-                  .subject = device.name,
-                  .evidence = fmt::format("The kernel has the device, but {} does not exist, so "
-                                          "libibverbs leaves it out without a word.",
-                                          device.node)};
+  Finding finding{
+      .id = "device-node-missing",
+      .severity = given.error_unless_spare(Severity::kWarning),
+      .subject = device.name,
+      .evidence = fmt::format("The kernel has the device, but {} does not exist, so "
+                              "libibverbs leaves it out without a word.",
+                              device.node.empty() ? "its node in /dev/infiniband" : device.node)};
   if (given.host.process.launcher == Launcher::kKubernetes) {
     finding.fix =
         "Request your RDMA device plugin's resource in the pod's limits. To see its name:";

@@ -6,6 +6,7 @@
 #include <charconv>
 #include <vector>
 
+#include "adverb/adverb.h"
 #include "os/text.hpp"
 #include "tools/cli/terminal.hpp"
 
@@ -68,6 +69,7 @@ void Arguments::positional(const std::string& name, const std::string& help) {
 }
 
 bool Arguments::parse(Words words) {
+  state_->parser.set_version_flag("-V,--version", "");
   try {
     state_->parser.parse(std::vector<std::string>(words.rbegin(), words.rend()));
     return true;
@@ -76,6 +78,9 @@ bool Arguments::parse(Words words) {
     perf::print_now(fmt::format("Usage: adverb {}\n\n{}\nOptions:\n{}\nExamples:\n{}",
                                 state_->usage, wrap("", state_->about, kNarrowest), state_->options,
                                 state_->examples));
+    return false;
+  } catch (const CLI::CallForVersion&) {
+    perf::print_now(fmt::format("adverb {}\n", adv_version()));
     return false;
   } catch (const CLI::ParseError& error) {
     throw UsageError(os::printable(error.what()) + ".");

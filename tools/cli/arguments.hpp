@@ -29,7 +29,8 @@ class Arguments {
   void option(const std::string& names, const std::string& value, const std::string& help);
   void positional(const std::string& name, const std::string& help);
 
-  /// Returns false if it has printed the help instead. Throws UsageError, as do those below.
+  /// Returns false if it has printed the help or the version instead. Throws UsageError, as do
+  /// those below.
   [[nodiscard]] bool parse(Words words);
 
   [[nodiscard]] bool given(const std::string& name) const;

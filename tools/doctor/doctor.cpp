@@ -103,7 +103,8 @@ int check_two_hosts(const Arguments& arguments, const Expectations& expected) {
     throw UsageError("--root does not go with two hosts: a snapshot cannot carry traffic.");
   }
   if (arguments.given("--sample")) {
-    throw UsageError("--sample does not go with two hosts: counters are watched during the trials.");
+    throw UsageError(
+        "--sample does not go with two hosts: counters are watched during the trials.");
   }
   // It forks, so it comes before the engine's threads.
   Host early;

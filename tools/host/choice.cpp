@@ -9,6 +9,7 @@
 #include "os/error.hpp"
 #include "os/text.hpp"
 #include "tools/host/words.hpp"
+#include "verbs/devices.hpp"
 
 namespace adverb::tools {
 namespace {
@@ -132,18 +133,16 @@ void rank(const Host& host, Choice& choice) {
     }
   }
   if (candidates.empty()) {
-    choice.why = host.devices.empty() ? "There is no RDMA device." : "No device can be used.";
+    choice.why = !host.devices.empty() ? "No port can be used."
+                 : host.system.sysfs   ? "There is no RDMA device."
+                                       : "There is no /sys/class to read.";
     return;
   }
   const verbs::Options& options = choice.settings.verbs;
   try {
     options.devices.check(port_counts);
-    candidates = topology::usable_ports(std::move(candidates), {.devices = options.devices,
-                                                                .gid_index = options.gid_index,
-                                                                .pkey = options.pkey,
-                                                                .mtu = options.mtu,
-                                                                .rdmacm = options.rdmacm,
-                                                                .node = home_node(host)});
+    candidates =
+        topology::usable_ports(std::move(candidates), verbs::demands_of(options, home_node(host)));
   } catch (const os::Error& error) {
     choice.why = error.message();
     return;
@@ -153,7 +152,8 @@ void rank(const Host& host, Choice& choice) {
     for (const PortFacts* port : host.ports()) {
       if (port->device == chosen.device && port->number == chosen.number) {
         const bool known = !chosen.gids.empty() && (port->gids || port->is(Fabric::kInfiniBand));
-        choice.ports.push_back({port, known ? std::optional(chosen.gids[0].index) : std::nullopt});
+        choice.ports.push_back(
+            {port, known ? std::optional(chosen.gids[0].index) : std::nullopt, chosen});
       }
     }
   }

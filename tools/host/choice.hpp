@@ -20,6 +20,7 @@ enum class Obstacle { kNone, kNoUverbs, kNoNode, kNoAccess, kNoProvider, kNoRc, 
 struct Usable {
   const PortFacts* port;
   std::optional<std::uint16_t> gid_index;
+  topology::Port allowed;  ///< With the GIDs and partitions that the settings leave it.
 };
 
 /// What the engine makes of a host, by its own functions and the host's ADVERB_* settings. It

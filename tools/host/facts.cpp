@@ -26,7 +26,7 @@ const char* PortFacts::state_name() const {
 }
 
 std::string PortFacts::kind() const {
-  const std::string text = topology::name_of(fabric);
+  const std::string text = fabric_name();
   return megabits != 0 && physical.value_or(kLinkUp) == kLinkUp ? text + ", " + show_rate(megabits)
                                                                 : text;
 }

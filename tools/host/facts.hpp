@@ -48,6 +48,7 @@ struct PortFacts {
   [[nodiscard]] bool is(topology::Fabric kind) const { return fabric == kind; }
   /// "active", "down", "initializing", "armed" or "unknown".
   [[nodiscard]] const char* state_name() const;
+  [[nodiscard]] const char* fabric_name() const { return foreign ? "other" : name_of(fabric); }
   /// "InfiniBand, 200 Gb/s".
   [[nodiscard]] std::string kind() const;
   [[nodiscard]] const GidFacts* gid(std::uint64_t index) const;
@@ -55,6 +56,7 @@ struct PortFacts {
   std::string device;
   std::uint8_t number = 1;
   topology::Fabric fabric = topology::Fabric::kInfiniBand;
+  bool foreign = false;  ///< Its link layer is none of those, as with EFA.
   std::optional<std::uint64_t> state;
   std::optional<std::uint64_t> physical;
   std::string rate;            ///< "200 Gb/sec (4X HDR)". It means nothing while the port is down.
@@ -82,7 +84,9 @@ struct VerbsFacts {
 };
 
 struct DeviceFacts {
-  enum NodeType : std::uint64_t { kAdapter = 1, kRnic = 4 };
+  enum NodeType : std::uint64_t { kAdapter = 1, kRnic = 4, kUnspecified = 7 };
+
+  [[nodiscard]] bool software() const { return driver == "rxe" || driver == "siw"; }
 
   std::string name;
   std::optional<std::uint64_t> node_type;
@@ -177,6 +181,7 @@ struct SystemFacts {
   std::optional<std::uint64_t> listen_backlog;
   std::optional<std::uint64_t> shm_bytes;
   std::map<int, std::string> node_cpus;       ///< Each NUMA node's list.
+  bool gpu_module = false;                    ///< NVIDIA's is loaded.
   std::string gpu_driver;                     ///< The first line of its version.
   bool peer_memory = false;                   ///< A peer-memory module is loaded.
   std::optional<bool> peer_memory_interface;  ///< Looked for only where the module is missed.
@@ -198,6 +203,7 @@ struct Host {
   [[nodiscard]] const InterfaceFacts* interface(const std::string& name) const;
   [[nodiscard]] const DeviceFacts& device_of(const PortFacts& port) const;
   [[nodiscard]] std::vector<const PortFacts*> ports() const;
+  [[nodiscard]] bool has_gpu() const { return !gpus.empty() || system.gpu_module; }
 
   SystemFacts system;
   ProcessFacts process;

@@ -140,10 +140,14 @@ void ask_all(Host& host) {
   const std::shared_ptr<ibv_device*> list(devices, api.free_device_list);
   std::vector<std::pair<std::thread, std::future<Answer>>> askers;
   for (ibv_device* listed : std::span(devices, count)) {
-    std::packaged_task<Answer()> task(
+    const auto task = std::make_shared<std::packaged_task<Answer()>>(
         [list, listed, gpus = !host.gpus.empty()] { return ask(listed, gpus); });
-    std::future<Answer> future = task.get_future();
-    askers.emplace_back(std::thread(std::move(task)), std::move(future));
+    std::thread& thread = askers.emplace_back(std::thread(), task->get_future()).first;
+    try {
+      thread = std::thread([task] { (*task)(); });
+    } catch (const std::system_error&) {
+      (*task)();  // The job is at its limit of threads.
+    }
   }
   const auto deadline = std::chrono::steady_clock::now() + kPatience;
   for (int index = 0; auto& [thread, future] : askers) {
@@ -153,7 +157,9 @@ void ask_all(Host& host) {
       device = host.devices.insert(device, {.name = name});
     }
     if (future.wait_until(deadline) == std::future_status::ready) {
-      thread.join();
+      if (thread.joinable()) {
+        thread.join();
+      }
       merge(future.get(), *device);
     } else {
       thread.detach();

@@ -18,7 +18,9 @@ void read_growth(const Tree& tree, double seconds, Host& host);
 // The parts of read_host.
 [[nodiscard]] std::vector<DeviceFacts> read_devices(const Tree& tree);
 [[nodiscard]] Counters read_counters(const Tree& tree, const std::string& device, unsigned port);
-[[nodiscard]] std::vector<InterfaceFacts> read_interfaces(const Tree& tree);
+/// Those in sysfs, and those that the devices' ports name.
+[[nodiscard]] std::vector<InterfaceFacts> read_interfaces(const Tree& tree,
+                                                          const std::vector<DeviceFacts>& devices);
 [[nodiscard]] ProcessFacts read_process(const Tree& tree);
 [[nodiscard]] SystemFacts read_system(const Tree& tree);
 

@@ -100,9 +100,11 @@ std::string find_interface(const Tree& tree, const PortFacts& port) {
 PortFacts read_port(const Tree& tree, const DeviceFacts& device, std::uint8_t number) {
   const std::string folder = port_folder(device.name, number);
   PortFacts port{.device = device.name, .number = number};
-  port.fabric = device.node_type == DeviceFacts::kRnic            ? Fabric::kIwarp
-                : tree.text(folder + "/link_layer") == "Ethernet" ? Fabric::kRoce
-                                                                  : Fabric::kInfiniBand;
+  const auto layer = tree.text(folder + "/link_layer");
+  port.fabric = device.node_type == DeviceFacts::kRnic ? Fabric::kIwarp
+                : layer == "Ethernet"                  ? Fabric::kRoce
+                                                       : Fabric::kInfiniBand;
+  port.foreign = layer == "Unknown" && !port.is(Fabric::kIwarp);
   port.state = tree.number(folder + "/state");
   port.physical = tree.number(folder + "/phys_state");
   port.rate = tree.text(folder + "/rate").value_or("");
@@ -138,6 +140,20 @@ std::string driver_of(const Tree& tree, const DeviceFacts& device) {
   return description.starts_with("Software iWARP") ? "siw" : device.pci.driver;
 }
 
+// Even if the node's name is unknown, it is missing where there is none at all.
+std::optional<bool> has_node(const Tree& tree, const std::string& node) {
+  if (!tree.exists("/dev")) {
+    return std::nullopt;
+  }
+  if (!node.empty()) {
+    return tree.exists(node);
+  }
+  const bool any = std::ranges::any_of(tree.list("/dev/infiniband"), [&](const std::string& name) {
+    return name.starts_with("uverbs") && tree.exists("/dev/infiniband/" + name);
+  });
+  return any ? std::nullopt : std::optional(false);
+}
+
 }  // namespace
 
 Counters read_counters(const Tree& tree, const std::string& device, unsigned port) {
@@ -164,6 +180,11 @@ std::vector<DeviceFacts> read_devices(const Tree& tree) {
     }
   }
   std::vector<DeviceFacts> devices;
+  if (!tree.exists(std::string(kDevices))) {
+    for (const auto& [name, node] : nodes) {
+      devices.push_back({.name = name, .node = node, .node_present = has_node(tree, node)});
+    }
+  }
   for (const std::string& name : tree.list(std::string(kDevices))) {
     const std::string folder = device_folder(name);
     if (!tree.exists(folder)) {
@@ -177,11 +198,12 @@ std::vector<DeviceFacts> read_devices(const Tree& tree) {
                        .pci = read_pci_device(tree, folder + "/device"),
                        .node = nodes[name]};
     device.driver = driver_of(tree, device);
-    if (!device.node.empty() && tree.exists("/dev")) {
-      device.node_present = tree.exists(device.node);
-    }
+    device.node_present = has_node(tree, device.node);
     for (const std::uint16_t number : numbered(tree, folder + "/ports", UINT8_MAX)) {
       device.ports.push_back(read_port(tree, device, static_cast<std::uint8_t>(number)));
+    }
+    if (!device.node_type && std::ranges::any_of(device.ports, &PortFacts::foreign)) {
+      device.node_type = DeviceFacts::kUnspecified;
     }
     devices.push_back(std::move(device));
   }

@@ -46,7 +46,8 @@ bool has_rdma_device(const Tree& tree, const Host& host, const PciDevice& card) 
            const auto slot = [](const std::string& path) {
              return path.substr(0, path.rfind('.'));
            };
-           return slot(device.pci.path) == slot(card.path);
+           const bool unplaced = device.pci.address.empty() && !device.software();
+           return unplaced || slot(device.pci.path) == slot(card.path);
          });
 }
 
@@ -107,12 +108,16 @@ std::uint32_t rdma_mtu(std::uint64_t interface_mtu) {
 }  // namespace
 
 Host read_host(const Tree& tree) {
-  Host host{.system = read_system(tree),
-            .process = read_process(tree),
-            .devices = read_devices(tree),
-            .interfaces = read_interfaces(tree)};
+  Host host{
+      .system = read_system(tree), .process = read_process(tree), .devices = read_devices(tree)};
+  host.interfaces = read_interfaces(tree, host.devices);
   read_pci_bus(tree, host);
-  if (!host.gpus.empty() && !host.devices.empty()) {
+  if (host.gpus.empty()) {
+    for (const std::string& address : tree.list("/proc/driver/nvidia/gpus")) {
+      host.gpus.push_back(read_gpu(tree, {{.address = address}}));
+    }
+  }
+  if (host.has_gpu() && !host.devices.empty()) {
     read_gpu_direct(tree, host);
   }
   for (DeviceFacts& device : host.devices) {

@@ -84,14 +84,23 @@ std::map<std::string, std::set<Subnet>> read_subnets(const Tree& tree) {
 
 }  // namespace
 
-std::vector<InterfaceFacts> read_interfaces(const Tree& tree) {
+std::vector<InterfaceFacts> read_interfaces(const Tree& tree,
+                                            const std::vector<DeviceFacts>& devices) {
+  std::vector<std::string> names = tree.list("/sys/class/net");
+  std::erase_if(names, [&](const std::string& name) {
+    // A host of containers has hundreds of the first.
+    return name.starts_with("veth") || name == "bonding_masters" || !tree.exists(folder_of(name));
+  });
+  for (const DeviceFacts& device : devices) {
+    for (const PortFacts& port : device.ports) {
+      if (!port.interface.empty() && std::ranges::count(names, port.interface) == 0) {
+        names.push_back(port.interface);
+      }
+    }
+  }
   auto subnets = read_subnets(tree);
   std::vector<InterfaceFacts> interfaces;
-  for (const std::string& name : tree.list("/sys/class/net")) {
-    // A host of containers has hundreds of the first.
-    if (name.starts_with("veth") || name == "bonding_masters" || !tree.exists(folder_of(name))) {
-      continue;
-    }
+  for (const std::string& name : names) {
     const std::string folder = folder_of(name);
     InterfaceFacts facts{.name = name,
                          .mtu = tree.number(folder + "/mtu"),

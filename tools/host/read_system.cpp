@@ -9,13 +9,15 @@ namespace adverb::tools {
 namespace {
 
 std::vector<std::string_view> words_before_comment(std::string_view line) {
-  return split(line.substr(0, line.find('#')));
+  return split(line.substr(0, line.find('#')), " \t\r");
 }
 
 std::optional<std::vector<std::string>> addresses_of(const Tree& tree, const std::string& name) {
   const auto lines = tree.lines("/etc/hosts", [&](std::string_view line) {
     const auto words = words_before_comment(line);
-    return !words.empty() && std::find(words.begin() + 1, words.end(), name) != words.end();
+    return !words.empty() &&
+           std::any_of(words.begin() + 1, words.end(),
+                       [&](std::string_view word) { return lower(word) == lower(name); });
   });
   if (!lines || name.empty()) {
     return std::nullopt;
@@ -96,6 +98,7 @@ SystemFacts read_system(const Tree& tree) {
   const auto version = tree.lines("/proc/driver/nvidia/version",
                                   [](std::string_view line) { return line.starts_with("NVRM"); });
   system.gpu_driver = version && !version->empty() ? version->front() : "";
+  system.gpu_module = !system.gpu_driver.empty() || tree.exists("/sys/module/nvidia");
   for (const char* module :
        {"/sys/module/nvidia_peermem", "/sys/module/nv_peer_mem",
         "/sys/kernel/mm/memory_peers/nv_mem", "/sys/kernel/mm/memory_peers/nv_mem_nc"}) {

@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
 #include <filesystem>
 #include <fstream>
@@ -43,6 +45,18 @@ void require_folder(const std::string& root) {
                                    : "is no folder that can be read: " + os::errno_text(error)));
 }
 
+// One level too high or too deep would otherwise pass for a host without faults.
+void require_top(const std::string& root) {
+  const Tree tree(root);
+  const auto has = [&](const char* path) { return tree.exists(path); };
+  if (!tree.list("/").empty() &&
+      std::ranges::none_of(std::array{"/sys", "/proc", "/dev", "/etc", kManifestPath}, has)) {
+    throw UsageError(
+        fmt::format("--root: {} holds none of sys, proc, dev and etc. Give the folder that does.",
+                    os::printable(root)));
+  }
+}
+
 }  // namespace
 
 void add_root_option(Arguments& arguments) {
@@ -55,6 +69,7 @@ Tree open_root(const Arguments& arguments) {
     return {};
   }
   require_folder(*root);
+  require_top(*root);
   Tree tree(*root);
   if (const std::optional<Manifest> manifest = read_manifest(*root)) {
     for (const auto& [path, error] : manifest->unreadable) {
@@ -67,7 +82,7 @@ Tree open_root(const Arguments& arguments) {
 std::string unpacked_name(const std::string& archive) {
   const std::string name = base_name(archive);
   for (const std::string_view ending : {".tar.gz", ".tgz", ".tar"}) {
-    if (name.ends_with(ending) && !name.starts_with('.')) {
+    if (lower(name).ends_with(ending) && !name.starts_with('.')) {
       return name.substr(0, name.size() - ending.size());
     }
   }

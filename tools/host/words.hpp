@@ -17,6 +17,7 @@ namespace adverb::tools {
 [[nodiscard]] inline bool contains(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;
 }
+[[nodiscard]] std::string lower(std::string_view text);
 /// What follows the last slash.
 [[nodiscard]] std::string base_name(std::string_view path);
 

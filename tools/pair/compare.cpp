@@ -47,15 +47,15 @@ void check_devices(const Hosts& hosts, Report& report) {
     const Summary& host = hosts[side];
     const Summary& peer = hosts[other(side)];
     if (host.ports.empty() && !peer.ports.empty()) {
-      report.add({.id = "device-not-openable",
-                  .severity = Severity::kError,
-                  .subject = host.name,
-                  .evidence = fmt::format("{} can use {}, but {} has no usable port: {} Libraries "
-                                          "that choose on each host alone may hang.",
-                                          peer.name, peer.ports[0].name(), host.name,
-                                          host.why_no_port),
-                  .fix = "Give the job the same devices on every host. That host's own findings "
-                         "say how."});
+      report.add(
+          {.id = "device-not-openable",
+           .severity = Severity::kError,
+           .subject = host.name,
+           .evidence = fmt::format("{} can use {}, but {} has no usable port: {} Libraries "
+                                   "that choose on each host alone may hang.",
+                                   peer.name, peer.ports[0].name(), host.name, host.why_no_port),
+           .fix = "Give the job the same devices on every host. That host's own findings "
+                  "say how."});
     }
     if (host.ports_left_out != 0) {
       report.skip("rail-unreachable",
@@ -80,10 +80,9 @@ Finding explain_barrier(const Hosts& hosts, const Trial& trial) {
       finding.fix = "If the cards can do both iWARP and RoCE, put them in the same mode.";
     }
   } else if (trial.barrier == Barrier::kSubnet) {
-    finding.evidence = "They are in different InfiniBand subnets: " +
-                       differ([](const PortSummary& end) {
-                         return "GID " + topology::to_text(end.gids.at(0));
-                       });
+    finding.evidence =
+        "They are in different InfiniBand subnets: " +
+        differ([](const PortSummary& end) { return "GID " + topology::to_text(end.gids.at(0)); });
     finding.fix = "Cable them to one subnet, or select other ports with ADVERB_DEVICE.";
   } else if (trial.barrier == Barrier::kPartition) {
     finding.id = "pkey-limited";
@@ -166,14 +165,15 @@ void check_rates(const Hosts& hosts, const Trial& pair, Report& report) {
   }
   const bool unlike = !one.model.empty() && !another.model.empty() && one.model != another.model;
   const auto rate = [&](Side side) { return show_rate(port_of(hosts, pair, side).megabits); };
-  report.add({.id = "link-rate-low",
-              .severity = unlike ? Severity::kInfo : Severity::kWarning,
-              .subject = name_of(hosts, pair),
-              .evidence = fmt::format("The links' rates differ: {}.{}", contrast(hosts, rate),
-                                      unlike ? " So do the cards' models." : ""),
-              .fix = fmt::format("On {}, reseat or replace the cable, and check the speed of the "
-                                 "switch port.",
-                                 (one.megabits < another.megabits ? hosts.server : hosts.client).name)});
+  report.add(
+      {.id = "link-rate-low",
+       .severity = unlike ? Severity::kInfo : Severity::kWarning,
+       .subject = name_of(hosts, pair),
+       .evidence = fmt::format("The links' rates differ: {}.{}", contrast(hosts, rate),
+                               unlike ? " So do the cards' models." : ""),
+       .fix = fmt::format("On {}, reseat or replace the cable, and check the speed of the "
+                          "switch port.",
+                          (one.megabits < another.megabits ? hosts.server : hosts.client).name)});
 }
 
 // DSCP is the upper six bits of the class, and picks the priority.

@@ -96,7 +96,8 @@ void Connection::await(AnyRequest& request) {
   Result result = request.try_wait(kSlice);
   for (; request.pending(); result = request.try_wait(kSlice)) {
     throw_if_interrupted();
-    if (const auto& theirs = talk_.peek(); theirs && decode_note(*theirs).ending != Ending::kPassed) {
+    if (const auto& theirs = talk_.peek();
+        theirs && decode_note(*theirs).ending != Ending::kPassed) {
       throw Abandoned();
     }
     if (Clock::now() >= deadline_) {

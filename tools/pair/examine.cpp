@@ -141,8 +141,9 @@ Examination examine_both(Meeting& meeting, const Patient& patient, const Progres
   Talk talk(meeting, 0);
   Examination result;
   // Each side goes by what it has sent, which may have been cut, so that both decide alike.
-  const std::string summary = encode(summarize(
-      patient.host, patient.choice, patient.tree.text("/proc/sys/kernel/random/boot_id").value_or("")));
+  const std::string summary =
+      encode(summarize(patient.host, patient.choice,
+                       patient.tree.text("/proc/sys/kernel/random/boot_id").value_or("")));
   result.hosts[side] = decode_summary(summary);
   result.hosts[other(side)] = decode_summary(talk.trade(summary));
   tell_apart(result.hosts);

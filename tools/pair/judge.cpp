@@ -50,8 +50,8 @@ std::string subject_of(const Hosts& hosts, const Pairs& pairs) {
 
 std::string where_it_stopped(const Hosts& hosts, const Trial& trial) {
   constexpr std::array kDoing{"setting up", "meeting over TCP",
-                              "connecting queue pairs and reading 8 KiB", "sending checked messages",
-                              "under load"};
+                              "connecting queue pairs and reading 8 KiB",
+                              "sending checked messages", "under load"};
   const Failure& failure = *trial.failure;
   return fmt::format("It stopped {}{}. {} says: {}", failure.stage == Stage::kLoad ? "" : "at ",
                      kDoing.at(static_cast<std::size_t>(failure.stage)), hosts[failure.side].name,
@@ -71,20 +71,23 @@ Finding unreachable(const Hosts& hosts, const Pairs& pairs, Severity severity,
   if (stage == Stage::kOpen) {
     finding.fix = "Mend that on the host that says it.";
   } else if (stage == Stage::kMeet) {
-    finding.fix = fmt::format("Each trial meets on a TCP port that the kernel picks. Let {} reach "
-                              "those of {} through the firewall.",
-                              hosts.client.name, hosts.server.name);
+    finding.fix = fmt::format(
+        "Each trial meets on a TCP port that the kernel picks. Let {} reach "
+        "those of {} through the firewall.",
+        hosts.client.name, hosts.server.name);
   } else if (stage != Stage::kConnect) {
     finding.fix = "Look for errors and loss on the path, and in both kernel logs.";
     finding.commands = {"adverb watch"};
   } else if (port.is(Fabric::kInfiniBand)) {
-    finding.fix = "Check that both ports are cabled to one fabric, or leave them out with "
-                  "ADVERB_DEVICE.";
+    finding.fix =
+        "Check that both ports are cabled to one fabric, or leave them out with "
+        "ADVERB_DEVICE.";
     finding.commands = {"sudo iblinkinfo"};
   } else {
-    finding.fix = fmt::format("Check the cables, VLANs and routes{}, or leave the ports out with "
-                              "ADVERB_DEVICE.",
-                              port.is(Fabric::kRoce) ? ", and that UDP port 4791 passes" : "");
+    finding.fix = fmt::format(
+        "Check the cables, VLANs and routes{}, or leave the ports out with "
+        "ADVERB_DEVICE.",
+        port.is(Fabric::kRoce) ? ", and that UDP port 4791 passes" : "");
   }
   return finding;
 }
@@ -123,8 +126,9 @@ void judge_failures(const Hosts& hosts, std::span<const Trial> trials, Severity 
     report.add(unreachable(hosts, pairs, weight, ""));
   }
   if (!separate.empty()) {
-    Finding finding = unreachable(hosts, separate, Severity::kInfo,
-                                  "The rails are separate, and each of these ports has a partner. ");
+    Finding finding =
+        unreachable(hosts, separate, Severity::kInfo,
+                    "The rails are separate, and each of these ports has a partner. ");
     finding.fix =
         "None for Adverb. Keep other libraries on one rail (NCCL_CROSS_NIC=0), or join the rails.";
     finding.commands.clear();
@@ -150,9 +154,10 @@ void judge_black_holes(const Hosts& hosts, std::span<const Trial> trials, Severi
     if (mtu == 0) {
       finding.evidence = fmt::format("The largest message that passes has {} bytes. ", largest);
     } else {
-      finding.evidence = fmt::format("The path drops large packets: the largest MTU that passes is "
-                                     "{}, and the ports use {}. ",
-                                     largest, mtu);
+      finding.evidence = fmt::format(
+          "The path drops large packets: the largest MTU that passes is "
+          "{}, and the ports use {}. ",
+          largest, mtu);
       finding.fix += " Until then, on both hosts:";
       finding.commands = {fmt::format("export ADVERB_MTU={}", largest)};
     }
@@ -185,16 +190,17 @@ void judge_rates(const Hosts& hosts, std::span<const Trial> trials, Report& repo
   }
   std::ranges::stable_sort(slow, {}, share);
   const Trial& worst = *slow[0];
-  report.add({.id = "link-rate-low",
-              .severity = Severity::kWarning,
-              .subject = subject_of(hosts, slow),
-              .evidence = fmt::format(
-                  "Writes reach {} from {} and {} from {}. That is {:.0f}% of the slower link's {}.",
-                  show_rate(worst.sent.server), hosts.server.name, show_rate(worst.sent.client),
-                  hosts.client.name, 100 * share(&worst), show_rate(link_rate_of(hosts, worst))),
-              .fix = "Look for a narrow PCIe link, a far NUMA node, packet loss, a slow link "
-                     "between switches, or another job's traffic.",
-              .live = true});
+  report.add(
+      {.id = "link-rate-low",
+       .severity = Severity::kWarning,
+       .subject = subject_of(hosts, slow),
+       .evidence = fmt::format(
+           "Writes reach {} from {} and {} from {}. That is {:.0f}% of the slower link's {}.",
+           show_rate(worst.sent.server), hosts.server.name, show_rate(worst.sent.client),
+           hosts.client.name, 100 * share(&worst), show_rate(link_rate_of(hosts, worst))),
+       .fix = "Look for a narrow PCIe link, a far NUMA node, packet loss, a slow link "
+              "between switches, or another job's traffic.",
+       .live = true});
 }
 
 }  // namespace

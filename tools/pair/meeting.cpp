@@ -170,8 +170,9 @@ std::string Talk::trade(const std::string& mine, const Engine* other) {
 
 void Talk::explain(const Result& failed) const {
   if (failed.status == Errc::truncated) {
-    throw std::runtime_error(fmt::format(
-        "{} sent a message that is too long. Run the same adverb on both hosts.", meeting_.address_));
+    throw std::runtime_error(
+        fmt::format("{} sent a message that is too long. Run the same adverb on both hosts.",
+                    meeting_.address_));
   }
   throw std::runtime_error(fmt::format("lost the {} before the checks were over: {}",
                                        meeting_.side_ == Side::kServer ? "client" : "listener",

@@ -18,9 +18,8 @@ std::optional<std::uint8_t> as_class(std::optional<std::uint64_t> number) {
                                         : std::nullopt;
 }
 
-PortSummary summarize_port(const DeviceFacts& device, const PortFacts& facts,
-                           const verbs::Options& options) {
-  const std::string provider = provider_of(device);
+PortSummary summarize_port(const DeviceFacts& device, const Usable& usable) {
+  const PortFacts& facts = *usable.port;
   PortSummary port{.device = facts.device,
                    .number = facts.number,
                    .fabric = facts.fabric,
@@ -28,10 +27,10 @@ PortSummary summarize_port(const DeviceFacts& device, const PortFacts& facts,
                    .interface = facts.interface,
                    .megabits = facts.megabits,
                    .mtu = facts.mtu.value_or(0),
-                   .emulated = provider == "rxe" || provider == "siw",
+                   .emulated = device.software(),
                    .forced_class = as_class(facts.traffic_class)};
   for (const GidFacts& gid : facts.gids.value_or(std::vector<GidFacts>())) {
-    if (options.gid_index.value_or(gid.index) == gid.index) {
+    if (std::ranges::count(usable.allowed.gids, gid.index, &topology::Gid::index) != 0) {
       port.roce_v1 |= gid.roce_v2 == false;
       port.roce_v2 |= gid.roce_v2 == true;
       if (std::ranges::count(port.gids, gid.address) == 0) {
@@ -40,7 +39,7 @@ PortSummary summarize_port(const DeviceFacts& device, const PortFacts& facts,
     }
   }
   for (const topology::Pkey& pkey : facts.pkeys) {
-    if (topology::Pkey{options.pkey.value_or(pkey.key)}.partition() == pkey.partition()) {
+    if (std::ranges::count(usable.allowed.pkeys, pkey.index, &topology::Pkey::index) != 0) {
       port.pkeys.push_back(pkey.key);
     }
   }
@@ -48,8 +47,10 @@ PortSummary summarize_port(const DeviceFacts& device, const PortFacts& facts,
 }
 
 std::uint32_t lanes_for(const ProcessFacts& process) {
-  const std::uint64_t room = process.may_lock ? Limit::kNone : process.memlock.value_or(Limit{}).soft;
-  return static_cast<std::uint32_t>(std::clamp<std::uint64_t>(room / kLockedPerLane, 1, kMostLanes));
+  const std::uint64_t room =
+      process.may_lock ? Limit::kNone : process.memlock.value_or(Limit{}).soft;
+  return static_cast<std::uint32_t>(
+      std::clamp<std::uint64_t>(room / kLockedPerLane, 1, kMostLanes));
 }
 
 // Every host has loopback, and a link-local address means nothing beyond its link.
@@ -84,8 +85,7 @@ Summary summarize(const Host& host, const Choice& choice, std::string boot_id) {
     if (summary.ports.size() == kMostPorts) {
       ++summary.ports_left_out;
     } else {
-      summary.ports.push_back(
-          summarize_port(host.device_of(*usable.port), *usable.port, choice.settings.verbs));
+      summary.ports.push_back(summarize_port(host.device_of(*usable.port), usable));
     }
   }
   std::ranges::sort(summary.ports, comes_before, &PortSummary::name);

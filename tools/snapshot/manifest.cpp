@@ -37,9 +37,9 @@ std::string decode(std::string_view text) {
 }
 
 [[noreturn]] void refuse_damaged(const std::string& folder, std::string_view cause) {
-  throw perf::UsageError(
-      fmt::format("{}{}: {}. Copy or save the snapshot again, or delete this file to read the rest.",
-                  os::printable(folder), kManifestPath, cause));
+  throw perf::UsageError(fmt::format(
+      "{}{}: {}. Copy or save the snapshot again, or delete this file to read the rest.",
+      os::printable(folder), kManifestPath, cause));
 }
 
 // Refers into `object`, since copying a value recurses as deep as it is nested.

@@ -72,8 +72,8 @@ class Masker {
     }
     for (const auto& [path, entry] : entries) {
       const std::string folder = base_name(path.substr(0, path.rfind('/')));
-      if (path.starts_with("/sys/") &&
-          (folder == "net" || folder == "infiniband" || folder == "brif")) {
+      if (path.starts_with("/sys/") ? folder == "net" || folder == "infiniband" || folder == "brif"
+                                    : folder == "conf") {
         devices_[base_name(path)];
       }
     }
@@ -188,8 +188,8 @@ class Masker {
     for (const std::string_view variable : split(content, {"\0", 1})) {
       const std::string_view name = variable.substr(0, variable.find('=') + 1);
       // Of these it only matters that they are set, and the first may be any host's name.
-      const bool marker = name == "KUBERNETES_SERVICE_HOST=" || name == "INVOCATION_ID=" ||
-                          name == "SLURM_JOB_ID=";
+      const bool marker =
+          name == "KUBERNETES_SERVICE_HOST=" || name == "INVOCATION_ID=" || name == "SLURM_JOB_ID=";
       result.append(name).append(marker ? "masked" : text(variable.substr(name.size())));
       result.push_back('\0');
     }

@@ -31,13 +31,6 @@ std::string_view leading(std::string_view set, std::string_view text) {
   return text.substr(0, text.find_first_not_of(set));
 }
 
-std::string lower(std::string_view text) {
-  std::string result(text);
-  std::ranges::transform(result, result.begin(),
-                         [](char c) { return static_cast<char>(std::tolower(c & 0xff)); });
-  return result;
-}
-
 std::uint64_t load(const topology::Address& address, std::size_t first) {
   std::uint64_t word = 0;
   for (std::size_t index = first; index < first + 8; ++index) {
@@ -226,8 +219,9 @@ std::string Pseudonyms::addresses(std::string_view text) {
     Match match;
     if (!in_word(text, at - 1)) {
       // Four groups are a GUID unless they start an IPv6 address.
-      match = std::max(match_hardware(rest), match_ipv6(rest),
-                       [](const Match& one, const Match& other) { return one.length < other.length; });
+      match =
+          std::max(match_hardware(rest), match_ipv6(rest),
+                   [](const Match& one, const Match& other) { return one.length < other.length; });
     } else if (text[at - 1] == 'x' && in_word(text, at - 2) && text[at - 2] != '0') {
       match = match_name_suffix(rest);
     }

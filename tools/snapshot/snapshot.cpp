@@ -25,7 +25,7 @@ namespace {
 enum class Form { kFolder, kTar, kGzippedTar };
 
 Form form_of(const Arguments& arguments) {
-  const std::string path = arguments.text("PATH").value_or("");
+  const std::string path = lower(arguments.text("PATH").value_or(""));
   const auto ends_in = [&](std::initializer_list<const char*> endings) {
     return std::ranges::any_of(endings, [&](const char* end) { return path.ends_with(end); });
   };

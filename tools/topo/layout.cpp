@@ -8,17 +8,16 @@ namespace adverb::tools {
 namespace {
 
 Part card_of(const DeviceFacts& device) {
-  const bool software = device.driver == "rxe" || device.driver == "siw";
   Part card{.kind = Part::Kind::kCard,
             .name = device.name,
-            .model = software ? "software" : device.model,
+            .model = device.software() ? "software" : device.model,
             .pci = device.pci};
   const auto active = std::ranges::find_if(device.ports, &PortFacts::active);
   card.active = active != device.ports.end();
   if (card.active) {
     card.link = active->kind();
   } else if (!device.ports.empty()) {
-    card.link = fmt::format("{}, {}", name_of(device.ports[0].fabric), device.ports[0].state_name());
+    card.link = fmt::format("{}, {}", device.ports[0].fabric_name(), device.ports[0].state_name());
   }
   return card;
 }

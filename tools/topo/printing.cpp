@@ -38,9 +38,8 @@ std::string part_text(const Terminal& terminal, const Part& part) {
   const PciDevice& pci = part.pci;
   const bool idle = part.kind == Part::Kind::kIdleCard;
   std::string text = terminal.paint(Style::kBold, idle ? "card" : os::printable(part.name));
-  for (const std::string& detail :
-       {pci.address, pci.link.megabits() > 0 ? pci.link.show() : "", part.model,
-        idle ? "no RDMA device" : part.link}) {
+  for (const std::string& detail : {pci.address, pci.link.megabits() > 0 ? pci.link.show() : "",
+                                    part.model, idle ? "no RDMA device" : part.link}) {
     text += detail.empty() ? "" : "  " + os::printable(detail);
   }
   return text;
@@ -85,7 +84,7 @@ std::string branch_text(const Branch& branch, const std::string& lead, const std
 // Some machines number their CPUs 0,2,4 and so on, so the list needs places to break.
 std::string cpus_text(std::string_view list) {
   const auto ranges = split(list, ",");
-  return ranges.empty() ? "no CPUs" : "CPUs " + topology::list(ranges, os::printable);
+  return ranges.empty() ? "no known CPUs" : "CPUs " + topology::list(ranges, os::printable);
 }
 
 std::string tree_text(const Terminal& terminal, const Layout& layout) {

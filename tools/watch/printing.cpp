@@ -165,8 +165,9 @@ std::vector<std::string> notes_on(const Traffic& traffic) {
 std::string verdict_of(const Traffic& traffic) {
   std::string text = route_text(traffic);
   if (!traffic.blind.empty()) {
-    text += fmt::format(" No counter tells of RDMA on {}.",
-                        topology::list(traffic.blind, [](const std::string& name) { return name; }));
+    text +=
+        fmt::format(" No counter tells of RDMA on {}.",
+                    topology::list(traffic.blind, [](const std::string& name) { return name; }));
   }
   return text + (traffic.ports.empty() ? " This host has no RDMA port." : "");
 }
@@ -185,9 +186,10 @@ std::string traffic_text(const Terminal& terminal, const Traffic& traffic) {
   for (const std::string& note : notes_on(traffic)) {
     text += wrap("", note, terminal.width, 2);
   }
-  const Style style = traffic.route == Route::kRdma                                 ? Style::kGreen
-                      : traffic.route == Route::kIp || traffic.route == Route::kBoth ? Style::kYellow
-                                                                                    : Style::kBold;
+  const Style style = traffic.route == Route::kRdma ? Style::kGreen
+                      : traffic.route == Route::kIp || traffic.route == Route::kBoth
+                          ? Style::kYellow
+                          : Style::kBold;
   return text + wrap("", terminal.paint(style, verdict_of(traffic)), terminal.width);
 }
 

@@ -70,7 +70,7 @@ std::string prometheus_text(const Sample& sample) {
     const std::string labels =
         fmt::format("{},port=\"{}\"", label("device", facts.device), facts.number);
     metrics.add("port_info", "A port's fabric and interface.",
-                fmt::format("{},{},{}", labels, label("fabric", name_of(facts.fabric)),
+                fmt::format("{},{},{}", labels, label("fabric", facts.fabric_name()),
                             label("interface", facts.interface)),
                 1);
     metrics.add("port_active", "Whether the port is active.", labels, facts.active() ? 1 : 0);

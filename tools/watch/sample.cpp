@@ -42,7 +42,8 @@ constexpr auto kOtherErrors = std::to_array<std::string_view>(
 
 bool is_error(std::string_view name) {
   return std::ranges::count(kLinkCounters, name, &LinkCounter::name) != 0 ||
-         std::ranges::count(kLossCounters, name) != 0 || std::ranges::count(kOtherErrors, name) != 0;
+         std::ranges::count(kLossCounters, name) != 0 ||
+         std::ranges::count(kOtherErrors, name) != 0;
 }
 
 template <class Table>
@@ -60,7 +61,8 @@ std::optional<std::uint64_t> total_of(const Table& table, const char* Names::* w
       port.stuck = true;
       return std::nullopt;
     }
-    const auto ipv6 = name.starts_with("ip4") ? counters.find("ip6" + name.substr(3)) : counters.end();
+    const auto ipv6 =
+        name.starts_with("ip4") ? counters.find("ip6" + name.substr(3)) : counters.end();
     return found->second * names.scale + (ipv6 != counters.end() ? ipv6->second : 0);
   }
   return std::nullopt;

@@ -59,7 +59,8 @@ PortTraffic port_between(const Sample& before, const PortSample& now) {
   if (!port.is_new) {
     port.rdma = rise(old->total, now.total, port.reset);
     for (const auto& [name, value] : now.errors) {
-      if (const auto was = old->errors.find(name); was != old->errors.end() && value > was->second) {
+      if (const auto was = old->errors.find(name);
+          was != old->errors.end() && value > was->second) {
         port.new_errors[name] = value - was->second;
       }
     }
@@ -146,7 +147,9 @@ Route route_of(const Traffic& traffic) {
   if (rdma == 0 && ip == 0) {
     return traffic.blind.empty() ? Route::kIdle : Route::kUnknown;
   }
-  return ip < rdma * kMinorShare ? Route::kRdma : rdma < ip * kMinorShare ? Route::kIp : Route::kBoth;
+  return ip < rdma * kMinorShare   ? Route::kRdma
+         : rdma < ip * kMinorShare ? Route::kIp
+                                   : Route::kBoth;
 }
 
 }  // namespace
@@ -199,7 +202,8 @@ Traffic traffic_between(const Sample& before, const Sample& after, double second
 
 Count peak_of(const Flow& flow) {
   const auto known = [](const Count& count) { return count.bytes || count.packets == 0U; };
-  const bool in_bytes = (known(flow.out) && known(flow.in)) || !(flow.out.packets || flow.in.packets);
+  const bool in_bytes =
+      (known(flow.out) && known(flow.in)) || !(flow.out.packets || flow.in.packets);
   return {in_bytes ? std::max(flow.out.bytes, flow.in.bytes) : std::nullopt,
           std::max(flow.out.packets, flow.in.packets)};
 }

@@ -70,8 +70,8 @@ class Screen {
  public:
   void show(const Traffic& traffic) {
     const Terminal terminal = Terminal::standard_output();
-    const std::string report = terminal.paint(Style::kFaint, heading(traffic)) + "\n" +
-                               traffic_text(terminal, traffic);
+    const std::string report =
+        terminal.paint(Style::kFaint, heading(traffic)) + "\n" + traffic_text(terminal, traffic);
     std::string lead = shown_.empty() ? "" : "\n";
     if (terminal.interactive) {
       lead = shown_.empty() ? "\r\x1b[J" : fmt::format("\r\x1b[{}A\x1b[J", rows_of(shown_));
