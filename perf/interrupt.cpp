@@ -16,6 +16,8 @@ constexpr std::chrono::milliseconds kLongestSleep{50};
 
 // `timeout` signals the process and then its group, which is one request.
 constexpr std::chrono::milliseconds kEcho{500};
+// Last words block for as long as nobody reads the output, or a device holds a call.
+constexpr unsigned kSecondsToEnd = 10;
 
 using Clock = std::chrono::steady_clock;
 
@@ -32,6 +34,8 @@ void on_signal(int number) {
   const Clock::time_point now = Clock::now();
   if (Clock::time_point first; first_caught.compare_exchange_strong(first, now)) {
     caught = number;
+    std::signal(SIGALRM, [](int) { die_of(caught); });
+    alarm(kSecondsToEnd);
   } else if (now - first > kEcho) {
     die_of(number);
   }
@@ -56,11 +60,6 @@ bool pause_for(std::chrono::nanoseconds time) {
     poll(nullptr, 0, static_cast<int>(std::min(left, kLongestSleep).count()));
   }
   return !interrupted();
-}
-
-void end_within(std::chrono::seconds time) {
-  std::signal(SIGALRM, [](int) { die_of(caught); });
-  alarm(static_cast<unsigned>(time.count()));
 }
 
 void end_if_interrupted() {

@@ -5,16 +5,13 @@
 namespace adverb::perf {
 
 /// From now on SIGINT and SIGTERM only set a flag, and make system calls fail with EINTR. Another
-/// signal, half a second later or more, ends the process at once.
+/// signal, half a second later or more, ends the process at once; so do ten more seconds.
 void catch_interrupts();
 
 [[nodiscard]] bool interrupted() noexcept;
 
 /// Returns false, and early, if the process has been interrupted.
 bool pause_for(std::chrono::nanoseconds time);
-
-/// After an interrupt: the process dies of that signal after `time`, wherever it is stuck.
-void end_within(std::chrono::seconds time);
 
 /// If the process has been interrupted, it dies of that signal now, so that a shell's loop stops.
 void end_if_interrupted();

@@ -15,8 +15,6 @@ namespace {
 constexpr timespec kProgressEvery{.tv_nsec = 250'000'000};
 // Longer than an interrupted side waits for its peer to take its last words.
 constexpr timespec kGrace{.tv_sec = 3};
-// Ending the report blocks for as long as nobody reads the output.
-constexpr std::chrono::seconds kLastWords{2};
 
 }  // namespace
 
@@ -62,7 +60,6 @@ void Watch::run() {
   pthread_sigmask(SIG_SETMASK, &usual_mask_, nullptr);
   engine_.wake();
   if (ppoll(&stop, 1, &kGrace, nullptr) <= 0) {
-    end_within(kLastWords);
     try {
       report_.end("");
     } catch (const std::exception& error) {

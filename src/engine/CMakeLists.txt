@@ -1,4 +1,4 @@
-adverb_component(settings SOURCES setting_values.cpp settings.cpp USES adverb_os)
+adverb_component(settings SOURCES nearest_setting.cpp setting_values.cpp settings.cpp USES adverb_os)
 adverb_component(engine
   SOURCES connector.cpp context.cpp endpoint.cpp endpoint_failover.cpp engine.cpp
           engine_progress.cpp engine_waiting.cpp mailbox.cpp path.cpp secret_source.cpp stream.cpp

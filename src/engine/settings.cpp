@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <numeric>
 #include <utility>
 
+#include "engine/nearest_setting.hpp"
 #include "engine/setting_values.hpp"
 #include "link/link.hpp"
 #include "os/error.hpp"
@@ -357,31 +357,10 @@ const Setting* find_setting(Text name) {
   return found == kTable.end() ? nullptr : found;
 }
 
-// The edits that turn `typed` into `known`. Changing a letter costs as much as dropping it and
-// adding another, so that a part of a name, such as GID, is nearest to the whole.
-std::size_t distance(Text typed, Text known) {
-  std::vector<std::size_t> row(known.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (std::size_t i = 0; i < typed.size(); ++i) {
-    std::size_t diagonal = row[0]++;
-    for (std::size_t j = 0; j < known.size(); ++j) {
-      const bool same = same_word(typed.substr(i, 1), known.substr(j, 1));
-      diagonal = std::exchange(row[j + 1], same ? diagonal : std::min(row[j], row[j + 1]) + 1);
-    }
-  }
-  return row.back();
-}
-
 std::string unknown_name(Text name) {
   name = without_prefix(name);
-  // As a share of both lengths: otherwise the shortest names would be nearest to everything.
-  const Setting& nearest = *std::ranges::min_element(kTable, {}, [&](const Setting& row) {
-    const Text known = row.name;
-    return static_cast<double>(distance(name, known)) /
-           static_cast<double>(name.size() + known.size());
-  });
   return fmt::format("{0}{1} is not a setting. The nearest one is {0}{2}.", kPrefix,
-                     os::printable(name), nearest.name);
+                     os::printable(name), nearest_setting(name, kTable).name);
 }
 
 const Setting& known_setting(Text name) {

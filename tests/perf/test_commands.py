@@ -298,7 +298,11 @@ def perftest(line: str) -> Done:
             while server.poll() is None and not subprocess.check_output(listening):
                 pass
             return subprocess.run(
-                [*command, "127.0.0.1"], capture_output=True, text=True, timeout=PATIENCE
+                [*command, "127.0.0.1"],
+                capture_output=True,
+                text=True,
+                timeout=PATIENCE,
+                check=False,
             )
         finally:
             server.kill()

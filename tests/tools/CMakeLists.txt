@@ -16,6 +16,10 @@ endforeach()
 
 adverb_test(tools_model LABEL tools SOURCES on_model.cpp wire.cpp
             USES adverb_tools adverb_with_model)
+if(TARGET adverb_cuda_model)
+  target_sources(tools_model_test PRIVATE on_cuda_model.cpp)
+  target_link_libraries(tools_model_test PRIVATE adverb_with_cuda_model)
+endif()
 
 if(NOT ADVERB_SANITIZE)
   set(lab ${CMAKE_CURRENT_SOURCE_DIR}/test_lab.py $<TARGET_FILE:adverb_program>)

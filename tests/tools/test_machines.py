@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Machines as their owners have described them, and odd or hostile trees: test_machines.py PROGRAM"""
+"""Real machines, and odd or hostile trees: test_machines.py PROGRAM"""
 
 import os
 import random

@@ -79,7 +79,16 @@ class Snapshots(Case):
         masked = self.save("masked", "--mask")
         content = content_of(masked)
         # The name, an old one, IPv4 in a GID and in a route, IPv6, a MAC address and a GUID.
-        for private in ["curie17", "lab.example", "oldname", "ac1d:2907", "00281DAC", "2001:0db8", "0c42a1d3e4f5", "0200:00ff:fe00"]:
+        for private in [
+            "curie17",
+            "lab.example",
+            "oldname",
+            "ac1d:2907",
+            "00281DAC",
+            "2001:0db8",
+            "0c42a1d3e4f5",
+            "0200:00ff:fe00",
+        ]:
             self.assertIn(private.encode(), plain)
             self.assertNotIn(private.encode(), content)
         document = self.ask("doctor", masked)

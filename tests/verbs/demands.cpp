@@ -61,7 +61,10 @@ TEST(Demands, InlineSizeIsExactOrRefused) {
   for (const std::uint32_t bytes : {0U, 500U}) {
     Rig rig(model::infiniband(), {{{.inline_size = bytes}, {}}});
     const Pair pair = rig.open();
-    expect_round_trip(rig, pair);
+    rig.send(pair.a, pair.b, pattern(400, 0));
+    rig.send(pair.b, pair.a, pattern(100, 1));
+    rig.deliver(pair.a, pair.b);
+    rig.deliver(pair.b, pair.a);
     EXPECT_EQ(queue_pair_of(*pair.a.link).max_inline(), bytes);
     EXPECT_EQ(rig.fabric.counters(0).inline_sends > 0, bytes > 0);
     EXPECT_GT(rig.fabric.counters(1).inline_sends, 0U);
@@ -93,7 +96,8 @@ TEST(Demands, PartitionIndexThatCannotBeUsedIsRefused) {
 
 TEST(Demands, GidFamilyChoosesAmongRoceGids) {
   for (const bool ipv6 : {false, true}) {
-    Rig rig(model::roce(), {{{.ipv6_gid = ipv6}, {}}});
+    // The IPv6 GIDs are link-local, so no router may lie between.
+    Rig rig(with_ports(model::roce(), {{.roce_v1_reaches = true}}), {{{.ipv6_gid = ipv6}, {}}});
     const Pair pair = rig.connect();
     EXPECT_EQ(attributes_of(*pair.b.link).ah_attr.grh.sgid_index, ipv6 ? 1 : 5);
   }
