@@ -158,6 +158,7 @@ TEST_F(TwoHosts, NoPathIsAnErrorThatSaysWhereItStopped) {
   const Examination result = examine(model::Fabric(profiles));
   EXPECT_EQ(faults_in(result.joint), (Names{"error rail-unreachable", "warning tcp-fallback"}));
   EXPECT_SAYS(result.joint, "rail-unreachable", "stopped at connecting queue pairs");
+  EXPECT_SAYS(result.joint, "rail-unreachable", "client says: a trial transfer failed");
   EXPECT_TRUE(failed(result));
 }
 

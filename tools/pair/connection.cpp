@@ -7,6 +7,8 @@
 #include <cstring>
 #include <vector>
 
+#include "tools/host/words.hpp"
+
 namespace adverb::tools {
 namespace {
 
@@ -32,6 +34,19 @@ constexpr auto kQuickWrite = 5ms;
 
 // The peer's part in this step has failed, so this side's cannot end.
 struct Abandoned {};
+
+// An error on connecting has a line for each transport, and only verbs was allowed.
+std::string gist_of(std::string_view error) {
+  constexpr std::string_view kVerbs = "verbs: ";
+  std::string all;
+  for (const std::string_view line : split(error, "\n")) {
+    if (trim(line).starts_with(kVerbs)) {
+      return std::string(trim(line).substr(kVerbs.size()));
+    }
+    all.append(all.empty() ? "" : " ").append(trim(line));
+  }
+  return all;
+}
 
 void check_pattern(std::span<const std::byte> bytes, Side author) {
   if (const auto mismatch = perf::find_mismatch(bytes, 0, author)) {
@@ -74,7 +89,7 @@ bool Connection::step(Stage stage, const std::function<void(Note&)>& work) {
     work(mine);
   } catch (const Error& error) {
     mine.ending = error.code() == Errc::unreachable ? Ending::kUnreachable : Ending::kFailed;
-    mine.reason = error.what();
+    mine.reason = gist_of(error.what());
   } catch (const Abandoned&) {
     mine.ending = Ending::kAbandoned;
   }
