@@ -4,7 +4,6 @@
 #include <strings.h>
 
 #include <sched.h>
-#include <strings.h>
 #include <filesystem>
 
 #include <algorithm>

@@ -136,7 +136,7 @@ class Case(unittest.TestCase):
         return document
 
     def ask(self, command: str, root: Path, *words: object, **variables: str) -> Document:
-        return self.document(run(command, "--json", "--root", root, *words, **variables))
+        return self.document(run(command, "--json", "--root", root, *words, cwd=None, **variables))
 
     def fails(self, done: Done, status: int, pattern: str) -> None:
         self.assertEqual((done.returncode, done.stdout), (status, ""), done.stderr)

@@ -132,6 +132,7 @@ void check_acs(const GpuFacts& gpu, const DeviceFacts& device, std::set<std::str
 
 void check_iommu(const Case& given, Report& report) {
   std::vector<std::pair<std::string, const PciDevice*>> ends;
+  ends.reserve(given.choice.ports.size() + given.host.gpus.size());
   for (const Usable& usable : given.choice.ports) {
     ends.emplace_back(usable.port->device, &given.host.device_of(*usable.port).pci);
   }
