@@ -18,6 +18,10 @@ add_compile_options(-Wall -Wextra -Wconversion -Wshadow -Wno-missing-field-initi
 if(ADVERB_WERROR)
   add_compile_options(-Werror)
 endif()
+if(CMAKE_UNITY_BUILD)
+  # GCC takes an included source for a header, in which private types would be a fault.
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+endif()
 if(ADVERB_SANITIZE)
   add_compile_options(-fsanitize=${ADVERB_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)

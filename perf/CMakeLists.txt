@@ -4,6 +4,8 @@ target_include_directories(adverb_perf_memory PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(adverb_perf_memory PUBLIC fmt::fmt)
 if(TARGET adverb_cuda_headers)
   target_sources(adverb_perf_memory PRIVATE gpu_cuda.cpp)
+  # A test links gpu_absent.cpp in its place.
+  set_source_files_properties(gpu_cuda.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   target_link_libraries(adverb_perf_memory PRIVATE adverb_cuda_headers ${CMAKE_DL_LIBS})
 else()
   target_sources(adverb_perf_memory PRIVATE gpu_absent.cpp)

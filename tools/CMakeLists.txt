@@ -5,6 +5,12 @@ endif()
 find_package(CLI11 2.1 CONFIG REQUIRED)
 find_package(nlohmann_json 3.9 CONFIG REQUIRED)
 find_package(ZLIB REQUIRED)
+# Compiled in where it can be, so that the program needs only the run-time libraries.
+list(GET ZLIB_LIBRARIES -1 zlib)
+cmake_path(REPLACE_FILENAME zlib libz.a)
+if(NOT EXISTS ${zlib})
+  set(zlib ZLIB::ZLIB)
+endif()
 
 # The commands that diagnose. They share the engine's own code for settings, devices and choosing.
 # Data moves only through the public API.
@@ -26,7 +32,8 @@ add_library(adverb_tools STATIC
 target_link_libraries(adverb_tools
   PUBLIC adverb adverb_manners adverb_perf_memory adverb_settings adverb_verbs
          nlohmann_json::nlohmann_json
-  PRIVATE CLI11::CLI11 ZLIB::ZLIB)
+  PRIVATE CLI11::CLI11 ${zlib})
+target_include_directories(adverb_tools SYSTEM PRIVATE ${ZLIB_INCLUDE_DIRS})
 # Their time goes into the kernel, so optimizing further would only slow the build.
 # GCC then takes comparing an empty std::optional for reading its value.
 target_compile_options(adverb_tools PRIVATE

@@ -96,10 +96,11 @@ Awaitable<void> run(std::shared_ptr<Dial> dial) {
   dial->done(std::move(outcome));
 }
 
-class Handle final : public Activity {
+class DiallingHandle final : public Activity {
  public:
-  Handle(Mailbox mailbox, std::weak_ptr<Dial> dial) : mailbox_(mailbox), dial_(std::move(dial)) {}
-  ~Handle() override {
+  DiallingHandle(Mailbox mailbox, std::weak_ptr<Dial> dial)
+      : mailbox_(mailbox), dial_(std::move(dial)) {}
+  ~DiallingHandle() override {
     mailbox_.post([weak = std::move(dial_)] {
       if (const auto dial = weak.lock()) {
         dial->task.cancel();
@@ -174,7 +175,7 @@ std::unique_ptr<Activity> start_dialler(boost::asio::io_context& io, Registry& r
   dial->deadline = os::deadline_after(profile->timeout);
   dial->profile = std::move(profile);
   dial->done = std::move(done);
-  auto handle = std::make_unique<Handle>(Mailbox(io), dial);
+  auto handle = std::make_unique<DiallingHandle>(Mailbox(io), dial);
   Task::start(io, run(std::move(dial)));
   return handle;
 }

@@ -305,15 +305,15 @@ class Listener : public std::enable_shared_from_this<Listener> {
   StreamSlots slots_;
 };
 
-class Handle final : public Listening {
+class ListeningHandle final : public Listening {
  public:
-  Handle(Mailbox mailbox, std::shared_ptr<Listener> listener, std::uint16_t port,
-         std::string address)
+  ListeningHandle(Mailbox mailbox, std::shared_ptr<Listener> listener, std::uint16_t port,
+                  std::string address)
       : mailbox_(mailbox),
         listener_(std::move(listener)),
         port_(port),
         address_(std::move(address)) {}
-  ~Handle() override {
+  ~ListeningHandle() override {
     if (!mailbox_.forked()) {
       listener_->shut();
     }
@@ -342,7 +342,7 @@ std::unique_ptr<Listening> start_listener(boost::asio::io_context& io, Registry&
                                       doors.control_ips);
   const auto listener = std::make_shared<Listener>(io, registry, std::move(doors),
                                                    std::move(profile), std::move(accepted));
-  auto handle = std::make_unique<Handle>(Mailbox(io), listener, port, std::move(opaque));
+  auto handle = std::make_unique<ListeningHandle>(Mailbox(io), listener, port, std::move(opaque));
   listener->start();
   return handle;
 }

@@ -119,7 +119,7 @@ CASE(GpuMessages, MayHaveSegmentsOfEveryKind) {
       if (side.index() == 1) {
         std::ranges::reverse(blocks);
       }
-      const Bytes whole = pattern(piece, 9 * piece);
+      const Bytes whole = pattern(piece, (piece + blocks.size()) * blocks.size());
       std::vector<Segment> segments;
       std::vector<ConstView> parts;
       ConstView rest = whole;

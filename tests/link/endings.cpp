@@ -71,14 +71,14 @@ TEST_P(LinkContract, StopEndsDeliveryWithFramesInFlight) {
 }
 
 TEST_P(LinkContract, NothingTouchesTheMemoryOfAStoppedLink) {
-  constexpr std::size_t kLarge = std::size_t{2} << 20;
+  constexpr std::size_t kLong = std::size_t{2} << 20;
   const auto [a, b] = harness_.open();
-  const std::size_t size = std::min(kLarge, a.traits().max_transfer);
+  const std::size_t size = std::min(kLong, a.traits().max_transfer);
   Bytes& target = keep(Bytes(size));
   if (size > 0) {
     post(a, prepare(Transfer::Kind::kRead, a, target, b, keep(pattern(size, 1))));
   }
-  Bytes attachment = pattern(kLarge, 2);
+  Bytes attachment = pattern(kLong, 2);
   if (a.traits().attachments) {
     std::byte* const room = a.link->reserve(1);
     ASSERT_NE(room, nullptr);
@@ -95,7 +95,7 @@ TEST_P(LinkContract, NothingTouchesTheMemoryOfAStoppedLink) {
   attachment = Bytes();
   pass_time(harness_);
   EXPECT_TRUE(target == canary);
-  EXPECT_TRUE(b.attachments.empty() || b.attachments[0] == pattern(kLarge, 2));
+  EXPECT_TRUE(b.attachments.empty() || b.attachments[0] == pattern(kLong, 2));
 }
 
 }  // namespace

@@ -227,6 +227,8 @@ class Source(Scratch):
         # With relative paths, ccache keeps the objects from one run to the next.
         cache = {"CMAKE_CXX_COMPILER_LAUNCHER": "ccache", "CCACHE_BASEDIR": self.folder}
         settings = [f"-DURL={repository.as_uri()}", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON"]
+        # The preset release has compiled each file by itself, and that takes twice as long.
+        settings += ["-DCMAKE_UNITY_BUILD=ON", "-DCMAKE_UNITY_BUILD_BATCH_SIZE=0"]
         build = self.assert_project_greets(
             "fetched", *settings, **(cache if shutil.which("ccache") else {})
         )

@@ -7,8 +7,6 @@
 
 namespace adverb::simulation {
 
-using Kind = link::Transfer::Kind;
-
 class MemoryDomain::Owner final : public memory::Registration {
  public:
   Owner(MemoryDomain& domain, std::uint32_t key) : domain_(domain) { local_key = remote_key = key; }
@@ -79,7 +77,7 @@ void MemoryLink::attach(std::size_t bytes, std::span<const std::byte> attachment
 
 bool MemoryLink::post(const link::Transfer& transfer) {
   EXPECT_TRUE(transfer.size != 0 && transfer.size <= traits_.max_transfer);
-  EXPECT_TRUE(traits_.domain || transfer.kind == Kind::kRead);
+  EXPECT_TRUE(traits_.domain || transfer.kind == link::Transfer::Kind::kRead);
   if (deny()) {
     return false;
   }
@@ -186,7 +184,7 @@ void MemoryLink::carry() {
 }
 
 void MemoryLink::execute(const link::Transfer& transfer) {
-  const bool writes = transfer.kind == Kind::kWrite;
+  const bool writes = transfer.kind == link::Transfer::Kind::kWrite;
   if (peer_->stopping_) {
     cut();
     return;
@@ -198,7 +196,7 @@ void MemoryLink::execute(const link::Transfer& transfer) {
                     : own.permits(transfer.registration->local_key,
                                   reinterpret_cast<std::uintptr_t>(transfer.local), transfer.size,
                                   writes ? 0U : memory::kLocalWrite));
-    const unsigned access = transfer.kind == Kind::kRead
+    const unsigned access = transfer.kind == link::Transfer::Kind::kRead
                                 ? memory::kRemoteRead
                                 : (writes ? memory::kRemoteWrite : memory::kRemoteAtomic);
     if (!dynamic_cast<const MemoryDomain&>(*peer_->traits_.domain)
@@ -210,9 +208,9 @@ void MemoryLink::execute(const link::Transfer& transfer) {
   }
   auto* const remote = reinterpret_cast<std::byte*>(transfer.remote_address);
   std::memcpy(writes ? remote : transfer.local, writes ? transfer.local : remote, transfer.size);
-  if (transfer.kind == Kind::kFetchAdd) {
+  if (transfer.kind == link::Transfer::Kind::kFetchAdd) {
     *reinterpret_cast<std::uint64_t*>(remote) += transfer.operand;
-  } else if (transfer.kind == Kind::kCompareSwap &&
+  } else if (transfer.kind == link::Transfer::Kind::kCompareSwap &&
              *reinterpret_cast<std::uint64_t*>(remote) == transfer.expected) {
     *reinterpret_cast<std::uint64_t*>(remote) = transfer.operand;
   }

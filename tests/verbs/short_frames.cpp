@@ -21,7 +21,7 @@ void send_short(End& end) {
 }
 
 // Sends without polling for as long as the link offers to. Returns how many it took.
-std::size_t fill(End& end) {
+std::size_t fill_with_short(End& end) {
   constexpr std::size_t kBeyondAnyQueue = 200;
   std::size_t count = 0;
   for (; end.link->takes_short() && count < kBeyondAnyQueue; ++count) {
@@ -48,7 +48,7 @@ TEST(ShortFrames, GoInlineUntilTheSendQueueIsFullAndAgainAfterwards) {
       rig.flush(pair.a);
       const std::uint64_t before = rig.fabric.counters(0).inline_sends;
       rig.fabric.pause(1);
-      const std::size_t taken = fill(pair.a);
+      const std::size_t taken = fill_with_short(pair.a);
       // iWARP keeps a slot for a receipt.
       EXPECT_EQ(taken, profile.kind == model::Kind::iwarp ? kDepth - 1 : kDepth);
       EXPECT_FALSE(pair.a.try_queue(frame_of(0)));
@@ -72,7 +72,7 @@ TEST(ShortFrames, LinksThatAllOfferedOneDoNotOverrunTheirCompletionQueue) {
   std::size_t taken = 0;
   for (const Pair& pair : pairs) {
     ASSERT_TRUE(pair.a.link->takes_short());
-    taken += fill(pair.a);
+    taken += fill_with_short(pair.a);
   }
   EXPECT_LE(taken, (profile.max_cqe / 4) + pairs.size());
   for (const Pair& pair : pairs) {
@@ -87,7 +87,7 @@ TEST(ShortFrames, AreOfferedOnlyIfTheLongestFitsInline) {
     Rig rig(profile);
     const Pair pair = rig.open();
     rig.flush(pair.a);
-    EXPECT_EQ(fill(pair.a) != 0, max_inline >= sizeof(Words) + kShortBody) << max_inline;
+    EXPECT_EQ(fill_with_short(pair.a) != 0, max_inline >= sizeof(Words) + kShortBody) << max_inline;
     expect_all(rig, pair);
   }
 }
@@ -97,7 +97,7 @@ TEST(ShortFrames, RefusedOneBreaksTheLink) {
   const Pair pair = rig.open();
   rig.flush(pair.a);
   rig.fabric.fail_next("ibv_post_send", ENOMEM);
-  EXPECT_EQ(fill(pair.a), 1U);
+  EXPECT_EQ(fill_with_short(pair.a), 1U);
   EXPECT_FALSE(pair.a.link->drained());
   EXPECT_NE(Rig::failure_of(pair.a).message().find("cannot post a send"), std::string::npos);
 }

@@ -17,7 +17,6 @@ constexpr const char* kInstallProviders =
 constexpr const char* kAptProviders = "sudo apt-get install libibverbs1 ibverbs-providers";
 
 std::string modules_for(const PciDevice& card) {
-  constexpr std::uint64_t kMellanox = 0x15b3;
   constexpr std::uint64_t kFirstOfMlx5 = 0x1011;  // Connect-IB.
   constexpr std::uint64_t kFirstHermon = 0x6340;  // The oldest ConnectX have the highest ids.
   if (card.vendor != kMellanox) {

@@ -20,9 +20,10 @@ bool is_address(std::string_view name) {
 }
 
 PciLink read_link(const Tree& tree, const std::string& prefix) {
-  constexpr std::uint64_t kWidest = 32;  // A device that does not answer reads as 63 or 255.
+  constexpr std::uint64_t kWidestLink = 32;  // A device that does not answer reads as 63 or 255.
   const std::uint64_t lanes = tree.number(prefix + "_link_width").value_or(0);
-  return {leading_fraction(tree.read(prefix + "_link_speed").bytes), lanes <= kWidest ? lanes : 0};
+  return {leading_fraction(tree.read(prefix + "_link_speed").bytes),
+          lanes <= kWidestLink ? lanes : 0};
 }
 
 PciFunction read_function(const Tree& tree, const std::string& path) {

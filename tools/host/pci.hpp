@@ -10,6 +10,8 @@
 
 namespace adverb::tools {
 
+inline constexpr std::uint64_t kMellanox = 0x15b3;
+
 struct PciLink {
   /// What it carries after its line code, per second; 0 if that is unknown.
   [[nodiscard]] double megabits() const;

@@ -9,6 +9,8 @@
 
 namespace adverb::tools {
 
+inline constexpr const char* kDevices = "/sys/class/infiniband";
+
 /// All that files can tell.
 [[nodiscard]] Host read_host(const Tree& tree);
 

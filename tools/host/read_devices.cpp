@@ -11,8 +11,6 @@ namespace {
 
 using topology::Fabric;
 
-constexpr std::string_view kDevices = "/sys/class/infiniband";
-
 std::string device_folder(const std::string& device) {
   return fmt::format("{}/{}", kDevices, device);
 }
@@ -180,12 +178,12 @@ std::vector<DeviceFacts> read_devices(const Tree& tree) {
     }
   }
   std::vector<DeviceFacts> devices;
-  if (!tree.exists(std::string(kDevices))) {
+  if (!tree.exists(kDevices)) {
     for (const auto& [name, node] : nodes) {
       devices.push_back({.name = name, .node = node, .node_present = has_node(tree, node)});
     }
   }
-  for (const std::string& name : tree.list(std::string(kDevices))) {
+  for (const std::string& name : tree.list(kDevices)) {
     const std::string folder = device_folder(name);
     if (!tree.exists(folder)) {
       continue;

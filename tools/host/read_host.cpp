@@ -11,7 +11,6 @@ namespace adverb::tools {
 namespace {
 
 constexpr std::uint64_t kNvidia = 0x10de;
-constexpr std::uint64_t kMellanox = 0x15b3;
 // A class has a base, a subclass and an interface, each of eight bits.
 constexpr std::uint64_t kNetworkBase = 0x02;
 constexpr std::uint64_t kDisplayBase = 0x03;

@@ -12,7 +12,7 @@ namespace adverb::tools {
 namespace {
 
 constexpr std::size_t kBlock = 512;
-constexpr std::size_t kLongestName = 100;
+constexpr std::size_t kNameField = 100;
 constexpr char kExtendedType = 'x';
 
 // Where the fields of a ustar header start.
@@ -40,7 +40,7 @@ struct Member {
 void append(const Member& member, std::time_t time, std::string& archive) {
   std::string header(kBlock, '\0');
   const auto put = [&](Field field, std::string_view text) {
-    text.copy(&header[field], kLongestName);
+    text.copy(&header[field], kNameField);
   };
   put(kName, member.name);
   put(kMode, member.type == DIRTYPE ? "0000755" : "0000644");
@@ -64,7 +64,7 @@ void append(const Member& member, std::time_t time, std::string& archive) {
 
 // Paths in sysfs outgrow the header, and go into pax records. Their length counts its own digits.
 std::string record_if_long(std::string_view key, std::string_view value) {
-  if (value.size() <= kLongestName) {
+  if (value.size() <= kNameField) {
     return "";
   }
   const std::string rest = fmt::format(" {}={}\n", key, value);

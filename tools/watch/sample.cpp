@@ -12,7 +12,6 @@
 namespace adverb::tools {
 namespace {
 
-constexpr const char* kDevices = "/sys/class/infiniband";
 constexpr const char* kInterfaces = "/sys/class/net";
 
 // The names of a driver's counters of traffic.

@@ -9,7 +9,7 @@ using namespace adverb::model::cuda;
 
 namespace {
 
-constexpr auto kDescriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+constexpr auto kByDescriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 
 // Without a `handle`, from the default pool of the stream's device.
 CUresult allocate_from(CUdeviceptr* out, size_t size, std::optional<CUmemoryPool> handle,
@@ -33,7 +33,7 @@ CUresult allocate_from(CUdeviceptr* out, size_t size, std::optional<CUmemoryPool
   allocation->pool = chosen;
   if (pool->identity) {
     allocation->block->header().pool = pool->identity->header().serial;
-    allocation->block->header().properties.requestedHandleTypes = kDescriptor;
+    allocation->block->header().properties.requestedHandleTypes = kByDescriptor;
   }
   return give(out, allocation->base);
 }
@@ -95,11 +95,11 @@ CUresult cuMemPoolCreate(CUmemoryPool* out, const CUmemPoolProps* properties) {
         properties->allocType != CU_MEM_ALLOCATION_TYPE_PINNED) {
       return CUDA_ERROR_INVALID_VALUE;
     }
-    if ((properties->handleTypes & ~kDescriptor) != 0) {
+    if ((properties->handleTypes & ~kByDescriptor) != 0) {
       return CUDA_ERROR_NOT_SUPPORTED;
     }
     Pool pool{properties->location.id};
-    if (properties->handleTypes == kDescriptor) {
+    if (properties->handleTypes == kByDescriptor) {
       pool.identity = Block::create(Header::Use::pool, world().gpus[pool.device].bus_id, 0);
       if (!pool.identity) {
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -144,7 +144,7 @@ CUresult cuMemPoolExportToShareableHandle(void* out, CUmemoryPool handle,
   return enter(__func__, Needs::init, [&] {
     Pool* pool = find_in(world().pools, handle);
     if (out == nullptr || pool == nullptr || !pool->identity || pool->imported ||
-        type != kDescriptor || flags != 0) {
+        type != kByDescriptor || flags != 0) {
       return CUDA_ERROR_INVALID_VALUE;
     }
     const int fd = pool->identity->share();
@@ -166,7 +166,7 @@ CUresult cuMemPoolImportFromShareableHandle(CUmemoryPool* out, void* shared,
     }
     const auto identity =
         Block::open(Header::Use::pool, static_cast<int>(reinterpret_cast<intptr_t>(shared)));
-    if (out == nullptr || type != kDescriptor || flags != 0 || !identity ||
+    if (out == nullptr || type != kByDescriptor || flags != 0 || !identity ||
         identity->header().owner == getpid()) {
       return CUDA_ERROR_INVALID_VALUE;
     }
