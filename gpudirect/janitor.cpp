@@ -80,6 +80,9 @@ void Janitor::run() {
     woken_ = woken_ || more;
   }
   running_ = false;
+  if (exiting && !stopping_) {
+    thread_.detach();  // The program may exit without stopping its engines.
+  }
 }
 
 }  // namespace adverb::gpudirect

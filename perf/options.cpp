@@ -1,14 +1,13 @@
 #include "perf/options.hpp"
 
 #include <fmt/core.h>
-#include <strings.h>
-
 #include <sched.h>
-#include <filesystem>
+#include <strings.h>
 
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <filesystem>
 #include <limits>
 
 #include "perf/sizes.hpp"

@@ -243,7 +243,7 @@ class Engine final : public adv_engine {
   link::Transport* only_transport_ = nullptr;  // Null unless there is exactly one.
   std::vector<std::weak_ptr<memory::Domain>> domains_;
 
-  memory::BlockCache blocks_;
+  memory::BlockCache blocks_{sizeof(Request)};
   SpareRequests spares_;
   std::size_t spares_made_ = 0;  // And not freed. Some are handed out.
   protocol::Hub hub_;

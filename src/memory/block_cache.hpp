@@ -7,9 +7,11 @@
 #define ASAN_UNPOISON_MEMORY_REGION(address, size)
 #endif
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstddef>
+#include <cstdint>
 #include <new>
 #include <utility>
 
@@ -19,6 +21,8 @@ namespace adverb::memory {
 class BlockCache {
  public:
   BlockCache() = default;
+  /// No block will be longer than `longest`, so none is rounded up beyond that.
+  explicit BlockCache(std::size_t longest) : longest_(longest) {}
   BlockCache(const BlockCache&) = delete;
   BlockCache& operator=(const BlockCache&) = delete;
   ~BlockCache() {
@@ -44,7 +48,7 @@ class BlockCache {
         return std::exchange(shelf.top, shelf.top->next);
       }
     }
-    return ::operator new(bytes);
+    return ::operator new(std::min(bytes, longest_));
   }
 
   void free(void* block, std::size_t size) noexcept {
@@ -53,7 +57,7 @@ class BlockCache {
       if (Shelf& shelf = shelves_[std::countr_zero(bytes)]; shelf.bytes < kShelfBytes) {
         shelf.bytes += bytes;
         shelf.top = new (block) Free{shelf.top};
-        ASAN_POISON_MEMORY_REGION(shelf.top + 1, bytes - sizeof(Free));
+        ASAN_POISON_MEMORY_REGION(shelf.top + 1, std::min(bytes, longest_) - sizeof(Free));
         return;
       }
     }
@@ -75,6 +79,7 @@ class BlockCache {
   };
 
   std::array<Shelf, std::bit_width(kLargest)> shelves_{};
+  std::size_t longest_ = SIZE_MAX;
 };
 
 }  // namespace adverb::memory

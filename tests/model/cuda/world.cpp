@@ -20,6 +20,10 @@ World* make_world() {
   return new World;
 }
 
+// The earliest handler locks last at a fork, and this mutex comes after the library's and the
+// card's.
+[[gnu::constructor]] void register_early() { world(); }
+
 }  // namespace
 
 World& world() {
