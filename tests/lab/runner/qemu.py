@@ -12,6 +12,9 @@ from runner.plan import Plan
 
 # Room for AddressSanitizer and large messages. The host pays only for pages that are touched.
 _MEMORY = "3G"
+# QEMU 7.2's cmpxchg16b can leave garbage in the flags. The kernel's allocator uses it, and crashes
+# if an interrupt comes just then.
+_EMULATED_CPU = "max,cx16=off"
 
 # A panic ends QEMU at once. Mitigations only slow down a guest that has a single tenant.
 _KERNEL_ARGUMENTS = "console=ttyS0 quiet panic=-1 oops=panic mitigations=off no_timer_check"
@@ -39,7 +42,8 @@ class Machine:
     def command(self, guest: int, ports: Mapping[str, int], wires: Sequence[int]) -> list[str]:
         """Ports and wires are descriptors of connected sockets. The console is QEMU's stdout."""
         line = [host.find(host.QEMU), "-nodefaults", "-no-user-config", "-no-reboot"]
-        line += ["-accel", "kvm" if self.kvm else "tcg,thread=multi", "-cpu", "max"]
+        line += ["-accel", "kvm" if self.kvm else "tcg,thread=multi"]
+        line += ["-cpu", "max" if self.kvm else _EMULATED_CPU]
         line += ["-smp", str(self.plan.options.cpus), "-m", _MEMORY]
         line += ["-display", "none", "-serial", "stdio"]
         line += ["-kernel", str(self.image.kernel), "-initrd", str(self.image.initramfs)]
