@@ -46,12 +46,17 @@ std::string not_checked_text(const Terminal& terminal, std::vector<NotChecked> l
 
 }  // namespace
 
-std::string verdict_of(const Choice& choice, const Report& report) {
+std::string tally_of(const Report& report) {
   const std::size_t errors = report.count(Severity::kError);
   const std::size_t warnings = report.count(Severity::kWarning);
   std::string tally = errors > 0 ? counted(errors, "error") : "";
   tally += warnings == 0 ? "" : (errors > 0 ? ", " : "") + counted(warnings, "warning");
-  tally = tally.empty() ? "no fault found" : tally;
+  return tally.empty() ? "no fault found" : tally;
+}
+
+std::string verdict_of(const Choice& choice, const Report& report) {
+  const std::size_t errors = report.count(Severity::kError);
+  const std::string tally = tally_of(report);
   if (const PortFacts* port = choice.best()) {
     return fmt::format("{} {} ({}): {}.", errors > 0 ? "RDMA would use" : "RDMA is ready on",
                        port->name(), port->kind(), tally);

@@ -9,6 +9,8 @@
 
 namespace adverb::tools {
 
+/// "1 error, 2 warnings", or "no fault found".
+[[nodiscard]] std::string tally_of(const Report& report);
 /// One line on whether RDMA works here.
 [[nodiscard]] std::string verdict_of(const Choice& choice, const Report& report);
 

@@ -37,14 +37,7 @@ Report merged(const Examination& examination) {
 
 std::string verdict_on(const Examination& examination, const Report& all) {
   const Hosts& hosts = examination.hosts;
-  std::string tally;
-  for (const Severity severity : {Severity::kError, Severity::kWarning}) {
-    if (const std::size_t count = all.count(severity); count != 0) {
-      tally += fmt::format("{}{} {}{}", tally.empty() ? "" : ", ", count, name_of(severity),
-                           count == 1 ? "" : "s");
-    }
-  }
-  tally = tally.empty() ? "no fault found" : tally;
+  const std::string tally = tally_of(all);
   const auto working = std::ranges::count_if(examination.trials, &Trial::works);
   const auto tried = std::ranges::count_if(examination.trials, &Trial::tried);
   if (working != 0) {
