@@ -10,7 +10,7 @@ function(tools_test name file)
 endfunction()
 
 tools_test(tools_manners test_manners.py ${PROJECT_BINARY_DIR}/tools/adverb.1)
-foreach(part IN ITEMS faults machines snapshot two_hosts watch)
+foreach(part IN ITEMS faults fragments machines snapshot two_hosts watch)
   tools_test(tools_${part} test_${part}.py)
 endforeach()
 
