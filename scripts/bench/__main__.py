@@ -35,6 +35,8 @@ def make_parser() -> argparse.ArgumentParser:
     add("--window", type=positive, default=128, metavar="N", help="sends in flight (default: 128)")
     add("--programs", type=Path, required=True, help=argparse.SUPPRESS)
     add("--ucx", type=Path, required=True, help=argparse.SUPPRESS)
+    add("--torch", type=Path, default=Path(), help=argparse.SUPPRESS)
+    add("--julia", type=Path, default=Path(), help=argparse.SUPPRESS)
     # Prints two lines for ./dev: the purposes to install for, and the targets to build.
     add("--needs", action="store_true", help=argparse.SUPPRESS)
     # In the lab: the host's folder for results.
@@ -113,7 +115,8 @@ def main() -> int:
     if unknown := [name for name in arguments.parts if name not in PARTS]:
         parser.error(f"there is no part {unknown[0]!r}. The parts are {', '.join(PARTS)}.")
     out = arguments.guest or ROOT / "build/bench" / time.strftime("%Y%m%d-%H%M%S", time.gmtime())
-    programs = Programs(arguments.programs, arguments.ucx, out, arguments.window)
+    prefixes = {"torch": arguments.torch, "julia": arguments.julia}
+    programs = Programs(arguments.programs, arguments.ucx, out, arguments.window, **prefixes)
     chosen = choose(programs, arguments.parts, arguments.only)
     if not chosen:
         parser.error("no row has the words of --only. A row's name is like 'shm latency 8 B'.")

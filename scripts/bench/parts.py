@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from bench import loads, peers, sweep
+from bench import julia, loads, mpi, peers, pytorch, sweep
 from bench.comparison import Comparison
 from bench.programs import Programs
 
@@ -25,6 +25,9 @@ PARTS = {
     "instructions": Part(
         peers.instructions, "bench_adverb_instructions bench_ucx_instructions", "ucx callgrind"
     ),
+    "mpi": Part(mpi.comparisons, "bench_adverb_allreduce bench_mpi_allreduce", "mpi"),
+    "torch": Part(pytorch.comparisons, "adverb", "torch"),
+    "julia": Part(julia.comparisons, "adverb", "julia"),
     "lab": Part(peers.lab, "adverb_program"),
     "sweep": Part(sweep.sweep, MESSAGES, "ucx", pairs=3),
     "ring": Part(loads.ring, "bench_ring"),

@@ -20,6 +20,7 @@ Variables = Mapping[str, str]
 # Callgrind in the emulated lab takes minutes on a busy machine.
 TIMEOUT = 600
 LAST_WORDS = 600
+SETTINGS = ("ADVERB_", "UCX_", "OMPI_MCA_")
 
 
 class Process:
@@ -43,9 +44,9 @@ class Process:
 
 @contextmanager
 def started(command: Command, variables: Variables, piped: bool) -> Iterator[Process]:
-    """The user's own settings of either library do not reach it. Its children end with it."""
+    """The user's own settings of the libraries do not reach it. Its children end with it."""
     words = [str(word) for word in command]
-    kept = {k: v for k, v in os.environ.items() if not k.startswith(("ADVERB_", "UCX_"))}
+    kept = {k: v for k, v in os.environ.items() if not k.startswith(SETTINGS)}
     with tempfile.TemporaryFile() as log:
         try:
             child = subprocess.Popen(

@@ -39,6 +39,8 @@ class Programs:
     out: Path
     window: int
     quick_start: bool = False
+    torch: Path = Path()  # The prefix of a Python that has PyTorch.
+    julia: Path = Path()  # Julia's prefix.
 
     def ucx_variables(self, transport: str) -> Variables:
         # While it loads, UCX waits 50 ms for each function of libc that it patches.
