@@ -1,0 +1,118 @@
+"""Engines, and making connections."""
+
+import weakref
+from collections.abc import Mapping
+from ctypes import c_void_p
+
+from adverb._core import Core
+from adverb._endpoint import Endpoint, Message, matching, message_arguments
+from adverb._errors import ClosedError, c_text, check
+from adverb._library import THREADED, CResult, lib, text
+from adverb._request import Request, Uncopyable, options_for
+
+
+def _create(settings: Mapping[str, str | int]) -> c_void_p:
+    config, context, engine = c_void_p(), c_void_p(), c_void_p()
+    try:
+        if settings:
+            check(lib.adv_config_create(config))
+            for name, value in settings.items():
+                words = ("on" if value else "off") if isinstance(value, bool) else str(value)
+                check(lib.adv_config_set(config, c_text(name, "a setting"), c_text(words, name)))
+            check(lib.adv_context_create(config, context))
+        check(lib.adv_engine_create(context, THREADED, engine))
+    finally:
+        lib.adv_context_destroy(context)
+        lib.adv_config_destroy(config)
+    return engine
+
+
+class Engine(Uncopyable):
+    """Moves data on a thread of its own. Any thread may call it, and all that it makes.
+
+    `settings` override the ADVERB_* variables, as in `Engine(transport="tcp")`.
+    """
+
+    def __init__(self, **settings: str | int) -> None:
+        handle = _create(settings)
+        self.id = int(lib.adv_engine_id(handle))
+        """A random number that names this engine to its peers."""
+        self._core = Core(handle)
+        self._endpoints: weakref.WeakValueDictionary[int, Endpoint] = weakref.WeakValueDictionary()
+        # At exit too, which gives the last messages time to leave.
+        weakref.finalize(self, self._core.close)
+
+    def __enter__(self) -> "Engine":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Ends every operation and connection."""
+        self._core.close()
+
+    def listen(self, address: str = ":0") -> "Listener":
+        """`address` is "host:port", "[::1]:port" or ":port". Port 0 picks a free one."""
+        return Listener(self, address)
+
+    def connect(self, address: str) -> Request[Endpoint]:
+        with self._core.engine() as engine:
+            arguments = (engine, c_text(address, "the address"))
+            return Request(self._core, lib.adv_connect, arguments, options_for(), self, self._adopt)
+
+    def recv_any(
+        self, tag: int, out: object, *, channel: int = 0, ignore: int = 0
+    ) -> Request[Message]:
+        """As `Endpoint.recv`, from any peer."""
+        message, stream, buffer = message_arguments(tag, out, written=True)
+        options, uses = matching(stream, channel, ignore), (self, buffer)
+        with self._core.engine() as engine:
+            arguments = (engine, *message)
+            return Request(self._core, lib.adv_recv_any, arguments, options, uses, self._message)
+
+    def _adopt(self, result: CResult) -> Endpoint:
+        # Several threads may see the end of one request, and there must be one owner.
+        with self._core.lock:
+            endpoint = self._endpoints.get(result.endpoint)
+            if endpoint is None:
+                endpoint = Endpoint(self, self._core, result.endpoint)
+                self._endpoints[result.endpoint] = endpoint
+            return endpoint
+
+    def _message(self, result: CResult) -> Message:
+        return Message(result.size, result.tag, self._endpoints.get(result.endpoint))
+
+
+class Listener(Uncopyable):
+    """Comes from `Engine.listen`."""
+
+    def __init__(self, engine: Engine, address: str) -> None:
+        self._engine, self._handle = engine, c_void_p()
+        with engine._core.engine() as handle:
+            check(lib.adv_listen(handle, c_text(address, "the address"), self._handle))
+        self.port = int(lib.adv_listener_port(self._handle))
+        self.address = text(lib.adv_listener_address(self._handle))
+        """Text that `Engine.connect` takes on any host."""
+
+    def __del__(self) -> None:
+        lib.adv_listener_destroy(self._handle)
+
+    def __enter__(self) -> "Listener":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def accept(self) -> Request[Endpoint]:
+        core, adopt = self._engine._core, self._engine._adopt
+        with core.lock:
+            if not self._handle:
+                raise ClosedError("the listener has been closed. Make a new one.")
+            return Request(core, lib.adv_accept, (self._handle,), options_for(), self, adopt)
+
+    def close(self) -> None:
+        """Ends pending accepts, and drops the peers that were not accepted."""
+        with self._engine._core.lock:
+            handle, self._handle = self._handle, c_void_p()
+        lib.adv_listener_destroy(handle)

@@ -1,0 +1,165 @@
+"""Posting an operation, and learning of its end."""
+
+import itertools
+import threading
+import time
+from collections.abc import Callable, Generator
+from ctypes import c_void_p
+from typing import Any, Generic, NoReturn, TypeVar
+
+from adverb._core import Core, Watcher
+from adverb._errors import InvalidArgumentError, TimedOutError, check, error_of, nanoseconds
+from adverb._library import (
+    FOREVER,
+    MEMORY_AUTO,
+    MEMORY_HOST,
+    OK,
+    OPTIONS_SIZE,
+    PENDING,
+    QUEUE,
+    RESULT_SIZE,
+    COptions,
+    CResult,
+    lib,
+    text,
+)
+
+T = TypeVar("T")
+
+# A signal does not end the library's waits, so the main thread comes back to Python this often.
+SIGNAL_PATIENCE_NS = 100_000_000
+
+_TIMED_OUT = TimedOutError.status
+_keys = itertools.count(1)
+
+
+def options_for(stream: int = 0) -> COptions:
+    if stream:
+        return COptions(OPTIONS_SIZE, QUEUE, 0, MEMORY_AUTO, stream=stream)
+    return COptions(OPTIONS_SIZE, QUEUE, 0, MEMORY_HOST)
+
+
+def nothing(_: CResult) -> None:
+    return None
+
+
+class Uncopyable:
+    """Two owners of one handle would both destroy it."""
+
+    __slots__ = ()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"an adverb.{type(self).__name__} cannot be copied or pickled.")
+
+
+class Request(Uncopyable, Generic[T]):
+    """An operation that has been posted. Any thread may wait for it, and asyncio may await it.
+
+    Dropping it does not stop the operation, which keeps its buffers alive until it ends.
+    """
+
+    __slots__ = ("_convert", "_core", "_error", "_handle", "_key", "_status", "_value")
+
+    _value: T
+    _error: str
+
+    def __init__(
+        self,
+        core: Core,
+        function: Callable[..., int],
+        arguments: tuple[object, ...],
+        options: COptions,
+        uses: object,
+        convert: Callable[[CResult], T],
+    ) -> None:
+        """Only the package makes requests."""
+        self._handle = handle = c_void_p()
+        self._core = core
+        self._convert = convert
+        self._status = PENDING
+        self._key = options.user_data = key = next(_keys)
+        if core.dropped:
+            core.reap(2)  # More than one, so that they go faster than they come.
+        # Before posting, because Ctrl-C may strike between any two lines.
+        core.in_use[key] = uses
+        result = CResult(RESULT_SIZE)
+        status = function(*arguments, options, result, handle)
+        if status != PENDING:
+            self._end(status, result)
+            # Whether other errors are known this early is a matter of timing.
+            if status == InvalidArgumentError.status:
+                raise error_of(status, self._error)
+
+    def __del__(self) -> None:
+        if not self._handle:
+            self._core.in_use.pop(self._key, None)
+        elif self._status == PENDING:
+            self._core.drop(self._key, self._handle)
+        else:
+            lib.adv_request_destroy(self._handle)
+
+    def wait(self, timeout: float | None = None) -> T:
+        """Returns the result, or raises the error. A time-out or Ctrl-C leaves it pending."""
+        if self._status == PENDING:
+            result = CResult(RESULT_SIZE)
+            status = _TIMED_OUT
+            if timeout is None:
+                status = lib.adv_request_wait(self._handle, SIGNAL_PATIENCE_NS, result)
+            if status == _TIMED_OUT:
+                status = self._wait_long(timeout, result)
+            self._end(status, result)
+        if self._status != OK:
+            raise error_of(self._status, self._error)
+        return self._value
+
+    def test(self) -> bool:
+        """Whether it has ended, well or not. Then `wait` returns or raises at once."""
+        if self._status == PENDING:
+            result = CResult(RESULT_SIZE)
+            status = lib.adv_request_test(self._handle, result)
+            if status == PENDING:
+                return False
+            self._end(status, result)
+        return True
+
+    def cancel(self) -> None:
+        """Makes it end soon. A transfer in flight aborts its endpoint, a collective its group."""
+        if self._status == PENDING:
+            check(lib.adv_request_cancel(self._handle))
+
+    def __await__(self) -> Generator[Any, None, T]:
+        """Cancelling the task cancels the request."""
+        if not self.test():
+            from adverb._asyncio import end_of  # asyncio is slow to import.
+
+            yield from end_of(self).__await__()
+        return self.wait()
+
+    def _watch(self, watcher: Watcher) -> bool:
+        """Hands `watcher` to Core.collect, or returns False if the request has ended."""
+        self._core.watch(self._key, watcher)
+        return not (self.test() and self._core.unwatch(self._key, watcher))
+
+    def _wait_long(self, timeout: float | None, result: CResult) -> int:
+        deadline = None if timeout is None else time.monotonic_ns() + nanoseconds(timeout)
+        hears_signals = threading.current_thread() is threading.main_thread()
+        while True:
+            left = FOREVER if deadline is None else max(deadline - time.monotonic_ns(), 0)
+            cut = hears_signals and not 0 <= left <= SIGNAL_PATIENCE_NS
+            status: int = lib.adv_request_wait(
+                self._handle, SIGNAL_PATIENCE_NS if cut else left, result
+            )
+            if status != _TIMED_OUT:
+                return status
+            if not cut:
+                raise TimedOutError(
+                    f"the request is still pending after {timeout:g} s. Wait again, or cancel it."
+                )
+
+    def _end(self, status: int, result: CResult) -> None:
+        if status == OK:
+            self._value = self._convert(result)
+        else:
+            self._error = text(result.error or lib.adv_last_error())
+        self._core.in_use.pop(self._key, None)
+        self._status = status
