@@ -1,0 +1,69 @@
+# What the master and a new worker say on the socket that the inner manager has made.
+#
+#   Master: the cookie, GREETING, and the texts: its library's path, then each setting's name and value
+#   Worker: the texts "ok" and its address, or "error" and why
+#   Master: USE_ADVERB or USE_SOCKET. If it hangs up instead, the worker exits.
+#
+# Texts are a UInt32 count and, for each, a UInt32 length and the bytes.
+
+# It stands where a stock peer sends its version of Julia. The number is this exchange's version.
+const GREETING = "adverb-julia/1  "
+const GREETING_PREFIX = "adverb-julia/"
+const USE_ADVERB = UInt8('A')
+const USE_SOCKET = UInt8('S')
+
+function write_texts(io::IO, texts::Vector{String})
+    buffer = IOBuffer()
+    write(buffer, UInt32(length(texts)))
+    for text in texts
+        write(buffer, UInt32(sizeof(text)))
+        write(buffer, text)
+    end
+    write(io, take!(buffer))
+    flush(io)
+end
+
+read_texts(io::IO) = String[String(read(io, read(io, UInt32))) for _ in 1:read(io, UInt32)]
+
+# Returns the address of the worker's engine.
+function greet(input::IO, output::IO, pid::Int, settings::Settings)
+    texts = [LIBRARY_PATH[]]
+    foreach(setting -> push!(texts, setting.first, setting.second), settings)
+    verdict, text = try
+        write(output, Distributed.cluster_cookie() * GREETING)
+        write_texts(output, texts)
+        read_texts(input)
+    catch error
+        error isa Union{EOFError,Base.IOError} || rethrow()
+        throw(AdverbError("worker $pid hung up on Adverb's greeting. Its cluster manager must " *
+                          "pass `exeflags` on to Julia, and give it this cluster's cookie."))
+    end
+    verdict == "ok" || throw(AdverbError("worker $pid cannot start Adverb: $text"))
+    return text
+end
+
+# Serves a new socket of a worker, whether from an AdverbManager or from a stock worker.
+function answer(socket::Sockets.TCPSocket)
+    cookie = Distributed.cluster_cookie()
+    mark(socket)
+    opening = String(read(socket, sizeof(cookie) + sizeof(GREETING)))
+    if NODE[] !== nothing || !startswith(opening, cookie * GREETING_PREFIX)
+        reset(socket)
+        Distributed.process_messages(socket, socket, true)
+        return
+    end
+    unmark(socket)
+    reply = try
+        endswith(opening, GREETING) ||
+            throw(AdverbError("it has another version of the package than the master."))
+        texts = read_texts(socket)
+        ["ok", join_cluster(texts[1], [texts[at] => texts[at+1] for at in 2:2:length(texts)])]
+    catch error
+        ["error", error isa AdverbError ? error.msg : sprint(showerror, error)]
+    end
+    write_texts(socket, reply)
+    eof(socket) && exit(1)
+    read(socket, UInt8) == USE_SOCKET ? Distributed.process_messages(socket, socket, true) :
+                                        close(socket)
+    return
+end

@@ -1,0 +1,122 @@
+# Posting an operation and waiting for it, as a task that may be interrupted at any time.
+
+function new_operation(engine::Engine)
+    exclusively(engine) do
+        isempty(engine.spare) || return pop!(engine.spare)
+        op = Op(engine, length(engine.operations) + 1, Ref(COptions()), Ref(CResult()),
+                Ref(C_NULL), Base.Event(true), CSegment[], CRange[], UInt64[], nothing, "", false,
+                false, false, false)
+        push!(engine.operations, op)
+        return op
+    end
+end
+
+# A buffer for packing that is longer than this is not kept for the next operation.
+const MOST_KEPT_BYTES = 16 << 20
+
+# Lends `f` an operation. However `f` ends, the library has let go of its buffers afterwards.
+function with_operation(f::F, engine::Engine; interruptible::Bool=true) where {F}
+    op = new_operation(engine)
+    op.posted = false
+    op.interruptible = interruptible
+    try
+        return f(op)
+    finally
+        exclusively(engine) do
+            if @atomic op.pending
+                # This aborts the endpoint if the peer is at work on the buffer.
+                @ccall gc_safe=true libadverb.adv_request_destroy(op.request[]::Handle)::Cvoid
+                @atomic op.pending = false
+            end
+            @atomic op.interrupted = false
+            sizeof(op.packed) > MOST_KEPT_BYTES && (op.packed = UInt64[])
+            op.temporary = nothing
+            push!(engine.spare, op)
+        end
+    end
+end
+
+# `call` takes the last three arguments of a posting function. True if the operation has ended.
+function post!(call::F, op::Op; flags::UInt32=UInt32(0), ignore::UInt64=UInt64(0),
+               memory::UInt32=MEMORY_HOST, stream::Handle=C_NULL) where {F}
+    exclusively(op.engine) do
+        op.options[] = COptions(; flags=flags | QUEUE, user_data=op.number, ignore, memory, stream)
+        status = call(op.options, op.result, op.request)::Int32
+        note_error!(op, status)
+        op.posted = true
+        @atomic op.pending = status == PENDING
+        @atomic :monotonic op.engine.active_at = time_ns()
+        return status != PENDING
+    end
+end
+
+# Often one round of progress ends what was just posted, which saves two task switches.
+function hurry(op::Op)
+    (@atomic op.pending) && exclusively(() -> isopen(op.engine) && poll!(op.engine), op.engine)
+    return
+end
+
+function Base.wait(op::Op)
+    while @atomic op.pending
+        (@atomicswap op.interrupted = false) && throw(InterruptException())
+        wait(op.wake)
+    end
+end
+
+# Runs `post`, which posts `op`, and waits. After an interrupt, `withdraw` makes the operation end
+# soon without harm to its connection. Only a second interrupt does not wait for that.
+function complete(post::F, withdraw::W, op::Op) where {F,W}
+    try
+        post()
+        hurry(op)
+        wait(op)
+    catch
+        (@atomic op.pending) && withdraw()
+        wait(op)
+        rethrow()
+    end
+end
+
+function cancel(op::Op)
+    exclusively(op.engine) do
+        (@atomic op.pending) && @ccall libadverb.adv_request_cancel(op.request[]::Handle)::Int32
+    end
+    return
+end
+
+status(op::Op) = op.result[].status
+has_lost_peer(op::Op) = status(op) in (ERR_CLOSED, ERR_PEER_LOST)
+check(op::Op) = status(op) == OK ? op.result[] : throw(AdverbError(status(op), op.error))
+
+# Julia throws an interrupt into whichever task ran last, and that is often one of this package's.
+# On the master it is meant for the main program, and on a worker for what waits in a transfer.
+function pass_interrupt_on()
+    if myid() == 1
+        schedule(Base.roottask, InterruptException(); error=true)
+        return
+    end
+    for engine in engines()
+        exclusively(engine) do
+            for op in engine.operations
+                op.interruptible && (@atomic op.pending) || continue
+                @atomic op.interrupted = true
+                notify(op.wake)
+            end
+        end
+    end
+end
+
+# Posts and waits on behalf of Distributed, which does not survive an exception in mid-message.
+# `keep` says whether the caller will throw an interrupt later that was meant for this task.
+function complete_whole(post::F, keep::K, op::Op) where {F,K}
+    while true
+        try
+            op.posted || post()
+            wait(op)
+            return
+        catch error
+            error isa InterruptException || rethrow()
+            current_task() === Base.roottask ? keep() || rethrow() : pass_interrupt_on()
+        end
+    end
+end
