@@ -5,6 +5,7 @@
 #include "gpudirect/cuda.hpp"
 #include "gpudirect/exports.hpp"
 #include "gpudirect/imports.hpp"
+#include "gpudirect/reductions.hpp"
 #include "gpudirect/registrar.hpp"
 #include "gpudirect/slots.hpp"
 #include "topology/pci.hpp"
@@ -44,6 +45,13 @@ class Cuda final : public memory::Accelerator {
   }
   std::unique_ptr<memory::Fence> after(void* stream) override {
     return fence_after(gpus_, static_cast<CUstream>(stream));
+  }
+
+  std::unique_ptr<memory::Fence> combine(int device, const memory::Combination& work) override {
+    return start_combining(gpus_.get(device), work);
+  }
+  std::shared_ptr<std::byte> allocate(int device, std::size_t size) override {
+    return allocate_on(gpus_.get(device), size);
   }
 
   std::shared_ptr<memory::Slot> host_slot(int device) override {

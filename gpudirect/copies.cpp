@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "gpudirect/event.hpp"
 #include "gpudirect/pointer.hpp"
-#include "os/fork.hpp"
 
 namespace adverb::gpudirect {
 namespace {
@@ -12,49 +12,6 @@ class Finished final : public memory::Fence {
  public:
   bool done() override { return true; }
   void wait() override {}
-};
-
-// It is made and recorded with `context` current. `gpu` is null for a context of the program's own.
-class Event final : public memory::Fence {
- public:
-  Event(std::shared_ptr<Gpu> gpu, CUcontext context) : gpu_(std::move(gpu)), context_(context) {
-    if (gpu_) {
-      event_ = gpu_->take_event();
-    } else {
-      check(cu().create_event(&event_, CU_EVENT_DISABLE_TIMING), "make an event");
-    }
-  }
-  Event(const Event&) = delete;
-  Event& operator=(const Event&) = delete;
-  ~Event() override {
-    if (gpu_) {
-      gpu_->give_back(event_);
-    } else if (generation_ == os::fork_generation) {
-      clean_up(context_, [this] { cu().destroy_event(event_); });
-    }
-  }
-
-  void record(CUstream stream) { check(cu().record_event(event_, stream), "mark a stream"); }
-  bool done() override { return ask(cu().query_event); }
-  void wait() override { ask(cu().wait_for_event); }
-
- private:
-  bool ask(CUresult (*question)(CUevent)) {
-    if (!done_) {
-      const Current current(gpu_ ? gpu_->context() : context_);
-      if (const CUresult result = question(event_); result != CUDA_ERROR_NOT_READY) {
-        check(result, "finish work on the GPU");
-        done_ = true;
-      }
-    }
-    return done_;
-  }
-
-  std::shared_ptr<Gpu> gpu_;
-  CUcontext context_;
-  CUevent event_ = nullptr;
-  unsigned generation_ = os::fork_generation;
-  bool done_ = false;
 };
 
 // Without a context of its own, such memory is open to no other GPU unless the program says so.
@@ -84,7 +41,7 @@ std::unique_ptr<memory::Fence> start_copy(Gpus& gpus, int device, void* to, cons
       gpus.get(device >= 0 ? device : (at_target.on_host() ? at_source : at_target).device);
   CUcontext context = gpu->context();
   const Current current(context);
-  CUstream stream = gpu->stream(at_target.on_host());
+  CUstream stream = gpu->stream(at_target.on_host() ? Gpu::Lane::kToHost : Gpu::Lane::kToDevice);
   auto fence = std::make_unique<Event>(gpu, context);
   if (!at_target.on_host() && !at_source.on_host() && at_target.device != at_source.device &&
       (is_closed(at_target) || is_closed(at_source)) && is_active(at_target.device) &&

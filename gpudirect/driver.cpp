@@ -42,6 +42,7 @@ Driver load() {
   need("cuCtxGetFlags", table.context_flags);
   need("cuStreamCreate", table.create_stream);
   need("cuStreamDestroy_v2", table.destroy_stream);
+  need("cuStreamSynchronize", table.wait_for_stream);
   need("cuStreamGetCtx", table.stream_context);
   need("cuStreamIsCapturing", table.is_capturing);
   need("cuEventCreate", table.create_event);
@@ -73,6 +74,10 @@ Driver load() {
   need("cuMemUnmap", table.unmap);
   need("cuMemSetAccess", table.set_access);
   need("cuFlushGPUDirectRDMAWrites", table.flush_writes);
+  need("cuModuleLoadData", table.load_module);
+  need("cuModuleGetFunction", table.find_function);
+  need("cuModuleUnload", table.unload_module);
+  need("cuLaunchKernel", table.launch);
   library.find("cuMemGetHandleForAddressRange", table.export_range);
   library.find("cuThreadExchangeStreamCaptureMode", table.exchange_capture_mode);
   library.find("cuMemcpyPeerAsync", table.copy_between);

@@ -11,6 +11,9 @@
 
 namespace adverb::gpudirect {
 
+/// How pools and virtual memory pass between processes.
+constexpr auto kByDescriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+
 /// The functions of libcuda that are in use, each in the version that CUDA 11.7 has.
 struct Driver {
   decltype(&cuGetErrorString) get_error_string;
@@ -32,6 +35,7 @@ struct Driver {
   decltype(&cuCtxGetFlags) context_flags;
   decltype(&cuStreamCreate) create_stream;
   decltype(&cuStreamDestroy_v2) destroy_stream;
+  decltype(&cuStreamSynchronize) wait_for_stream;
   decltype(&cuStreamGetCtx) stream_context;
   decltype(&cuStreamIsCapturing) is_capturing;
   decltype(&cuEventCreate) create_event;
@@ -63,6 +67,10 @@ struct Driver {
   decltype(&cuMemUnmap) unmap;
   decltype(&cuMemSetAccess) set_access;
   decltype(&cuFlushGPUDirectRDMAWrites) flush_writes;
+  decltype(&cuModuleLoadData) load_module;
+  decltype(&cuModuleGetFunction) find_function;
+  decltype(&cuModuleUnload) unload_module;
+  decltype(&cuLaunchKernel) launch;
   /// The first of those that the library lacks, or null.
   const char* missing;
 

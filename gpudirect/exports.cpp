@@ -5,8 +5,6 @@
 namespace adverb::gpudirect {
 namespace {
 
-constexpr auto kByDescriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
-
 void require_exportable(const Allocation& memory, const char* otherwise) {
   if ((flags_of(CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES, memory.base) & kByDescriptor) == 0) {
     throw os::Error(ADV_ERR_NO_TRANSPORT, otherwise);

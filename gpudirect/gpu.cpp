@@ -2,9 +2,11 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 
+#include "combine_ptx.hpp"
 #include "gpudirect/janitor.hpp"
 #include "os/fork.hpp"
 #include "topology/pci.hpp"
@@ -80,13 +82,20 @@ Gpu::Gpu(int number)
 
 Gpu::~Gpu() {
   release([this] {
+    // A kernel must not outlive its module.
+    if (CUstream kernels = streams_.at(static_cast<std::size_t>(Lane::kKernels))) {
+      cu().wait_for_stream(kernels);
+    }
     for (CUevent event : events_) {
       cu().destroy_event(event);
     }
-    for (CUstream old : {to_host_, to_device_}) {
+    for (CUstream old : streams_) {
       if (old != nullptr) {
         cu().destroy_stream(old);
       }
+    }
+    if (module_ != nullptr) {
+      cu().unload_module(module_);
     }
   });
   if (generation_ == os::fork_generation) {
@@ -139,13 +148,36 @@ CUresult Gpu::make_copies_synchronous() {
   return flags_result_;
 }
 
-CUstream Gpu::stream(bool to_host) {
+CUstream Gpu::stream(Lane lane) {
   const std::lock_guard lock(mutex_);
-  CUstream& chosen = to_host ? to_host_ : to_device_;
+  CUstream& chosen = streams_.at(static_cast<std::size_t>(lane));
   if (chosen == nullptr) {
     check(cu().create_stream(&chosen, CU_STREAM_NON_BLOCKING), "make a stream");
   }
   return chosen;
+}
+
+CUfunction Gpu::combining_kernel() {
+  const std::lock_guard lock(loading_);
+  if (module_ == nullptr) {
+    CUmodule loaded = nullptr;
+    const CUresult result = cu().load_module(&loaded, kCombinePtx);
+    if (result == CUDA_ERROR_JIT_COMPILER_NOT_FOUND ||
+        result == CUDA_ERROR_JIT_COMPILATION_DISABLED) {
+      throw os::Error(ADV_ERR_SYSTEM,
+                      fmt::format("GPU {}: cannot compile the reductions: {}. Install the driver's "
+                                  "libnvidia-ptxjitcompiler, and unset CUDA_DISABLE_PTX_JIT.",
+                                  ordinal, describe(result)));
+    }
+    check(result, "load the reductions");
+    module_ = loaded;
+  }
+  if (kernel_ == nullptr) {
+    CUfunction found = nullptr;
+    check(cu().find_function(&found, module_, "combine"), "load the reductions");
+    kernel_ = found;
+  }
+  return kernel_;
 }
 
 CUevent Gpu::take_event() {
@@ -165,6 +197,14 @@ void Gpu::give_back(CUevent event) {
     const std::lock_guard lock(mutex_);
     events_.push_back(event);
   }
+}
+
+std::shared_ptr<std::byte> allocate_on(const std::shared_ptr<Gpu>& gpu, std::size_t size) {
+  const Current current(gpu->context());
+  CUdeviceptr address = 0;
+  check(cu().allocate(&address, std::max<std::size_t>(size, 1)), "allocate a buffer on the GPU");
+  return {bytes_at(address),
+          [gpu](std::byte* data) { gpu->release([data] { cu().free(address_of(data)); }); }};
 }
 
 std::shared_ptr<Gpu> Gpus::get(int ordinal) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <functional>
 #include <map>
@@ -50,8 +51,13 @@ class Gpu {
   /// launch, so it is tried once, and the caller must hold no lock. Throws an os::Error.
   CUresult make_copies_synchronous();
 
-  // These two need the context to be current.
-  [[nodiscard]] CUstream stream(bool to_host);
+  /// With a stream each, the two copy engines and the kernels work at once.
+  enum class Lane { kToHost, kToDevice, kKernels };
+
+  // These three need the context to be current, and throw an os::Error.
+  [[nodiscard]] CUstream stream(Lane lane);
+  /// That of combine.ptx. The first call has the driver compile it.
+  [[nodiscard]] CUfunction combining_kernel();
   [[nodiscard]] CUevent take_event();
   void give_back(CUevent event);
 
@@ -68,10 +74,12 @@ class Gpu {
   CUresult flags_result_ = CUDA_ERROR_NOT_SUPPORTED;
 
   std::mutex mutex_;
-  // With a stream each, the two directions use the GPU's copy engines at once.
-  CUstream to_host_ = nullptr;
-  CUstream to_device_ = nullptr;
+  std::array<CUstream, 3> streams_{};
   std::vector<CUevent> events_;
+
+  std::mutex loading_;  // Loading may wait for running kernels, and copies must go on.
+  CUmodule module_ = nullptr;
+  CUfunction kernel_ = nullptr;
 };
 
 /// Releases one thing in a GPU's context when it ends, if the thing is still there.
@@ -87,6 +95,10 @@ class Cleanup {
   std::shared_ptr<Gpu> gpu_;
   std::function<void()> work_;
 };
+
+/// As Accelerator::allocate.
+[[nodiscard]] std::shared_ptr<std::byte> allocate_on(const std::shared_ptr<Gpu>& gpu,
+                                                     std::size_t size);
 
 /// The GPUs that the program uses. Any thread may call it.
 class Gpus {

@@ -11,8 +11,6 @@ namespace {
 using Means = Ticket::Means;
 using Opened = memory::Accelerator::Opened;
 
-constexpr auto kFromDescriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
-
 struct AlreadyMapped : os::Error {
   using Error::Error;
 };
@@ -99,7 +97,7 @@ Import::Import(const Ticket& offered, const os::Descriptor& descriptor, std::sha
 void Import::map_virtual(void* descriptor) {
   const std::size_t size = ticket_.extent;
   CUmemGenericAllocationHandle handle = 0;
-  check(cu().import_allocation(&handle, descriptor, kFromDescriptor), "import a peer's memory");
+  check(cu().import_allocation(&handle, descriptor, kByDescriptor), "import a peer's memory");
   at_end([handle] { cu().release_allocation(handle); });
   check(cu().reserve_addresses(&base_, size, 0, 0, 0), "reserve addresses for a peer's memory");
   at_end([base = base_, size] { cu().free_addresses(base, size); });

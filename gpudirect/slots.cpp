@@ -17,6 +17,7 @@ constexpr std::size_t kMostOnDevice = 16;
 
 struct Owned : Slot {
   std::optional<Cleanup> cleanup;
+  std::shared_ptr<std::byte> on_device;
 };
 
 std::shared_ptr<Slot> make_host_slot(const std::shared_ptr<Gpu>& gpu) {
@@ -41,11 +42,9 @@ std::shared_ptr<Slot> make_host_slot(const std::shared_ptr<Gpu>& gpu) {
 std::shared_ptr<Slot> make_device_slot(Gpus& gpus, const std::shared_ptr<Gpu>& gpu) {
   auto slot = std::make_shared<Owned>();
   const Current current(gpu->context());
-  CUdeviceptr address = 0;
-  check(cu().allocate(&address, Slot::kBytes), "allocate a buffer on the GPU");
-  slot->cleanup.emplace(gpu, [address] { cu().free(address); });
-  slot->data = bytes_at(address);
-  slot->offer = make_offer(Export(gpus, allocation_at(address)).ticket, nullptr);
+  slot->on_device = allocate_on(gpu, Slot::kBytes);
+  slot->data = slot->on_device.get();
+  slot->offer = make_offer(Export(gpus, allocation_at(address_of(slot->data))).ticket, nullptr);
   return slot;
 }
 

@@ -1,7 +1,8 @@
 # The model takes the driver's name, in a folder that only its users search.
 add_library(adverb_cuda_model SHARED
   addresses.cpp block.cpp context.cpp control.cpp copy.cpp device.cpp errors.cpp memory.cpp
-  pointer.cpp pool.cpp rdma.cpp stream.cpp virtual_memory.cpp work.cpp world.cpp)
+  module.cpp pointer.cpp pool.cpp ptx_operations.cpp ptx_parser.cpp ptx_threads.cpp rdma.cpp
+  stream.cpp virtual_memory.cpp work.cpp world.cpp)
 target_link_libraries(adverb_cuda_model PUBLIC adverb_internal adverb_cuda_headers Threads::Threads
                                                ${CMAKE_DL_LIBS})
 # Its threads and the verbs model go on using it after a dlclose.
@@ -14,7 +15,7 @@ add_library(adverb_with_cuda_model INTERFACE)
 target_link_libraries(adverb_with_cuda_model INTERFACE adverb_cuda_model)
 target_link_options(adverb_with_cuda_model INTERFACE LINKER:--no-as-needed)
 
-adverb_test(cuda_model LABEL model SOURCES driver_test.cpp rdma_test.cpp ../rig.cpp
+adverb_test(cuda_model LABEL model SOURCES driver_test.cpp module_test.cpp rdma_test.cpp ../rig.cpp
   USES adverb_with_cuda_model adverb_with_model)
 adverb_test(cuda_model_late LABEL model SOURCES late_test.cpp
   USES adverb_cuda_headers ${CMAKE_DL_LIBS})

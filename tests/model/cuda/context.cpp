@@ -44,6 +44,8 @@ void destroy_context(int device) {
                               [&](const auto& entry) { return entry.second->device == device; });
   left += std::erase_if(world().events,
                         [&](const auto& entry) { return entry.second.device == device; });
+  left += std::erase_if(world().modules,
+                        [&](const auto& entry) { return entry.second.device == device; });
   const auto allocations = world().allocations;
   for (const auto& [base, allocation] : allocations) {
     if (allocation->has_context() && allocation->context == device) {
@@ -53,8 +55,9 @@ void destroy_context(int device) {
   }
   world().gpus[device].flags = 0;
   if (left > 0) {
-    report(Rule::leak, "the context of GPU %d ended with %zu allocations, streams or events",
-           device, left);
+    report(Rule::leak,
+           "the context of GPU %d ended with %zu allocations, streams, events or modules", device,
+           left);
   }
 }
 

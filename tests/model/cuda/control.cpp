@@ -26,6 +26,7 @@ void add_leftovers(std::vector<Violation>& out) {
                                     {alive.pools, "pools"},
                                     {alive.streams, "streams"},
                                     {alive.events, "events"},
+                                    {alive.modules, "modules"},
                                     {alive.bar_bytes, "bytes pinned by cards"}}) {
     if (count > 0) {
       out.push_back({Rule::leak, "CUDA: " + std::to_string(count) + " " + what + " are left"});
@@ -67,7 +68,7 @@ class Model final : public Control {
 
   std::vector<Violation> finish() override {
     const std::scoped_lock lock(world().mutex);
-    world().paused = false;
+    world().paused = world().kernels_paused = false;
     for (const auto& work : world().queue) {
       work->stream->paused = false;
     }
@@ -91,8 +92,11 @@ class Model final : public Control {
   void pause() override {
     change([] { world().paused = true; });
   }
+  void pause_kernels() override {
+    change([] { world().kernels_paused = true; });
+  }
   void resume() override {
-    change([] { world().paused = false; });
+    change([] { world().paused = world().kernels_paused = false; });
   }
   void pause(CUstream stream) override {
     change([&] { stream_of(stream)->paused = true; });

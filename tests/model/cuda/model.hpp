@@ -51,6 +51,7 @@ enum class Rule {
   use_after_free,
   unbalanced_context,
   no_sync_memops,
+  kernel_fault,
   leak,
 };
 
@@ -74,7 +75,8 @@ struct Counters {
   uint64_t bytes_within_device = 0;
   uint64_t bytes_between_devices = 0;
   uint64_t pageable_copies = 0;
-  uint64_t waits = 0;  ///< Calls that make the host wait for a GPU, if it has work.
+  uint64_t kernels = 0;  ///< Launched by cuLaunchKernel.
+  uint64_t waits = 0;    ///< Calls that make the host wait for a GPU, if it has work.
   uint64_t flushes = 0;
   uint64_t exports = 0;  ///< Of legacy handles, pools, their pointers, and virtual memory.
   uint64_t opens = 0;    ///< Imports of the same.
@@ -90,6 +92,7 @@ struct Counters {
   uint64_t pools = 0;
   uint64_t streams = 0;
   uint64_t events = 0;
+  uint64_t modules = 0;
   uint64_t bar_bytes = 0;
 };
 
@@ -113,6 +116,8 @@ class Control {
 
   /// No more work starts, on any stream. Calls that wait for work wait until `resume`.
   virtual void pause() = 0;
+  /// The same for the work of cuLaunchKernel alone.
+  virtual void pause_kernels() = 0;
   virtual void resume() = 0;
   // The methods that take a stream throw std::invalid_argument where the driver would refuse it.
   virtual void pause(CUstream stream) = 0;

@@ -9,8 +9,6 @@ using namespace adverb::model::cuda;
 
 namespace {
 
-constexpr auto kByDescriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
-
 // Without a `handle`, from the default pool of the stream's device.
 CUresult allocate_from(CUdeviceptr* out, size_t size, std::optional<CUmemoryPool> handle,
                        CUstream stream_handle) {

@@ -7,8 +7,6 @@ using namespace adverb::model::cuda;
 
 namespace {
 
-constexpr auto kDescriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
-
 bool is_whole(size_t size) { return size > 0 && size % kGranularity == 0; }
 
 // CU_MEM_LOCATION_TYPE_HOST_NUMA, which toolkits before 12.2 lack. There is one node.
@@ -86,7 +84,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle* out, size_t size,
     if (out == nullptr || !is_whole(size) || !is_valid(properties) || flags != 0) {
       return CUDA_ERROR_INVALID_VALUE;
     }
-    if ((properties->requestedHandleTypes & ~kDescriptor) != 0) {
+    if ((properties->requestedHandleTypes & ~kByDescriptor) != 0) {
       return CUDA_ERROR_NOT_SUPPORTED;
     }
     const std::string& bus_id = world().gpus[properties->location.id].bus_id;
@@ -192,7 +190,7 @@ CUresult cuMemExportToShareableHandle(void* out, CUmemGenericAllocationHandle ha
                                       CUmemAllocationHandleType type, unsigned long long flags) {
   return enter(__func__, Needs::init, [&] {
     const Physical* physical = find_in(world().handles, handle);
-    if (out == nullptr || physical == nullptr || flags != 0 || type != kDescriptor ||
+    if (out == nullptr || physical == nullptr || flags != 0 || type != kByDescriptor ||
         physical->block->header().properties.requestedHandleTypes != type) {
       return CUDA_ERROR_INVALID_VALUE;
     }
@@ -213,7 +211,7 @@ CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle* out, void*
     }
     const auto block =
         Block::open(Header::Use::physical, static_cast<int>(reinterpret_cast<intptr_t>(shared)));
-    if (out == nullptr || type != kDescriptor || !block) {
+    if (out == nullptr || type != kByDescriptor || !block) {
       return CUDA_ERROR_INVALID_VALUE;
     }
     if (device_of(*block) < 0) {

@@ -18,7 +18,8 @@ bool all_done(const std::vector<std::shared_ptr<Work>>& work) {
 std::shared_ptr<Work> next_ready() {
   std::shared_ptr<Work> ready;
   for (const auto& work : world().queue) {
-    if (!world().paused && !work->started && !work->stream->paused && all_done(work->after)) {
+    if (!world().paused && !work->started && !work->stream->paused &&
+        !(work->of_module && world().kernels_paused) && all_done(work->after)) {
       ready = work;
     }
   }

@@ -84,6 +84,7 @@ Counters tally() {
   counters.pools = world().pools.size() - world().gpus.size();
   counters.streams = world().streams.size();
   counters.events = world().events.size();
+  counters.modules = world().modules.size();
   return counters;
 }
 

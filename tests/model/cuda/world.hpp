@@ -9,12 +9,14 @@
 #include <thread>
 
 #include "tests/model/cuda/block.hpp"
+#include "tests/model/cuda/ptx.hpp"
 
 namespace adverb::model::cuda {
 
 constexpr int kMaxGpus = 16;
 constexpr size_t kAddressSpace = size_t{64} << 30;
 constexpr int kFirstWithContextFlags = 12010;
+constexpr auto kByDescriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 
 enum class Kind { device, pool, mapped, managed, pinned, registered };
 
@@ -66,6 +68,7 @@ struct Work {
   std::function<void()> run;  ///< Called without the lock.
   bool started = false;
   bool done = false;
+  bool of_module = false;
 };
 
 struct Stream {
@@ -79,6 +82,16 @@ struct Stream {
 struct Event {
   int device;
   std::shared_ptr<Work> work;
+};
+
+struct Module {
+  int device;
+  std::shared_ptr<const ptx::Module> code;
+};
+
+struct Function {
+  CUmodule owner;
+  std::shared_ptr<const ptx::Kernel> kernel;
 };
 
 struct Pool {
@@ -122,12 +135,15 @@ struct State {
   std::map<CUmemoryPool, Pool> pools;
   std::map<CUstream, std::shared_ptr<Stream>> streams;
   std::map<CUevent, Event> events;
+  std::map<CUmodule, Module> modules;
+  std::map<CUfunction, Function> functions;
   std::list<std::shared_ptr<Work>> queue;  ///< Unfinished work, oldest first.
   std::vector<Violation> violations;
   std::vector<Fault> faults;
   Counters counters;
   int pushes = 0;
   bool paused = false;
+  bool kernels_paused = false;
 };
 
 struct World : State {

@@ -1,0 +1,1 @@
+adverb_test(reduction LABEL reduction SOURCES combine_test.cpp reference.cpp USES adverb_reduction)
