@@ -31,12 +31,15 @@ target_link_libraries(adverb_manners PUBLIC fmt::fmt)
 # The parts that do not call the library.
 add_library(adverb_perf_basics STATIC
   columns.cpp command_line.cpp files.cpp option_table.cpp options.cpp plot.cpp statistics.cpp
-  terms.cpp)
+  terms.cpp coll/plan.cpp coll/reference.cpp)
 target_link_libraries(adverb_perf_basics PUBLIC adverb_manners adverb_perf_memory)
+# For the constants of the C header.
+target_include_directories(adverb_perf_basics PUBLIC ${PROJECT_SOURCE_DIR}/include)
 
 add_library(adverb_perf STATIC
   buffers.cpp command.cpp json_report.cpp local.cpp meeting.cpp meter.cpp one_sided.cpp
   ping_pong.cpp plot_report.cpp progress_report.cpp report.cpp round.cpp session.cpp sides.cpp
-  stream.cpp table_report.cpp watch.cpp)
+  stream.cpp table_report.cpp watch.cpp
+  coll/coll.cpp coll/local_ranks.cpp coll/printer.cpp coll/rank.cpp)
 target_link_libraries(adverb_perf
   PUBLIC adverb_perf_basics adverb PRIVATE nlohmann_json::nlohmann_json Threads::Threads)

@@ -7,7 +7,6 @@
 #include <sstream>
 #include <vector>
 
-#include "perf/option_table.hpp"
 #include "perf/text.hpp"
 
 namespace adverb::perf {
@@ -43,14 +42,19 @@ std::string objection_to(Applies scope, const Test& test) {
   return fmt::format("does not apply to {}: {}. Leave it out.", test.name, reason);
 }
 
-std::vector<Known> known_options(const Test& test) {
+std::vector<Known> options_in(std::span<const OptionGroup> groups, const Test& test) {
   std::vector<Known> known;
-  for (const OptionGroup& group : option_groups()) {
+  for (const OptionGroup& group : groups) {
     for (const OptionRow& row : group.rows) {
       known.push_back({row.letter, row.name, *row.value != 0 ? required_argument : no_argument,
                        objection_to(row.scope, test)});
     }
   }
+  return known;
+}
+
+std::vector<Known> known_options(const Test& test) {
+  std::vector<Known> known = options_in(option_groups(), test);
   for (const Refusal& refusal : refusals()) {
     std::istringstream names{std::string(refusal.names)};
     for (std::string name; names >> name;) {
@@ -97,10 +101,16 @@ std::string trimmed(std::string_view text) {
   return std::string(text.substr(0, text.find_last_not_of(kBlanks) + 1));
 }
 
-}  // namespace
-
-CommandLine::CommandLine(const Test& test, std::span<const char* const> arguments) {
-  const std::vector<Known> known = known_options(test);
+std::map<std::string, std::string, std::less<>> sort_words(const std::vector<Known>& known,
+                                                           const char* operand,
+                                                           std::span<const char* const> arguments) {
+  std::map<std::string, std::string, std::less<>> values;
+  const auto add_operand = [&](const char* word) {
+    if (const auto [first, added] = values.try_emplace(operand, trimmed(word)); !added) {
+      throw UsageError(fmt::format(R"(There is one {}, but "{}" follows "{}".)", operand,
+                                   printable(word), printable(first->second)));
+    }
+  };
   // The dash keeps the words in order and unchanged, and the colon keeps getopt quiet.
   std::string letters = "-:";
   std::vector<option> names;
@@ -125,27 +135,30 @@ CommandLine::CommandLine(const Test& test, std::span<const char* const> argument
   };
   for (int code = next(); code != -1; code = next()) {
     if (code == kOperand) {
-      add_host(optarg);
+      add_operand(optarg);
     } else if (code == '?' || code == ':') {
       reject(known, optopt, words[optind - 1]);
     } else if (const Known& one = *find(known, code); one.objection.empty()) {
-      values_[one.key()] = one.argument == no_argument ? "" : trimmed(optarg);
+      values[one.key()] = one.argument == no_argument ? "" : trimmed(optarg);
     } else {
       throw UsageError(one.spellings() + " " + one.objection);
     }
   }
   // What follows "--".
   for (int index = optind; index < count; ++index) {
-    add_host(words[index]);
+    add_operand(words[index]);
   }
+  return values;
 }
 
-void CommandLine::add_host(const char* word) {
-  if (const auto [host, added] = values_.try_emplace("HOST", trimmed(word)); !added) {
-    throw UsageError(fmt::format(R"(There is one HOST, but "{}" follows "{}".)", printable(word),
-                                 printable(host->second)));
-  }
-}
+}  // namespace
+
+CommandLine::CommandLine(const Test& test, std::span<const char* const> arguments)
+    : values_(sort_words(known_options(test), "HOST", arguments)) {}
+
+CommandLine::CommandLine(std::span<const OptionGroup> groups, const char* operand,
+                         std::span<const char* const> arguments)
+    : values_(sort_words(options_in(groups, {}), operand, arguments)) {}
 
 std::optional<std::string> CommandLine::text(std::string_view name) const {
   const auto found = values_.find(name);

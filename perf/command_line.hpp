@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "perf/tests.hpp"
+#include "perf/option_table.hpp"
 
 namespace adverb::perf {
 
@@ -16,8 +16,11 @@ class CommandLine {
  public:
   /// Throws UsageError for an option that is unknown, refused or not for this test.
   CommandLine(const Test& test, std::span<const char* const> arguments);
+  /// For a command with options of its own. `operand` names the one word that is no option.
+  CommandLine(std::span<const OptionGroup> groups, const char* operand,
+              std::span<const char* const> arguments);
 
-  /// `name` is "HOST", or an option as "-s" or, if it has no letter, "--check".
+  /// `name` is "HOST" or that operand, or an option as "-s" or, if it has no letter, "--check".
   [[nodiscard]] std::optional<std::string> text(std::string_view name) const;
   [[nodiscard]] bool given(std::string_view name) const { return values_.contains(name); }
 
@@ -25,8 +28,6 @@ class CommandLine {
   [[noreturn]] void refuse(std::string_view name, std::string_view takes) const;
 
  private:
-  void add_host(const char* word);
-
   std::map<std::string, std::string, std::less<>> values_;
 };
 

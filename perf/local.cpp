@@ -35,16 +35,8 @@ using File = std::unique_ptr<std::FILE, FileCloser>;
 }
 
 void pin(const Options& options, Side side) {
-  if (!options.cpus) {
-    return;
-  }
-  const int cpu = (*options.cpus)[side == Side::kServer ? 0 : 1];
-  cpu_set_t set;
-  CPU_ZERO(&set);
-  CPU_SET(cpu, &set);
-  if (sched_setaffinity(0, sizeof set, &set) != 0) {
-    throw UsageError(fmt::format(
-        "--cpus: this process may not run on CPU {}. `taskset -cp $$` lists its CPUs.", cpu));
+  if (options.cpus) {
+    pin_to((*options.cpus)[side == Side::kServer ? 0 : 1]);
   }
 }
 
@@ -153,6 +145,16 @@ class ServerProcess {
 };
 
 }  // namespace
+
+void pin_to(int cpu) {
+  cpu_set_t set;
+  CPU_ZERO(&set);
+  CPU_SET(cpu, &set);
+  if (sched_setaffinity(0, sizeof set, &set) != 0) {
+    throw UsageError(fmt::format(
+        "--cpus: this process may not run on CPU {}. `taskset -cp $$` lists its CPUs.", cpu));
+  }
+}
 
 void run_local(const Options& options, Report& report) {
   // The child and the library's threads inherit the CPU.

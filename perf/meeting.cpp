@@ -3,10 +3,10 @@
 #include <fmt/core.h>
 #include <netdb.h>
 
-#include <algorithm>
 #include <array>
 #include <chrono>
 
+#include "perf/host_port.hpp"
 #include "perf/interrupt.hpp"
 
 namespace adverb::perf {
@@ -86,19 +86,11 @@ Listener open_listener(const Engine& engine, const Options& options) {
 }
 
 std::string server_address(const Options& options, std::uint16_t port) {
-  std::string host = host_of(options);
-  std::string service = std::to_string(port);
-  if (!host.starts_with('[') && std::ranges::count(host, ':') > 1) {
-    host = "[" + host + "]";
-  } else if (const std::size_t colon = host.rfind(':');
-             colon != std::string::npos && !host.ends_with(']')) {
-    service = host.substr(colon + 1);
-    host.erase(colon);
+  HostPort server(host_of(options), port);
+  if (options.ipv6_address && !server.host.starts_with('[')) {
+    server.host = ipv6_address_of(server.host);
   }
-  if (options.ipv6_address && !host.starts_with('[')) {
-    host = ipv6_address_of(host);
-  }
-  return host + ":" + service;
+  return server.address();
 }
 
 Endpoint await_client(const Engine& engine, const Listener& listener) {

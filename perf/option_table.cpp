@@ -74,10 +74,12 @@ constexpr auto kOutput = std::to_array<OptionRow>({
     {'V', "version", "", "Print the version"},
 });
 
+constexpr OptionGroup kDeviceGroup{"The RDMA port (each implies --transport verbs)", kDevice};
+
 constexpr auto kGroups = std::to_array<OptionGroup>({
     {"What to measure", kWorkload},
     {"Where", kSides},
-    {"The RDMA port (each implies --transport verbs)", kDevice},
+    kDeviceGroup,
     {"Queue pairs (no effect on other transports)", kVerbs},
     {"GPU memory", kGpu},
     {"Output", kOutput},
@@ -170,6 +172,20 @@ std::span<const OptionGroup> option_groups() { return kGroups; }
 
 std::span<const Refusal> refusals() { return kRefusals; }
 
+OptionGroup port_options() { return kDeviceGroup; }
+
+std::string help_for(const OptionGroup& group, const Test& test) {
+  std::string text = fmt::format("\n{}:\n", group.heading);
+  for (const OptionRow& row : group.rows) {
+    if (applies(row.scope, test)) {
+      const std::string letter = row.letter != 0 ? fmt::format("-{},", row.letter) : "";
+      text += fmt::format("  {:<4}{:<24}{}\n", letter, fmt::format("--{} {}", row.name, row.value),
+                          row.help);
+    }
+  }
+  return text;
+}
+
 std::string help_for(const Test& test) {
   std::string text = fmt::format(
       "Usage: adverb {} [OPTIONS] [HOST]\n\n"
@@ -177,14 +193,7 @@ std::string help_for(const Test& test) {
       "It is the server without HOST, and the client with it.\n",
       test.name, test.summary);
   for (const OptionGroup& group : kGroups) {
-    text += fmt::format("\n{}:\n", group.heading);
-    for (const OptionRow& row : group.rows) {
-      if (applies(row.scope, test)) {
-        const std::string letter = row.letter != 0 ? fmt::format("-{},", row.letter) : "";
-        text += fmt::format("  {:<4}{:<24}{}\n", letter,
-                            fmt::format("--{} {}", row.name, row.value), row.help);
-      }
-    }
+    text += help_for(group, test);
   }
   return text + "\nExamples:\n" + examples_for(test);
 }

@@ -28,6 +28,8 @@ struct OptionGroup {
 };
 
 [[nodiscard]] std::span<const OptionGroup> option_groups();
+/// Those among them that choose the RDMA port.
+[[nodiscard]] OptionGroup port_options();
 
 /// Options of perftest that have no honest meaning here.
 struct Refusal {
@@ -39,5 +41,6 @@ struct Refusal {
 
 /// What --help prints. It fits 80 columns.
 [[nodiscard]] std::string help_for(const Test& test);
+[[nodiscard]] std::string help_for(const OptionGroup& group, const Test& test);
 
 }  // namespace adverb::perf

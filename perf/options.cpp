@@ -72,16 +72,6 @@ std::optional<Number> number_within(std::string_view text, Number least, Number 
   return whole_text && value >= least && value <= most ? std::optional(value) : std::nullopt;
 }
 
-std::uint64_t count(const CommandLine& line, const std::string& name, std::uint64_t fallback,
-                    std::uint64_t least, std::uint64_t most) {
-  const auto text = line.text(name);
-  const auto value = text ? number_within(*text, least, most) : fallback;
-  if (!value) {
-    line.refuse(name, fmt::format("a whole number from {} to {}", least, most));
-  }
-  return *value;
-}
-
 bool is_word(const std::string& text, const char* word) {
   return strcasecmp(text.c_str(), word) == 0;
 }
@@ -103,20 +93,20 @@ std::vector<std::uint64_t> read_sizes(const CommandLine& line, const Test& test)
 
 void read_counts(const CommandLine& line, Options& options) {
   const Test& test = options.test;
-  options.connections = count(line, "-q", 1, 1, kMostConnections);
+  options.connections = read_count(line, "-q", 1, 1, kMostConnections);
   if (test.latency && options.connections > 1) {
     throw UsageError("-q: a latency test has one connection. Leave it out, or run a _bw test.");
   }
   options.iterations =
-      count(line, "-n", test.name == "write_bw" ? kWriteBandwidthIterations : kIterations, 1,
-            std::numeric_limits<std::int64_t>::max() / options.connections);
+      read_count(line, "-n", test.name == "write_bw" ? kWriteBandwidthIterations : kIterations, 1,
+                 std::numeric_limits<std::int64_t>::max() / options.connections);
   const std::uint64_t deepest = std::min(kGreatestDepth, kGreatestWindow / options.connections);
-  const std::uint64_t depth = count(line, "-t", kDepth, 1, deepest);
+  const std::uint64_t depth = read_count(line, "-t", kDepth, 1, deepest);
   options.depth = test.latency ? 1 : depth;
   if (test.latency && depth > 1 && line.given("-t")) {
     options.notes.emplace_back("-t has no effect on a latency test.");
   }
-  options.receive_depth = count(line, "-r", std::max(depth, kReceiveDepth), 1, deepest);
+  options.receive_depth = read_count(line, "-r", std::max(depth, kReceiveDepth), 1, deepest);
 }
 
 void read_times(const CommandLine& line, Options& options) {
@@ -185,7 +175,7 @@ void read_sides(const CommandLine& line, Options& options) {
     options.host = *host;
   }
   options.port = static_cast<std::uint16_t>(
-      count(line, "-p", options.local ? 0 : kPort, options.host.empty() ? 0 : 1, 65535));
+      read_count(line, "-p", options.local ? 0 : kPort, options.host.empty() ? 0 : 1, 65535));
   if (const auto text = line.text("--cpus")) {
     if (!options.local) {
       throw UsageError("--cpus needs --local. Pin a single side with taskset.");
@@ -201,26 +191,6 @@ void read_sides(const CommandLine& line, Options& options) {
       line.refuse("--cpus", "two CPU numbers such as 0,1");
     }
     options.cpus = {*server, *client};
-  }
-}
-
-void read_gpu(const CommandLine& line, Options& options) {
-  if (!line.text("--use_cuda")) {
-    for (const char* name : {"--use_cuda_dmabuf", "--cuda-memory"}) {
-      if (line.text(name)) {
-        throw UsageError(fmt::format("{} needs a GPU's number, such as --use_cuda=0.", name));
-      }
-    }
-    return;
-  }
-  options.gpu = static_cast<int>(count(line, "--use_cuda", 0, 0, std::numeric_limits<int>::max()));
-  if (const auto text = line.text("--cuda-memory")) {
-    const auto* kind = std::ranges::find_if(kGpuMemoryNames,
-                                            [&](const char* name) { return is_word(*text, name); });
-    if (kind == kGpuMemoryNames.end()) {
-      line.refuse("--cuda-memory", "device, pool, vmm or managed");
-    }
-    options.gpu_memory = static_cast<GpuMemory>(kind - kGpuMemoryNames.begin());
   }
 }
 
@@ -292,6 +262,42 @@ std::vector<std::string> follow(std::span<const Link> links, const CommandLine& 
   return given;
 }
 
+}  // namespace
+
+std::uint64_t read_count(const CommandLine& line, const std::string& name, std::uint64_t fallback,
+                         std::uint64_t least, std::uint64_t most) {
+  const auto text = line.text(name);
+  const auto value = text ? number_within(*text, least, most) : fallback;
+  if (!value) {
+    line.refuse(name, fmt::format("a whole number from {} to {}", least, most));
+  }
+  return *value;
+}
+
+GpuMemory read_gpu_memory(const CommandLine& line) {
+  const std::string text = line.text("--cuda-memory").value_or(kGpuMemoryNames.front());
+  const auto* kind =
+      std::ranges::find_if(kGpuMemoryNames, [&](const char* name) { return is_word(text, name); });
+  if (kind == kGpuMemoryNames.end()) {
+    line.refuse("--cuda-memory", "device, pool, vmm or managed");
+  }
+  return static_cast<GpuMemory>(kind - kGpuMemoryNames.begin());
+}
+
+void read_gpu(const CommandLine& line, Options& options) {
+  if (!line.text("--use_cuda")) {
+    for (const char* name : {"--use_cuda_dmabuf", "--cuda-memory"}) {
+      if (line.text(name)) {
+        throw UsageError(fmt::format("{} needs a GPU's number, such as --use_cuda=0.", name));
+      }
+    }
+    return;
+  }
+  options.gpu =
+      static_cast<int>(read_count(line, "--use_cuda", 0, 0, std::numeric_limits<int>::max()));
+  options.gpu_memory = read_gpu_memory(line);
+}
+
 void read_settings(const CommandLine& line, Options& options) {
   if (line.given("-T") && line.given("--tclass") && line.text("-T") != line.text("--tclass")) {
     throw UsageError("-T and --tclass both set the traffic class. Leave one of them out.");
@@ -308,8 +314,6 @@ void read_settings(const CommandLine& line, Options& options) {
     options.settings.push_back({implying.front(), "TRANSPORT", "verbs"});
   }
 }
-
-}  // namespace
 
 Seconds default_margin(Seconds duration) { return Seconds(std::floor(duration.count() / 4)); }
 

@@ -81,4 +81,12 @@ struct Options {
 /// Calls neither the library nor the file system. Throws UsageError.
 [[nodiscard]] Options read_options(const Test& test, const CommandLine& line);
 
+// The parts of it that `adverb coll` shares.
+[[nodiscard]] std::uint64_t read_count(const CommandLine& line, const std::string& name,
+                                       std::uint64_t fallback, std::uint64_t least,
+                                       std::uint64_t most);
+[[nodiscard]] GpuMemory read_gpu_memory(const CommandLine& line);
+void read_gpu(const CommandLine& line, Options& options);
+void read_settings(const CommandLine& line, Options& options);
+
 }  // namespace adverb::perf

@@ -4,10 +4,10 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
-#include <cstdlib>
 
 #include "perf/interrupt.hpp"
 #include "perf/report.hpp"
+#include "perf/terminal.hpp"
 
 namespace adverb::perf {
 namespace {
@@ -18,12 +18,6 @@ using Clock = std::chrono::steady_clock;
 constexpr Seconds kLongRun{1};
 constexpr std::size_t kBarWidth = 20;
 constexpr const char* kEraseLine = "\r\x1b[K";
-
-// A job in the background must not write over the shell's prompt.
-bool in_background() {
-  const pid_t foreground = tcgetpgrp(STDERR_FILENO);
-  return foreground > 0 && foreground != getpgrp();
-}
 
 class ProgressReport final : public Report {
  public:
@@ -90,10 +84,8 @@ class ProgressReport final : public Report {
 }  // namespace
 
 std::unique_ptr<Report> make_progress_report(const Options& options) {
-  const char* kind = std::getenv("TERM");
   // Behind a pipe, rows would reach the terminal out of step with the line.
-  if (isatty(STDOUT_FILENO) == 0 || isatty(STDERR_FILENO) == 0 || kind == nullptr ||
-      std::string_view(kind) == "dumb") {
+  if (isatty(STDOUT_FILENO) == 0 || !can_redraw()) {
     return nullptr;
   }
   return std::make_unique<ProgressReport>(options);

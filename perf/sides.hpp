@@ -17,4 +17,7 @@ void run_client(const Options& options, const std::function<std::uint16_t()>& po
 /// The process must have one thread.
 void run_local(const Options& options, Report& report);
 
+/// Pins this thread, and what it starts from now on. Throws UsageError, which names --cpus.
+void pin_to(int cpu);
+
 }  // namespace adverb::perf

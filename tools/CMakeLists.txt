@@ -22,8 +22,10 @@ add_library(adverb_tools STATIC
   checks/checks.cpp checks/counters.cpp checks/gpus.cpp checks/network.cpp checks/placement.cpp
   checks/ports.cpp checks/process.cpp checks/report.cpp checks/roce.cpp checks/stack.cpp
   doctor/doctor.cpp doctor/printing.cpp
-  pair/compare.cpp pair/connection.cpp pair/examine.cpp pair/judge.cpp pair/meeting.cpp
-  pair/printing.cpp pair/summary.cpp pair/trial.cpp pair/wire.cpp
+  mesh/attempt.cpp mesh/blame.cpp mesh/command.cpp mesh/direct.cpp mesh/judge.cpp mesh/obey.cpp
+  mesh/orders.cpp mesh/printing.cpp mesh/schedule.cpp
+  pair/command.cpp pair/compare.cpp pair/connection.cpp pair/examine.cpp pair/judge.cpp
+  pair/meeting.cpp pair/printing.cpp pair/summary.cpp pair/trial.cpp pair/wire.cpp
   snapshot/archive.cpp snapshot/capture.cpp snapshot/manifest.cpp snapshot/mask.cpp
   snapshot/pseudonyms.cpp snapshot/save.cpp snapshot/snapshot.cpp
   topo/layout.cpp topo/printing.cpp topo/topo.cpp

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "adverb/adverb.h"
+#include "perf/coll/coll.hpp"
 #include "perf/command.hpp"
 #include "perf/interrupt.hpp"
 #include "perf/text.hpp"
@@ -46,11 +47,14 @@ std::string help() {
     text += fmt::format("  {:<12}{}\n", test.name, test.summary);
   }
   return text +
+         "\nAnd under a launcher, on every rank of a job:\n"
+         "  coll        Time and bandwidth of a collective, such as allreduce\n"
          "\nExamples:\n"
          "  adverb doctor                  is this host ready?\n"
          "  adverb send_lat --local        both sides on this machine\n"
          "  adverb write_bw -a             on node1\n"
-         "  adverb write_bw -a node1       on another host\n\n"
+         "  adverb write_bw -a node1       on another host\n"
+         "  srun adverb coll allreduce -a  on all ranks of a job\n\n"
          "`adverb COMMAND --help` lists the options.\n";
 }
 
@@ -74,6 +78,9 @@ int main(int argc, char** argv) {
     } else if (test != perf::kTests.end()) {
       program += fmt::format(" {}", name);
       perf::run_command(*test, words);
+    } else if (name == "coll") {
+      program += " coll";
+      perf::coll::run(words);
     } else if (name == "--help" || name == "-h" || name == "help") {
       perf::print_now(help());
     } else if (name == "--version" || name == "-V") {

@@ -1,6 +1,3 @@
-#include <fmt/core.h>
-#include <unistd.h>
-
 #include <chrono>
 
 #include "perf/interrupt.hpp"
@@ -11,7 +8,9 @@
 #include "tools/host/probe.hpp"
 #include "tools/host/read.hpp"
 #include "tools/host/root.hpp"
-#include "tools/pair/printing.hpp"
+#include "tools/mesh/command.hpp"
+#include "tools/pair/command.hpp"
+#include "tools/pair/meeting.hpp"
 
 namespace adverb::tools {
 namespace {
@@ -20,14 +19,13 @@ using Seconds = std::chrono::duration<double>;
 
 // Long enough for a bad cable under load to show, within the second that the doctor takes.
 constexpr double kSampleSeconds = 0.25;
-// That of the measuring commands and of perftest, so one rule in a firewall serves all.
-constexpr std::uint16_t kDefaultPort = 18515;
 
 void declare(Arguments& arguments) {
   arguments.positional("HOST", "Checks the way to this host, where a doctor listens.");
   arguments.flag("--listen", "Waits for one other host's doctor, and checks the way to it.");
   arguments.option("-p,--port", "PORT",
                    "The listener's TCP port; 18515 by default, and 0 picks a free one.");
+  mesh::declare_options(arguments);
   arguments.flag("--json", "Prints one JSON document.");
   add_root_option(arguments);
   arguments.option("--sample", "SECONDS",
@@ -37,7 +35,8 @@ void declare(Arguments& arguments) {
   arguments.flag("--cuda", "Also asks the CUDA driver, which may take seconds to start.");
 }
 
-Host examine(const Arguments& arguments) {
+// `early` has what probe_system found, if that had to come first.
+Host examine(const Arguments& arguments, const Host* early = nullptr) {
   const Tree tree = open_root(arguments);
   const Seconds sample(
       arguments.seconds("--sample", 0, 3600).value_or(tree.live() ? kSampleSeconds : 0));
@@ -46,8 +45,12 @@ Host examine(const Arguments& arguments) {
   }
   Host host = read_host(tree);
   const auto start = std::chrono::steady_clock::now();
-  if (tree.live()) {
+  if (early != nullptr) {
+    host.live = early->live;
+  } else if (tree.live()) {
     probe_system(host);
+  }
+  if (tree.live()) {
     probe_verbs(host);
   }
   if (arguments.given("--cuda")) {
@@ -63,103 +66,40 @@ Host examine(const Arguments& arguments) {
   return host;
 }
 
-Meeting meet(const Arguments& arguments) {
-  const std::optional<std::string> server = arguments.text("HOST");
-  const auto port = static_cast<std::uint16_t>(
-      arguments.count("--port", server ? 1 : 0, UINT16_MAX).value_or(kDefaultPort));
-  if (server) {
-    return Meeting::reach_server(*server, port);
-  }
-  return Meeting::await_client(port, [](std::uint16_t bound) {
-    fmt::print(stderr, "Waiting for a client on port {}\n", bound);
-  });
-}
-
-// One line on a terminal's standard error, which is gone at the end.
-class StatusLine {
- public:
-  StatusLine() = default;
-  StatusLine(const StatusLine&) = delete;
-  StatusLine& operator=(const StatusLine&) = delete;
-  ~StatusLine() { show(""); }
-
-  void show(const std::string& text) {
-    if (wanted_ && text != shown_) {
-      std::fputs(fmt::format("\r{:{}}\r{}", "", shown_.size() + 1, text).c_str(), stderr);
-      shown_ = text;
-    }
-  }
-
- private:
-  bool wanted_ = isatty(STDERR_FILENO) == 1;
-  std::string shown_;
-};
-
-int check_two_hosts(const Arguments& arguments, const Expectations& expected) {
-  if (arguments.given("--listen") && arguments.given("HOST")) {
-    throw UsageError("--listen does not go with HOST. Give one on each host.");
-  }
-  if (arguments.given("--root")) {
-    throw UsageError("--root does not go with two hosts: a snapshot cannot carry traffic.");
-  }
-  if (arguments.given("--sample")) {
-    throw UsageError(
-        "--sample does not go with two hosts: counters are watched during the trials.");
-  }
-  // It forks, so it comes before the engine's threads.
-  Host early;
-  probe_system(early);
-  perf::catch_interrupts();
-  Meeting meeting = meet(arguments);
-  // Only now, since a listener may have waited for long.
-  const Tree tree;
-  Host host = read_host(tree);
-  host.live = early.live;
-  probe_verbs(host);
-  if (arguments.given("--cuda")) {
-    probe_cuda(host);
-  }
-  const Choice choice = choose(host);
-  const Examination examination = [&] {
-    StatusLine status;
-    return examine_both(meeting, {tree, host, choice, expected},
-                        [&](const std::string& text) { status.show(text); });
-  }();
-  if (arguments.given("--json")) {
-    print_examination_json(examination, meeting.side(), choice);
-  } else {
-    perf::print_now(examination_text(Terminal::standard_output(), examination));
-  }
-  return failed(examination) ? 1 : 0;
-}
-
 }  // namespace
 
 int run_doctor(Words words) {
   Arguments arguments(
-      "doctor [OPTIONS] [--listen | HOST]",
+      "doctor [OPTIONS] [--listen | HOST | --mesh]",
       "Says whether RDMA works on this host, and names each fault with its fix. It needs no root "
       "and changes nothing. Run it as the job runs: same user, launcher and container. It exits "
       "with 1 if it finds an error. Between two hosts it also compares them, and loads every pair "
-      "of ports for up to a second.",
+      "of ports for up to a second. With --mesh it finds the slow or unreachable host, port or "
+      "pair of a job.",
       "  adverb doctor                  this host\n"
       "  srun adverb doctor             with the limits that a job gets\n"
       "  adverb doctor --sample 30      while a job runs, for errors and packet loss\n"
       "  adverb doctor --root node7     a snapshot\n"
       "  adverb doctor --listen         on node1\n"
-      "  adverb doctor node1            on another host: both, and the way between\n");
+      "  adverb doctor node1            on another host: both, and the way between\n"
+      "  srun adverb doctor --mesh      every host of a job, and the ways between\n");
   declare(arguments);
   if (!arguments.parse(words)) {
     return 0;
   }
   const Expectations expected{.gigabits = arguments.count("--rate", 1, 100'000),
                               .peers = arguments.count("--peers", 1, 10'000'000)};
-  if (arguments.given("--listen") || arguments.given("HOST")) {
-    try {
-      return check_two_hosts(arguments, expected);
-    } catch (const Interrupted&) {
-      return 1;  // The program then dies of the signal.
+  mesh::refuse_stray_options(arguments);
+  try {
+    if (arguments.given("--mesh")) {
+      return mesh::check_mesh(arguments, expected,
+                              [&](const Host& early) { return examine(arguments, &early); });
     }
+    if (arguments.given("--listen") || arguments.given("HOST")) {
+      return check_two_hosts(arguments, expected);
+    }
+  } catch (const Interrupted&) {
+    return 1;  // The program then dies of the signal.
   }
   if (arguments.given("--port")) {
     throw UsageError("--port needs --listen or HOST.");

@@ -34,7 +34,7 @@ foreach(name IN LISTS names)
   ask(text ${name} --help)
   # The commands that measure share most of their options.
   if(name STREQUAL write_bw)
-    set(title "write_bw, and the other commands that measure")
+    set(title "write_bw, and the other commands of two sides")
   elseif(name MATCHES "_(lat|bw)$")
     string(REGEX MATCHALL "\n  +-[^\n;]*" lines "${text}")
     foreach(line IN LISTS lines)

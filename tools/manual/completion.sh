@@ -38,12 +38,16 @@ _adverb() {
       --transport) choices=(auto verbs shm tcp) ;;
       --protocol) choices=(auto eager rendezvous) ;;
       --cuda-memory) choices=(device pool vmm managed) ;;
+      --datatype) choices=({u,}int{8,16,32,64} float{16,32,64} bfloat16) ;;
+      -o | --op) choices=(sum prod min max avg band bor bxor) ;;
       --output) choices=(bandwidth message_rate latency) ;;
       --root | --plot | --out_json_file) compopt -o default 2>/dev/null ;;
       *)
         if [[ $word == -* ]]; then
           mapfile -t choices < <("$program" "$command" --help 2>/dev/null |
             sed -n 's/^ \{2,6\}\(-\([^ ]\| [^ ]\)*\).*/\1/p' | grep -oE -- '--[A-Za-z0-9_-]+' | sort -u)
+        elif [[ $command == coll && $COMP_CWORD == 2 ]]; then
+          choices=(barrier broadcast reduce allreduce gather scatter allgather reduce_scatter all_to_all)
         elif [[ $command == snapshot ]]; then
           compopt -o default 2>/dev/null
         elif [[ $option != -* && ($command == doctor || $command == *_*) ]]; then

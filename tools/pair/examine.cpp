@@ -119,8 +119,10 @@ void forget_losses(const Tree& tree, Host& host) {
   }
 }
 
-Report check_own_host(const Patient& patient) {
-  const Report all = check_host({patient.host, patient.choice, patient.expected});
+}  // namespace
+
+Report check_own_host(const Case& given) {
+  const Report all = check_host(given);
   Report report;
   for (const Finding& finding : all.findings()) {
     report.add(finding);
@@ -132,8 +134,6 @@ Report check_own_host(const Patient& patient) {
   }
   return report;
 }
-
-}  // namespace
 
 Examination examine_both(Meeting& meeting, const Patient& patient, const Progress& progress) {
   const auto start = Clock::now();
@@ -157,7 +157,7 @@ Examination examine_both(Meeting& meeting, const Patient& patient, const Progres
   read_growth(patient.tree, std::chrono::duration<double>(Clock::now() - start).count(),
               patient.host);
 
-  result.own[side] = check_own_host(patient);
+  result.own[side] = check_own_host({patient.host, patient.choice, patient.expected});
   result.own[other(side)] = decode_report(talk.trade(encode(result.own[side])));
   meeting.part();
   compare_hosts(result.hosts, result.trials, result.joint);

@@ -28,6 +28,9 @@ struct Patient {
   Expectations expected;
 };
 
+/// As check_host, for a doctor that has a second host.
+[[nodiscard]] Report check_own_host(const Case& given);
+
 /// Is told what is being done.
 using Progress = std::function<void(const std::string&)>;
 

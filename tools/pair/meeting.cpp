@@ -2,8 +2,9 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
+#include <array>
 
+#include "perf/host_port.hpp"
 #include "perf/interrupt.hpp"
 #include "perf/text.hpp"
 #include "tools/pair/wire.hpp"
@@ -54,15 +55,6 @@ Result await(AnyRequest& request, Clock::time_point deadline = Clock::time_point
   }
 }
 
-std::string address_of(const std::string& host, std::uint16_t port) {
-  const bool bracketed = host.starts_with('[');
-  const auto colons = std::ranges::count(host, ':');
-  if (bracketed ? !host.ends_with(']') : colons == 1) {
-    return host;
-  }
-  return fmt::format("{}:{}", !bracketed && colons > 1 ? "[" + host + "]" : host, port);
-}
-
 }  // namespace
 
 void throw_if_interrupted() {
@@ -90,7 +82,7 @@ Meeting Meeting::reach_server(const std::string& host, std::uint16_t port) {
   Engine engine = make_engine();
   Endpoint server;
   for (const auto deadline = Clock::now() + kServerStart; !server;) {
-    EndpointRequest dialled = engine.connect(address_of(host, port));
+    EndpointRequest dialled = engine.connect(perf::HostPort(host, port).address());
     const Result result = await(dialled);
     if (result.status != Errc::unreachable) {
       server = dialled.wait();
