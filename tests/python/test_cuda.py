@@ -1,0 +1,75 @@
+"""CUDA memory through DLPack, on the model of the driver. Usage: test_cuda.py LIBCUDA"""
+
+import ctypes
+import sys
+import unittest
+from ctypes import byref, c_char_p, c_int64, c_size_t, c_uint64, c_void_p
+
+import numpy as np
+from ranks import PATIENCE, Pair, make_groups
+
+from adverb._dlpack import CTensor
+
+DRIVER = ctypes.CDLL(sys.argv.pop(1))
+new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, c_void_p, c_char_p, c_void_p)(
+    ("PyCapsule_New", ctypes.pythonapi)
+)
+NAME = b"dltensor"
+
+
+def cuda(name, *arguments):
+    status = DRIVER[name](*arguments)
+    assert status == 0, f"{name} gave {status}"
+
+
+def setUpModule():
+    context = c_void_p()
+    cuda("cuInit", 0)
+    cuda("cuDevicePrimaryCtxRetain", byref(context), 0)
+    cuda("cuCtxSetCurrent", context)
+
+
+class DeviceArray:
+    """Of float32. Like the memory of a real GPU, it faults if the processor touches it."""
+
+    def __init__(self, values):
+        values, self.address = np.asarray(values, np.float32), c_uint64()
+        cuda("cuMemAlloc_v2", byref(self.address), c_size_t(values.nbytes))
+        cuda("cuMemcpy", self.address, values.ctypes, c_size_t(values.nbytes))
+        self.shape = (c_int64 * 1)(values.size)
+        self.tensor = CTensor(self.address.value, 2, 0, 1, 2, 32, 1, self.shape)
+        self.streams = []
+
+    def __dlpack_device__(self):
+        return 2, 0
+
+    def __dlpack__(self, stream=None):
+        self.streams.append(stream)
+        return new_capsule(ctypes.addressof(self.tensor), NAME, None)
+
+    def read(self):
+        values = np.empty(self.shape[0], np.float32)
+        cuda("cuMemcpy", values.ctypes, self.address, c_size_t(values.nbytes))
+        return values
+
+
+class Cuda(Pair):
+    def test_messages_between_the_gpu_and_the_host(self):
+        for length in (3, 300_000):
+            values = np.arange(length, dtype=np.float32)
+            first, second, out = DeviceArray(values), DeviceArray(0 * values), 0 * values
+            self.carry(first, second)
+            self.carry(second, out)
+            np.testing.assert_array_equal(out, values)
+            self.assertEqual(first.streams, [1])
+
+    def test_an_allreduce_on_the_gpu(self):
+        values = np.arange(1000, dtype=np.float32)
+        arrays = [DeviceArray(values), DeviceArray(2 * values)]
+        for request in [group.allreduce(arrays[group.rank]) for group in make_groups(self, 2)]:
+            request.wait(PATIENCE)
+        np.testing.assert_array_equal([array.read() for array in arrays], [3 * values] * 2)
+
+
+if __name__ == "__main__":
+    unittest.main()
