@@ -1,13 +1,16 @@
 # shellcheck shell=bash
-# Installs what ./dev needs: Debian packages on the system, the linters, UCX and CUDA in the
-# cache.
-# It writes to stderr alone, so that stdout stays the command's own.
+# Installs what ./dev needs: Debian packages on the system, the linters and conda-forge's in the
+# cache. It writes to stderr alone, so that stdout stays the command's own.
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/adverb
 ucx_version=1.22
 ucx=$cache/ucx-$ucx_version
 cuda_version=12.9
 cuda=$cache/cuda-$cuda_version
+torch_version=2.14
+torch=$cache/torch-$torch_version
+julia_version=1.12
+julia=$cache/julia-$julia_version
 
 # Debian's packages by purpose. Where apt is absent, PACKAGE:PROGRAM is checked by its program,
 # and CMake names missing libraries. `boost` stands for whichever package is recent enough.
@@ -26,6 +29,10 @@ declare -A packages=(
   [callgrind]="valgrind:valgrind"
   [grpc]="libgrpc++-dev"
   [ucx]="util-linux:taskset"
+  [torch]="util-linux:taskset"
+  [julia]=""
+  [mpi]="openmpi-bin:mpirun libopenmpi-dev"
+  [launchers]="slurmctld:slurmctld slurmd:slurmd slurm-client:srun openmpi-bin:mpirun iproute2:ip"
 )
 boost_version=1.81
 
@@ -144,6 +151,21 @@ from_conda_forge() {
 # Debian's UCX is years old and does not run on Soft-RoCE. Its headers only serve clang-tidy.
 install_ucx() {
   from_conda_forge "UCX $ucx_version" "$ucx" "ucx=$ucx_version"
+}
+
+# PyPI's torch brings gigabytes of CUDA libraries.
+install_torch() {
+  from_conda_forge "PyTorch $torch_version" "$torch" "pytorch-cpu=$torch_version" python=3.13 \
+    numpy pip scikit-build-core
+}
+
+install_julia() {
+  from_conda_forge "Julia $julia_version" "$julia" "julia=$julia_version"
+}
+
+# Prints FOLDER if from_conda_forge has filled it.
+if_installed() {
+  [[ ! -e $1/complete ]] || echo "$1"
 }
 
 has_cuda() {

@@ -18,10 +18,16 @@ function(adverb_test name)
   set_tests_properties(${name} PROPERTIES LABELS ${arg_LABEL} TIMEOUT 600)
 endfunction()
 
-set(folders model lab bootstrap link memory verbs api conformance failover gpudirect)
+set(folders model lab bootstrap link memory verbs api conformance failover collective gpudirect)
 # ThreadSanitizer only runs those, in which threads meet.
 if(NOT ADVERB_SANITIZE MATCHES thread)
-  list(APPEND folders os topology protocol tcp shm settings scale perf tools examples package)
+  list(APPEND folders os topology reduction protocol tcp shm settings scale perf tools examples package)
+endif()
+# These start programs that no sanitizer watches.
+if(NOT ADVERB_SANITIZE)
+  set(ADVERB_TORCH_ROOT "" CACHE PATH "The prefix of a Python with PyTorch, for the package's tests")
+  set(ADVERB_JULIA_ROOT "" CACHE PATH "The prefix of a Julia, for the package's tests")
+  list(APPEND folders launch python julia)
 endif()
 foreach(folder IN LISTS folders)
   add_subdirectory(${folder})

@@ -1,4 +1,4 @@
-/* Adverb: tagged messages and one-sided operations over RDMA, shared memory and TCP.
+/* Adverb: tagged messages, one-sided operations and collectives over RDMA, shared memory and TCP.
  *
  * Conventions that hold for every function:
  *
@@ -66,7 +66,9 @@ enum {
   ADV_ERR_FORKED = -15,             /* The handle belongs to the parent process. */
   ADV_ERR_SYSTEM = -16,             /* An unexpected failure of the system or a device. */
   ADV_ERR_ACCESS = -17,             /* A key is damaged, revoked or does not permit this. */
-  ADV_ERR_OUTCOME_UNKNOWN = -18     /* A change of path hid whether it took effect. */
+  ADV_ERR_OUTCOME_UNKNOWN = -18,    /* A change of path hid whether it took effect. */
+  ADV_ERR_MISMATCH = -19,           /* The ranks of a group disagree on a collective. */
+  ADV_ERR_STALLED = -20             /* A rank has not come within the group's time-out. */
 };
 
 /** The library's version, such as "0.1.0". */
@@ -86,10 +88,11 @@ typedef struct adv_listener adv_listener;
 typedef struct adv_endpoint adv_endpoint;
 typedef struct adv_request adv_request;
 typedef struct adv_stream adv_stream;
+typedef struct adv_group adv_group;
 
-/** For finalizers: gives up an engine, listener, endpoint, stream or request from any thread,
- * without blocking. A request is detached, not cancelled. The engine finishes the job in its next
- * progress; a released engine lives until the last handle that it made is gone. */
+/** For finalizers: gives up an engine, listener, endpoint, stream, group or request from any
+ * thread, without blocking. A request is detached, not cancelled. The engine finishes the job in
+ * its next progress; a released engine lives until the last handle that it made is gone. */
 ADV_API void adv_release(void* handle);
 
 /* ---- Settings ---- */
@@ -160,7 +163,7 @@ typedef struct adv_result {
   adv_status status;
   uint64_t size; /* The message's true length, or the bytes moved. */
   uint64_t tag;
-  uint64_t value;         /* A claiming probe's ticket, or the word before an atomic operation. */
+  uint64_t value;         /* A probe's ticket, an atomic's old word, a rank, or an algorithm. */
   adv_endpoint* endpoint; /* The peer, or NULL if there is none or it has been destroyed. */
   void* user_data;
   /* NULL on success. Valid until this thread's next error; from adv_engine_poll, until its next
@@ -428,6 +431,138 @@ ADV_API adv_status adv_stream_read(adv_stream* stream, void* data, size_t size,
 /** Ends this side's writing, as adv_close also does. Reading goes on. */
 ADV_API adv_status adv_stream_shutdown(adv_stream* stream, const adv_options* options,
                                        adv_result* result, adv_request** request);
+
+/* ---- Groups ---- */
+
+typedef struct adv_group_options {
+  uint32_t struct_size;
+  /* Tells apart groups that have the same members in the same order. Without names, every member
+   * must make those in the same order. */
+  const char* name;
+  /* How long joining, or a collective, may wait for other ranks. By default that of the parent, or
+   * ADVERB_GROUP_TIMEOUT. */
+  int64_t timeout_ns;
+} adv_group_options;
+
+/** Joins the processes that srun, mpirun or torchrun has started together, and blocks until all
+ * have called it. Without a launcher, the group has this process alone. `options` may be NULL, here
+ * and below. */
+ADV_API adv_status adv_group_join(adv_engine* engine, const adv_group_options* options,
+                                  adv_group** group);
+/** Printable text without spaces that names this engine in adv_group_create, and lives with it. The
+ * first call starts to listen, as adv_listen does without an address. */
+ADV_API adv_status adv_group_address(adv_engine* engine, const char** address);
+/** Makes a group of the engines that have these addresses, this one among them, in the order of
+ * their ranks. It sends nothing: two ranks connect when they first need each other. */
+ADV_API adv_status adv_group_create(adv_engine* engine, const char* const* addresses, uint32_t size,
+                                    const adv_group_options* options, adv_group** group);
+/** The same for some ranks of `parent`, in any order. Only they call it. */
+ADV_API adv_status adv_group_subset(adv_group* parent, const uint32_t* ranks, uint32_t size,
+                                    const adv_group_options* options, adv_group** group);
+/** Its pending operations go on. Connections stay with the engine, for other groups. */
+ADV_API void adv_group_destroy(adv_group* group);
+
+typedef struct adv_group_info {
+  uint32_t struct_size;
+  uint32_t rank;
+  uint32_t size;
+  uint32_t local_rank; /* Among the members on this host. */
+  uint32_t local_size;
+  uint32_t hosts;
+  const char* launcher; /* "torchrun", "pmix", "pmi", "slurm" or "none". Always valid. */
+} adv_group_info;
+
+ADV_API adv_status adv_group_describe(adv_group* group, adv_group_info* info);
+/** The connection to a rank, for its path and counters, or NULL if there is none yet. It belongs to
+ * the engine, and is valid while the group lives. */
+ADV_API adv_endpoint* adv_group_endpoint(adv_group* group, uint32_t rank);
+
+enum { ADV_ANY_RANK = -1 };
+
+/* As adv_send and adv_recv, on a channel of the group's own: the options may not name one. A rank
+ * may send to itself. The result's `value` is the other rank. A dead rank fails only the messages
+ * that name it, and the group's time-out does not apply. */
+ADV_API adv_status adv_group_send(adv_group* group, int32_t rank, uint64_t tag, const void* data,
+                                  size_t size, const adv_options* options, adv_result* result,
+                                  adv_request** request);
+ADV_API adv_status adv_group_recv(adv_group* group, int32_t rank, uint64_t tag, void* data,
+                                  size_t size, const adv_options* options, adv_result* result,
+                                  adv_request** request);
+
+/* ---- Collectives ---- */
+
+/* A buffer holds `count` elements, or one block for each rank, side by side in their order. */
+enum {
+  ADV_BARRIER = 0,
+  ADV_BROADCAST = 1,      /* The root's output, to every output. It has no input. */
+  ADV_REDUCE = 2,         /* All inputs, combined, to the root's output. */
+  ADV_ALLREDUCE = 3,      /* The same, to every output. */
+  ADV_GATHER = 4,         /* The input of rank R, to block R of the root's output. */
+  ADV_ALLGATHER = 5,      /* The same, of every output. */
+  ADV_SCATTER = 6,        /* Block R of the root's input, to the output of rank R. */
+  ADV_REDUCE_SCATTER = 7, /* Block R of all inputs, combined, to the output of rank R. */
+  ADV_ALL_TO_ALL = 8      /* Block R of the input of rank S, to block S of the output of rank R. */
+};
+
+enum {
+  ADV_UINT8 = 0,
+  ADV_INT8 = 1,
+  ADV_UINT16 = 2,
+  ADV_INT16 = 3,
+  ADV_UINT32 = 4,
+  ADV_INT32 = 5,
+  ADV_UINT64 = 6,
+  ADV_INT64 = 7,
+  ADV_FLOAT16 = 8,
+  ADV_BFLOAT16 = 9,
+  ADV_FLOAT32 = 10,
+  ADV_FLOAT64 = 11
+};
+
+/* Integers wrap, and their average is rounded towards zero. A NaN wins a minimum or a maximum. */
+enum {
+  ADV_SUM = 0,
+  ADV_PRODUCT = 1,
+  ADV_MIN = 2,
+  ADV_MAX = 3,
+  ADV_AVERAGE = 4,
+  ADV_BIT_AND = 5, /* These three take only integers. */
+  ADV_BIT_OR = 6,
+  ADV_BIT_XOR = 7
+};
+
+/** Fields that an operation does not use on this rank are ignored, and its arrays are copied.
+ *
+ * It works in place if `input` is `output`; or, where only one of them has blocks, if the other is
+ * this rank's block of it. Any other overlap is an error. */
+typedef struct adv_collective {
+  uint32_t struct_size;
+  uint32_t operation;
+  uint32_t type;
+  uint32_t reduction;
+  uint32_t root;
+  const void* input;
+  void* output;
+  uint64_t count; /* The elements in the buffer, or in each block. */
+  /* If not NULL, the elements in each block, which every rank must pass alike. For ADV_ALL_TO_ALL
+   * they are this rank's own: those of its input's blocks, and those of its output's. */
+  const uint64_t* counts;
+  const uint64_t* output_counts;
+} adv_collective;
+
+/** Posts a collective. Every rank posts the same ones in the same order; several may be pending,
+ * and they end in any order. One succeeds only once every rank has posted it, and gives all of them
+ * the same bits. The result's `value` is its algorithm.
+ *
+ * A dead rank, a disagreement, the time-out or a cancellation fails the group on every rank: this
+ * collective and all later ones end with one error, which names the rank. Other groups, and
+ * messages between ranks, go on. Of the options it takes ADV_QUEUE, `memory`, `stream`, `callback`
+ * and `user_data`. To be reduced on a GPU, elements must be aligned. */
+ADV_API adv_status adv_group_run(adv_group* group, const adv_collective* collective,
+                                 const adv_options* options, adv_result* result,
+                                 adv_request** request);
+/** Such as "ring". Never NULL. */
+ADV_API const char* adv_algorithm_name(uint64_t algorithm);
 
 #ifdef __cplusplus
 }

@@ -5,4 +5,5 @@
 #include "adverb/context.hpp"   // IWYU pragma: export
 #include "adverb/endpoint.hpp"  // IWYU pragma: export
 #include "adverb/engine.hpp"    // IWYU pragma: export
+#include "adverb/group.hpp"     // IWYU pragma: export
 #include "adverb/stream.hpp"    // IWYU pragma: export

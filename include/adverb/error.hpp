@@ -30,6 +30,8 @@ enum class Errc : adv_status {
   system = ADV_ERR_SYSTEM,
   access = ADV_ERR_ACCESS,
   outcome_unknown = ADV_ERR_OUTCOME_UNKNOWN,
+  mismatch = ADV_ERR_MISMATCH,
+  stalled = ADV_ERR_STALLED,
 };
 // NOLINTEND(readability-identifier-naming)
 

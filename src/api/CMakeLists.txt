@@ -1,12 +1,12 @@
-add_library(adverb_api OBJECT call.cpp contexts.cpp endpoints.cpp engines.cpp messages.cpp
-                              one_sided.cpp posting.cpp streams.cpp)
-target_link_libraries(adverb_api PRIVATE adverb_engine)
+add_library(adverb_api OBJECT call.cpp contexts.cpp endpoints.cpp engines.cpp groups.cpp
+                              messages.cpp one_sided.cpp posting.cpp streams.cpp)
+target_link_libraries(adverb_api PRIVATE adverb_collective adverb_launch)
 target_compile_options(adverb_api PRIVATE ${adverb_scalar_options})
 target_compile_definitions(adverb_api PRIVATE ADVERB_VERSION="${PROJECT_VERSION}")
 
 add_library(adverb SHARED $<TARGET_OBJECTS:adverb_api>)
 adverb_embed_fmt(adverb)
-target_link_libraries(adverb PRIVATE adverb_engine)
+target_link_libraries(adverb PRIVATE adverb_collective adverb_launch)
 # Fork handlers and thread-local destructors cannot be taken back, so it is never unloaded.
 target_link_options(adverb PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
                                    LINKER:-z,nodelete)

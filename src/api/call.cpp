@@ -113,10 +113,12 @@ const char* adv_status_name(adv_status status) {
                               "forked",
                               "system error",
                               "access refused",
-                              "outcome unknown"};
-  static_assert(kNames.size() == ADV_PENDING - ADV_ERR_OUTCOME_UNKNOWN + 1);
-  return status <= ADV_PENDING && status >= ADV_ERR_OUTCOME_UNKNOWN ? kNames[ADV_PENDING - status]
-                                                                    : "unknown status";
+                              "outcome unknown",
+                              "mismatch",
+                              "stalled"};
+  static_assert(kNames.size() == ADV_PENDING - ADV_ERR_STALLED + 1);
+  return status <= ADV_PENDING && status >= ADV_ERR_STALLED ? kNames[ADV_PENDING - status]
+                                                            : "unknown status";
 }
 
 const char* adv_protocol_name(int32_t protocol) {

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <cstring>
+#include <span>
 #include <type_traits>
 
 #include "adverb/adverb.h"
@@ -43,7 +45,8 @@ T& required(T* pointer, const char* argument) {
 // When one of these grows, `sized`, `fill` and its readers must go on taking this first size.
 static_assert(sizeof(adv_options) == 64 && sizeof(adv_result) == 64 && sizeof(adv_path) == 72 &&
               sizeof(adv_event) == 16 && sizeof(adv_setting) == 40 &&
-              sizeof(adv_memory_path) == 32);
+              sizeof(adv_memory_path) == 32 && sizeof(adv_group_options) == 24 &&
+              sizeof(adv_group_info) == 32 && sizeof(adv_collective) == 64);
 
 /// A struct of the program's, which may be longer than this version's but never shorter.
 template <class T>
@@ -52,6 +55,16 @@ T& sized(T* pointer, const char* argument) {
     reject(argument, "has too small a struct_size. Start it from ADV_INIT");
   }
   return *pointer;
+}
+
+/// For one that the library reads: it cannot honour fields that it lacks.
+template <class T>
+void check_no_newer_fields(const T* pointer, const char* argument) {
+  const std::span bytes(reinterpret_cast<const char*>(pointer),
+                        sized(pointer, argument).struct_size);
+  if (std::ranges::any_of(bytes.subspan(sizeof(T)), [](char byte) { return byte != 0; })) {
+    reject(argument, "uses fields that this version of the library lacks. Upgrade it");
+  }
 }
 
 /// Fills such a struct, and leaves its size and any newer fields alone.

@@ -1,15 +1,10 @@
 #include "api/posting.hpp"
 
-#include <algorithm>
-
 namespace adverb::api {
 
 void check_options(const adv_options& options, std::uint32_t flags, engine::Engine& engine) {
-  const std::span newer =
-      std::span(reinterpret_cast<const char*>(&options), sized(&options, "options").struct_size)
-          .subspan(sizeof options);
-  if (options.memory > ADV_MEMORY_CUDA ||
-      std::ranges::any_of(newer, [](char byte) { return byte != 0; })) {
+  check_no_newer_fields(&options, "options");
+  if (options.memory > ADV_MEMORY_CUDA) {
     reject("options", "uses fields that this version of the library lacks. Upgrade it");
   }
   if ((options.flags & ~(flags | ADV_QUEUE)) != 0) {
@@ -41,18 +36,23 @@ adv_status collect(engine::Request& request, adv_result* result) noexcept {
   return request.error ? report(request.error) : ADV_OK;
 }
 
+memory::Accelerator* gpus_for(engine::Engine& engine, const adv_options* options) {
+  memory::Accelerator* const gpus = engine.context().gpus();
+  if (gpus == nullptr && options != nullptr &&
+      (options->memory == ADV_MEMORY_CUDA || options->stream != nullptr)) {
+    reject("options",
+           engine.context().accelerator() != nullptr
+               ? "names CUDA, which this program has not loaded"
+               : "names CUDA, and Adverb was built without its toolkit. Build it with one");
+  }
+  return gpus;
+}
+
 void meet_gpus(engine::Request& request, const adv_options* options) {
   const std::uint32_t stated =
       options != nullptr ? options->memory : std::uint32_t{ADV_MEMORY_AUTO};
   void* const stream = options != nullptr ? options->stream : nullptr;
-  const engine::Context& context = request.engine->context();
-  memory::Accelerator* const gpus = context.gpus();
-  if (gpus == nullptr && (stated == ADV_MEMORY_CUDA || stream != nullptr)) {
-    reject("options",
-           context.accelerator() != nullptr
-               ? "names CUDA, which this program has not loaded"
-               : "names CUDA, and Adverb was built without its toolkit. Build it with one");
-  }
+  memory::Accelerator* const gpus = gpus_for(*request.engine, options);
   if (gpus != nullptr && stated != ADV_MEMORY_HOST && !request.payload.locate(*gpus) &&
       stated == ADV_MEMORY_CUDA) {
     reject("data", "is not CUDA's memory, as the options say");

@@ -54,6 +54,8 @@ inline void fill_eager(adv_result* result, adv_endpoint* endpoint, std::uint64_t
 /// Sets a payload from a list of adv_segment.
 void assign_segments(protocol::Payload& payload, const void* segments, std::size_t count);
 
+/// Null while all memory is the host's. Throws if the options then name CUDA.
+[[nodiscard]] memory::Accelerator* gpus_for(engine::Engine& engine, const adv_options* options);
 /// Finds out where a request's payload is, and makes it follow the stream of the options.
 void meet_gpus(engine::Request& request, const adv_options* options);
 

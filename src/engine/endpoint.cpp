@@ -123,8 +123,10 @@ void Endpoint::on_ended() noexcept {
 }
 
 void Endpoint::raise(std::int32_t event) noexcept {
-  events_ |= 1U << event;
-  engine->raise_event(*this);
+  if (!silent) {
+    events_ |= 1U << event;
+    engine->raise_event(*this);
+  }
 }
 
 std::int32_t Endpoint::take_event() noexcept {

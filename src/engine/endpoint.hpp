@@ -56,6 +56,7 @@ class Endpoint final : public adv_endpoint, public protocol::Session::Owner {
   [[nodiscard]] std::uint64_t peer_id() const noexcept { return peer_id_; }
   [[nodiscard]] bool abandoned() const noexcept { return abandoned_; }
 
+  bool silent = false;  ///< It is not the program's, and raises no events.
   protocol::Hook event_hook;
   protocol::Hook tending_hook;
 

@@ -57,6 +57,9 @@ Engine::~Engine() {
   }
   while (advance()) {
   }
+  tenant_.reset();
+  while (advance()) {
+  }
   free_spares(0);
 }
 
@@ -139,6 +142,8 @@ void Engine::give_up(Handle& handle, bool detach) noexcept {
     connector_.erase(static_cast<Listener&>(handle));
   } else if (handle.type == Type::kStream) {
     static_cast<Stream&>(handle).abandon();
+  } else if (handle.type == Type::kGroup) {
+    mailbox_->ring();
   }
   tend_endpoints();
 }
@@ -218,11 +223,15 @@ void Engine::shut_down() noexcept {
       thread_runs_ = false;
     }
     mailbox_->doorbell().ring();
+    standby_.recall();
     thread_.join();
   }
   const Access access(*this);
   closed_ = true;
   unguarded_in_ = generation_ - 1;
+  if (tenant_) {
+    tenant_->close();
+  }
   connector_.close();
   hub_.fail_receives(hub_.matcher.any_source_receives(), closed_error());
   hub_.exposures.clear();

@@ -11,6 +11,7 @@
 #include "engine/connector.hpp"
 #include "engine/context.hpp"
 #include "engine/spare_requests.hpp"
+#include "engine/standby.hpp"
 #include "engine/uncounted.hpp"
 #include "link/transport.hpp"
 #include "memory/block_cache.hpp"
@@ -19,6 +20,16 @@
 #include "protocol/hub.hpp"
 
 namespace adverb::engine {
+
+/// What a higher layer keeps in an engine: the owner of its groups.
+class Tenant {
+ public:
+  virtual ~Tenant() = default;
+  /// Called with all mail, so also after Engine::attend_tenant_after and when a group is given up.
+  virtual void attend() noexcept = 0;
+  /// The engine is about to end every connection. Nothing may wait for anything else.
+  virtual void close() noexcept = 0;
+};
 
 /// Drives transports and sessions, and tells the program what has ended.
 ///
@@ -159,6 +170,8 @@ class Engine final : public adv_engine {
 
   /// Throws `closed_error` once it is shutting down.
   void require_open() const;
+  void forbid_in_callback(const char* what) const;
+  [[nodiscard]] bool closed() const noexcept { return closed_; }
   [[nodiscard]] protocol::SharedError closed_error() const noexcept;
   /// Polls this transport from now on, and prefers the domains of its `link` for exposing memory.
   void use(const std::shared_ptr<link::Transport>& transport, const link::Link& link);
@@ -168,6 +181,10 @@ class Engine final : public adv_engine {
   /// Does so now, for a call whose effect the peer should see even if no progress follows.
   void tend_endpoints(bool polled = false) noexcept;
 
+  /// Costs the data path nothing meanwhile: the control thread keeps the time.
+  void attend_tenant_after(os::Duration delay);
+
+  [[nodiscard]] std::unique_ptr<Tenant>& tenant() noexcept { return tenant_; }
   [[nodiscard]] Context& context() noexcept { return *context_; }
   [[nodiscard]] protocol::Hub& hub() noexcept { return hub_; }
   [[nodiscard]] Connector& connector() noexcept { return connector_; }
@@ -207,7 +224,6 @@ class Engine final : public adv_engine {
   void end_call(bool entered) noexcept;
   void leave() noexcept;
   void stay_armed() noexcept;
-  void forbid_in_callback(const char* what) const;
   template <class Done>
   bool wait_until(Done done, os::Duration timeout, bool with_callbacks);
   void await_end(const Request& request) noexcept;
@@ -253,11 +269,13 @@ class Engine final : public adv_engine {
   protocol::List<Endpoint, &Endpoint::tending_hook> tending_;
   os::Deadline tending_due_ = os::kNever;
   Connector connector_;
+  std::unique_ptr<Tenant> tenant_;
 
   // Threaded mode. Callbacks run with the mutex held, and may call in again.
   std::recursive_mutex mutex_;
   std::condition_variable_any changed_;
   std::unique_ptr<os::Doorbell> program_doorbell_;
+  Standby standby_;
   bool thread_asleep_ = false;
   bool thread_stale_ = false;  // What the thread armed before it slept is no longer enough.
   bool thread_runs_ = false;

@@ -1,5 +1,6 @@
 // One round of an engine's work, and the ends of requests.
 
+#include "bootstrap/later.hpp"
 #include "engine/engine.hpp"
 #include "link/transport.hpp"
 
@@ -83,7 +84,14 @@ void Engine::read_mail() noexcept {
   for (Handle* next = mailbox_->take_released(); next != nullptr;) {
     give_up(*std::exchange(next, next->next_released), true);
   }
+  if (tenant_) {
+    tenant_->attend();
+  }
   note_news();
+}
+
+void Engine::attend_tenant_after(os::Duration delay) {
+  bootstrap::call_after(context_->service().io(), delay, [mailbox = mailbox_] { mailbox->ring(); });
 }
 
 void Engine::tend_soon(Endpoint& endpoint) noexcept {
@@ -118,8 +126,8 @@ void Engine::tend_endpoints(bool polled) noexcept {
 void Engine::sort_ended() noexcept {
   while (!hub_.ended.empty()) {
     Request& request = request_of(protocol::pop(hub_.ended));
-    if (request.agent != nullptr && request.kind != Request::Kind::kForeign) [[unlikely]] {
-      request.agent->on_part_ended(request);
+    if (request.poster != nullptr) [[unlikely]] {
+      request.poster->on_part_ended(request);
     }
     note_news();
     if (request.callback != nullptr) {

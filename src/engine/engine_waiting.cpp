@@ -80,6 +80,7 @@ bool Engine::wait_until(Done done, os::Duration timeout, bool with_callbacks) {
   thread_local os::Spinner own_spinner;
   os::Spinner& spinner = threaded_ ? own_spinner : spinner_;
   spinner.reset();
+  const Standby::Shift shift(threaded_ && with_callbacks ? &standby_ : nullptr);
   while (true) {
     const bool worked = with_callbacks ? progress() : advance();
     if (done(worked)) {
@@ -100,7 +101,7 @@ bool Engine::wait_until(Done done, os::Duration timeout, bool with_callbacks) {
       mutex_.lock();
     }
     if (!patient && !done(false)) {
-      sleep(deadline);
+      shift.pause([&] { sleep(deadline); });
     } else if (!patient) {
       return true;
     }
@@ -200,6 +201,7 @@ void Engine::wake() noexcept {
   mailbox_->doorbell().ring();
   if (threaded_) {
     program_doorbell_->ring();
+    standby_.recall();
   }
 }
 
@@ -227,6 +229,7 @@ void Engine::run_thread() noexcept {
     } else {
       std::this_thread::yield();
     }
+    standby_.stand_by();
     lock.lock();
     thread_asleep_ = false;
   }

@@ -8,7 +8,7 @@ class Engine;
 
 /// What every C handle that belongs to an engine starts with, so that adv_release can take any.
 struct Handle {
-  enum class Type : std::uint8_t { kEngine, kListener, kEndpoint, kStream, kRequest };
+  enum class Type : std::uint8_t { kEngine, kListener, kEndpoint, kStream, kRequest, kGroup };
 
   Handle(Type kind_of_handle, Engine& owner) noexcept : type(kind_of_handle), engine(&owner) {}
 
@@ -26,5 +26,6 @@ struct adv_engine : adverb::engine::Handle {};
 struct adv_listener : adverb::engine::Handle {};
 struct adv_endpoint : adverb::engine::Handle {};
 struct adv_stream : adverb::engine::Handle {};
+struct adv_group : adverb::engine::Handle {};
 struct adv_request : adverb::engine::Handle {};
 // NOLINTEND(readability-identifier-naming)

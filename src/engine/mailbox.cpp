@@ -21,16 +21,14 @@ void Mailbox::post(Letter letter) {
       letters_.push_back(std::move(letter));
     }
   }
-  has_mail_ = true;
-  doorbell_.ring();
+  ring();
 }
 
 void Mailbox::post_released(Handle& handle) noexcept {
   handle.next_released = released_;
   while (!released_.compare_exchange_weak(handle.next_released, &handle)) {
   }
-  has_mail_ = true;
-  doorbell_.ring();
+  ring();
 }
 
 std::vector<Mailbox::Letter> Mailbox::take_letters() {

@@ -25,6 +25,11 @@ class Mailbox {
   void post(Letter letter);
   /// Any thread; never blocks.
   void post_released(Handle& handle) noexcept;
+  /// The same. Has the engine look for mail.
+  void ring() noexcept {
+    has_mail_ = true;
+    doorbell_.ring();
+  }
 
   [[nodiscard]] bool has_mail() const noexcept { return has_mail_.load(std::memory_order_relaxed); }
   /// Clears old rings. False if there is mail, so that the engine must not sleep.

@@ -14,11 +14,19 @@ class Agent {
  public:
   /// Makes one of its own requests end, now or soon.
   virtual void cancel(Request& request) noexcept = 0;
-  /// A request that it posted has ended, and is freed after this call.
-  virtual void on_part_ended(Request& /*part*/) noexcept {}
 
  protected:
   ~Agent() = default;
+};
+
+/// Posts requests of its own, which the program never sees.
+class Poster {
+ public:
+  /// The part is freed after this call.
+  virtual void on_part_ended(Request& part) noexcept = 0;
+
+ protected:
+  ~Poster() = default;
 };
 
 /// An operation, and how the program hears of its end.
@@ -41,7 +49,8 @@ struct Request : adv_request, protocol::Operation {
   void* user_data = nullptr;
   std::shared_ptr<memory::Region> named_region;
 
-  Agent* agent = nullptr;     ///< Who carries it out if it is kForeign; otherwise who posted it.
+  Agent* agent = nullptr;  ///< Who carries it out, if it is kForeign.
+  Poster* poster = nullptr;
   Request* parent = nullptr;  ///< What a part is part of.
   protocol::Hook part_hook;
 };

@@ -131,10 +131,22 @@ bool parse_mtu(Text text, Settings& settings) {
          store_or_auto(settings.verbs.mtu, text, mtu);
 }
 
-bool parse_timeout(Text text, Settings& settings) {
+std::optional<std::chrono::milliseconds> timeout_in(Text text) {
   const auto timeout = parse_duration(text);
-  return timeout >= kShortestTimeout && timeout <= kLongestTimeout &&
-         store(settings.timeout, timeout);
+  return timeout >= kShortestTimeout && timeout <= kLongestTimeout ? timeout : std::nullopt;
+}
+
+bool parse_timeout(Text text, Settings& settings) {
+  return store(settings.timeout, timeout_in(text));
+}
+
+bool parse_group_timeout(Text text, Settings& settings) {
+  const auto timeout = timeout_in(text);
+  const bool good = timeout || parse_switch(text) == false || same_word(text, "none");
+  if (good) {
+    settings.group_timeout = timeout;
+  }
+  return good;
 }
 
 bool parse_unmatched_limit(Text text, Settings& settings) {
@@ -187,7 +199,7 @@ bool store_text(std::string& field, Text text) {
   return true;
 }
 
-constexpr std::array<Setting, 31> kTable{{
+constexpr std::array<Setting, 32> kTable{{
     {"TRANSPORT", "auto, shm, verbs or tcp", "auto",
      "The only transport to use. With auto, the first of shm, verbs and tcp that reaches the peer.",
      parse_transport, [](const Settings& s) { return s.transport; }},
@@ -329,6 +341,10 @@ constexpr std::array<Setting, 31> kTable{{
     {"TIMEOUT", "a time from 100ms to 24h, such as 500ms, 30s or 2min", "30s",
      "How long a handshake may take, and how long a peer's host may give no answer.", parse_timeout,
      [](const Settings& s) { return show_duration(s.timeout); }},
+    {"GROUP_TIMEOUT", "off, or a time from 100ms to 24h, such as 500ms, 30s or 2min", "30min",
+     "How long joining a job, or a collective, waits for a rank that is alive.",
+     parse_group_timeout,
+     [](const Settings& s) { return s.group_timeout ? show_duration(*s.group_timeout) : "off"; }},
     {"UNMATCHED_PER_PEER", kTakesSize, "8MiB",
      "The bytes of one peer's messages held without a receive, past which it keeps its data.",
      [](Text text, Settings& s) { return store(s.unmatched_per_peer, parse_size(text)); },

@@ -32,6 +32,7 @@ struct Settings {
   std::string secret;
   std::string secret_file;
   std::chrono::milliseconds timeout{};
+  std::optional<std::chrono::milliseconds> group_timeout;
   std::uint64_t unmatched_per_peer{};  ///< Bytes.
   std::uint64_t unmatched_total{};     ///< Bytes.
   std::uint64_t unmatched_limit{};     ///< Messages.

@@ -27,7 +27,7 @@ Stream::Stream(Endpoint& endpoint, std::uint32_t number) noexcept
 Request& Stream::make_part(Kind kind, Request* parent) {
   Request& part = engine->make_request(kind);
   endpoint_.session().bind(part);
-  part.agent = this;
+  part.poster = this;
   part.parent = parent;
   part.key.channel = channel_;
   return part;

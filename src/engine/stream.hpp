@@ -14,7 +14,7 @@ namespace adverb::engine {
 /// A write is one message, or several if it is long. A read looks at the next message: if it fits,
 /// it goes straight into the reader's buffer, and otherwise through a staging buffer. Back-pressure
 /// is that of unmatched messages.
-class Stream final : public adv_stream, private Agent {
+class Stream final : public adv_stream, private Agent, private Poster {
  public:
   Stream(Endpoint& endpoint, std::uint32_t number) noexcept;
 

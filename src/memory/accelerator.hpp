@@ -6,6 +6,7 @@
 #include <memory>
 #include <span>
 
+#include "memory/combination.hpp"
 #include "memory/place.hpp"
 #include "memory/region.hpp"
 #include "os/descriptor.hpp"
@@ -63,6 +64,11 @@ class Accelerator {
                                                     std::size_t size) = 0;
   /// The end of what the program has queued on its `stream` so far.
   [[nodiscard]] virtual std::unique_ptr<Fence> after(void* stream) = 0;
+
+  /// Starts a kernel on `device`, which holds the three aligned arrays. As `copy` otherwise.
+  [[nodiscard]] virtual std::unique_ptr<Fence> combine(int device, const Combination& work) = 0;
+  /// Aligned for every type. Freeing it may wait for running kernels, and is harmless at exit.
+  [[nodiscard]] virtual std::shared_ptr<std::byte> allocate(int device, std::size_t size) = 0;
 
   /// A pinned slot that `device` can copy with. Null if too many are out.
   [[nodiscard]] virtual std::shared_ptr<Slot> host_slot(int device) = 0;

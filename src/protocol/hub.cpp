@@ -76,6 +76,13 @@ void Hub::poll_gpus() noexcept {
   }
   for (auto next = parked.begin(); next != parked.end();) {
     Operation& op = *next++;
+    if (op.kind == Operation::Kind::kForeign) {
+      if (!op.is_gated()) {
+        op.queue_hook.unlink();
+        end(op);
+      }
+      continue;
+    }
     if (op.is_gated() && matcher.find_claimed(op.value) != nullptr) {
       continue;
     }

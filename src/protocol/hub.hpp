@@ -66,7 +66,8 @@ class Hub {
 
   /// Has `poll_gpus` serve this session once.
   void await_gpu(Member& member) noexcept;
-  /// Keeps a receive, which has claimed its message, until its gate opens.
+  /// Keeps a receive, which has claimed its message, until its gate opens. A kForeign operation
+  /// then ends.
   void park(Operation& op) noexcept;
   /// While this is true, `poll_gpus` must be called now and then: no event tells of a GPU's work.
   [[nodiscard]] bool awaits_gpus() const noexcept {

@@ -75,8 +75,9 @@ class RecordHead {
   std::uint64_t word_ = 0;
 };
 
-/// A channel has 40 bits. Users get the lower 32; the rest says whose it is.
-enum class ChannelSpace : std::uint8_t { kUser, kStream };
+/// A channel has 40 bits. Users get the lower 32; the rest says whose it is. Groups take
+/// 38 bits each from the last two on.
+enum class ChannelSpace : std::uint8_t { kUser, kStream, kMesh, kCollective = 0x40, kRanks = 0x80 };
 
 constexpr std::uint64_t channel_in(ChannelSpace space, std::uint32_t number) {
   return static_cast<std::uint64_t>(space) << 32 | number;

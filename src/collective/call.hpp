@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "adverb/adverb.h"
+
+namespace adverb::collective {
+
+/// Rises with any change to the notices, the tags or the plans, since all ranks must have the same.
+inline constexpr std::uint32_t kVersion = 1;
+
+[[nodiscard]] constexpr std::uint64_t mix(std::uint64_t hash, std::uint64_t word) noexcept {
+  hash = (hash ^ word) * 0x9e3779b97f4a7c15;
+  return (hash ^ (hash >> 29)) * 0xbf58476d1ce4e5b9;
+}
+
+/// What the ranks must agree on. What the operation does not use is zero.
+struct Terms {
+  /// "allreduce (sum) of 8 float32".
+  [[nodiscard]] std::string text() const;
+
+  std::uint32_t operation = ADV_BARRIER;
+  std::uint32_t type = 0;
+  std::uint32_t reduction = 0;
+  std::uint32_t root = 0;
+  std::uint64_t count = 0;  ///< Of the buffer or of each block; if they are uneven, of all.
+  bool uneven = false;
+  std::uint64_t signature = 0;  ///< Of all the above, and of uneven counts.
+};
+
+/// A collective as one rank has posted it, checked. Its counts are still the program's.
+struct Call {
+  /// Throws an os::Error for a bad argument.
+  Call(const adv_collective& posted, std::uint32_t rank, std::uint32_t size);
+
+  [[nodiscard]] bool reduces() const noexcept {
+    return terms.operation == ADV_REDUCE || terms.operation == ADV_ALLREDUCE ||
+           terms.operation == ADV_REDUCE_SCATTER;
+  }
+  /// Equal for two calls of one rank if they have the same plan.
+  [[nodiscard]] std::uint64_t plan_key() const noexcept;
+
+  Terms terms;
+  std::uint64_t element = 1;  ///< Bytes.
+  std::uint64_t block = 0;    ///< Elements, where there are no counts.
+  std::span<const std::uint64_t> counts;
+  std::span<const std::uint64_t> output_counts;
+  /// Empty where this rank has no use for one.
+  std::span<const std::byte> input;
+  std::span<std::byte> output;
+};
+
+}  // namespace adverb::collective

@@ -1,0 +1,141 @@
+#include "collective/group.hpp"
+
+#include "collective/errors.hpp"
+#include "collective/groups.hpp"
+#include "collective/planner.hpp"
+
+namespace adverb::collective {
+namespace {
+
+// Beside the transfers of a longer plan, making it costs nothing.
+constexpr std::size_t kMostKeptSteps = 1024;
+
+}  // namespace
+
+Group::Group(Groups& groups, Roster roster, os::Duration timeout, const char* launcher)
+    : adv_group{{Type::kGroup, groups.engine()}},
+      groups_(groups),
+      roster_(std::move(roster)),
+      timeout_(timeout),
+      launcher_(launcher),
+      messenger_(*engine, groups.mesh(), roster_),
+      told_(roster_.layout.size) {}
+
+std::shared_ptr<const Plan> Group::plan_for(const Call& call) {
+  const std::uint64_t key = call.plan_key();
+  KeptPlan& kept = plans_[(key >> 32) % plans_.size()];
+  if (kept.plan && kept.key == key) {
+    return kept.plan;
+  }
+  auto plan = std::make_shared<const Plan>(make_plan(call, roster_.layout));
+  if (plan->step_count <= kMostKeptSteps) {
+    kept = {key, plan};
+  }
+  return plan;
+}
+
+void Group::post(engine::Request& request, const Call& call, int device) {
+  if (failure_) [[unlikely]] {
+    throw os::Error(*failure_);
+  }
+  auto plan = plan_for(call);
+  if (spare_runs_.empty()) {
+    spare_runs_.emplace_back(*engine, roster_, static_cast<Run::Owner&>(*this));
+  }
+  groups_.keep_time();
+  runs_.splice(runs_.end(), spare_runs_, spare_runs_.begin());
+  Run& run = runs_.back();
+  request.agent = this;
+  request.size = call.output.size();
+  request.value = static_cast<std::uint64_t>(plan->algorithm);
+  run.request = &request;
+  run.prepare(call, std::move(plan), posted_++, device);
+  if (!claims_.empty()) [[unlikely]] {
+    if (const auto claim = claims_.find(run.sequence()); claim != claims_.end()) {
+      compare(run, claim->second);
+    }
+  }
+  advance();
+}
+
+void Group::on_moved(Run& run) noexcept {
+  if (run.idle() || run.failed()) {
+    advance();
+  }
+}
+
+// Starts the runs whose turn has come, and ends those that are over.
+void Group::advance() noexcept {
+  std::size_t running = 0;
+  for (auto run = runs_.begin(); run != runs_.end() && running < kAtOnce && !failure_;) {
+    try {
+      if (!run->started() && connect(*run, true)) {
+        run->start(groups_.scratch(), std::move(run->request->gate));
+      }
+    } catch (const std::exception&) {
+      fail(current_failure());
+    }
+    if (run->failed()) {
+      fail(run->error());
+    } else if (run->succeeded()) {
+      run = end(run);
+    } else {
+      ++run;
+      ++running;
+    }
+  }
+  for (auto run = runs_.begin(); failure_ && run != runs_.end();) {
+    if (run->idle() && (grace_over_ || has_told_all(*run))) {
+      run->request->error = run->request->error ? run->request->error : failure_;
+      run = end(run);
+    } else {
+      ++run;
+    }
+  }
+}
+
+// Both ranks of a pair need their connection, so while it is `patient` only one of them dials.
+bool Group::connect(const Run& run, bool patient) {
+  bool all = true;
+  for (const std::uint32_t rank : run.plan().peers) {
+    const std::shared_ptr<Peer>& peer = roster_.peers[rank];
+    if (peer->connected()) [[likely]] {
+      continue;
+    }
+    if (peer->error) {
+      throw os::Error(*roster_.blame(rank, *peer->error));
+    }
+    if (!patient || !groups_.mesh().defers_to(*peer)) {
+      groups_.mesh().want(peer);
+    }
+    all = false;
+  }
+  return all;
+}
+
+std::list<Run>::iterator Group::end(std::list<Run>::iterator run) noexcept {
+  if (!claims_.empty()) [[unlikely]] {
+    claims_.erase(run->sequence());
+  }
+  run->release(groups_.scratch());
+  engine->hub().end(*run->request);
+  const auto next = std::next(run);
+  if (spare_runs_.size() < kAtOnce) {
+    spare_runs_.splice(spare_runs_.begin(), runs_, run);
+  } else {
+    runs_.erase(run);
+  }
+  return next;
+}
+
+void Group::on_peer(Peer& peer) noexcept {
+  if (const auto rank = roster_.rank_of(peer)) {
+    messenger_.on_peer(*rank);
+    if (failure_) {
+      tell_failure(*rank);
+    }
+    advance();
+  }
+}
+
+}  // namespace adverb::collective

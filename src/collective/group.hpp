@@ -1,0 +1,87 @@
+#pragma once
+
+#include <list>
+#include <map>
+
+#include "collective/messenger.hpp"
+#include "collective/run.hpp"
+
+namespace adverb::collective {
+
+class Groups;  // NOLINT(cppcoreguidelines-virtual-class-destructor): it is final.
+
+/// One rank's view of a group. group.cpp runs its collectives, and group_failing.cpp sees to it
+/// that none hangs.
+class Group final : public adv_group, private engine::Agent, private Run::Owner {
+ public:
+  /// A negative time-out never expires.
+  Group(Groups& groups, Roster roster, os::Duration timeout, const char* launcher);
+
+  /// Takes a kForeign request, which may have a gate. `device` is as for Run::prepare.
+  void post(engine::Request& request, const Call& call, int device);
+  [[nodiscard]] Messenger& messenger() noexcept { return messenger_; }
+
+  [[nodiscard]] const Roster& roster() const noexcept { return roster_; }
+  [[nodiscard]] os::Duration timeout() const noexcept { return timeout_; }
+  [[nodiscard]] const char* launcher() const noexcept { return launcher_; }
+
+  // For its owner.
+
+  void on_peer(Peer& peer) noexcept;
+  void on_notice(Peer& peer, const Notice& notice) noexcept;
+  void on_told(const Notice& notice) noexcept;
+  /// Looks after what has waited for long. False if nothing waits.
+  bool tick(os::Deadline now) noexcept;
+  void close() noexcept;
+  [[nodiscard]] bool finished() const noexcept {
+    return !held && runs_.empty() && messenger_.idle() && notices_ == 0;
+  }
+
+ private:
+  struct KeptPlan {
+    std::uint64_t key = 0;
+    std::shared_ptr<const Plan> plan;
+  };
+
+  // The first so many pending collectives run. That bounds their memory, and favours the oldest.
+  static constexpr std::size_t kAtOnce = 4;
+
+  // group.cpp
+  [[nodiscard]] std::shared_ptr<const Plan> plan_for(const Call& call);
+  void on_moved(Run& run) noexcept override;
+  void advance() noexcept;
+  [[nodiscard]] bool connect(const Run& run, bool patient);
+  std::list<Run>::iterator end(std::list<Run>::iterator run) noexcept;
+
+  // group_failing.cpp
+  void cancel(engine::Request& request) noexcept override;
+  void watch(Run& run, os::Deadline now);
+  void compare(const Run& run, const Notice& claim) noexcept;
+  [[nodiscard]] protocol::SharedError stall_of(const Run& run) const;
+  void fail(protocol::SharedError error) noexcept;
+  void tell_failure(std::uint32_t rank) noexcept;
+  [[nodiscard]] bool has_told_all(const Run& run) const noexcept;
+  [[nodiscard]] std::uint32_t neighbour(std::uint32_t step) const noexcept {
+    return (roster_.layout.rank + step) % roster_.layout.size;
+  }
+
+  Groups& groups_;
+  const Roster roster_;
+  const os::Duration timeout_;
+  const char* launcher_;
+  Messenger messenger_;
+
+  std::array<KeptPlan, 16> plans_;
+  std::list<Run> runs_;
+  std::list<Run> spare_runs_;
+  std::uint64_t posted_ = 0;
+  std::map<std::uint64_t, Notice> claims_;  // What the rank before waits in, by sequence.
+
+  protocol::SharedError failure_;
+  std::vector<bool> told_;
+  std::size_t notices_ = 0;  // Of the failure, that have not left.
+  os::Deadline grace_ends_ = os::kNever;
+  bool grace_over_ = false;
+};
+
+}  // namespace adverb::collective

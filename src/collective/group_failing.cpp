@@ -1,0 +1,221 @@
+// Why no collective hangs.
+//
+// None ends before it has heard from all ranks, in messages whose tags hold its terms. So if ranks
+// disagree, all wait. Each then tells the next what it waits in, and some pair of neighbours sees
+// the difference. Whoever sees that, or a dead peer, tells the ranks that it is connected to, and
+// they tell theirs.
+
+#include <fmt/core.h>
+
+#include "collective/errors.hpp"
+#include "collective/groups.hpp"
+
+namespace adverb::collective {
+namespace {
+
+// How long a failed collective waits for peers to decline its messages, and to hear why. After that
+// it aborts their connections, which other groups may be using.
+constexpr std::chrono::seconds kFailureGrace{2};
+// The rank that follows an absent one can name it, so the others give it time to.
+constexpr std::chrono::seconds kHeadStart{1};
+constexpr std::size_t kMostNamedRanks = 8;
+// A rank has few collectives running, and the next one cannot be far behind.
+constexpr std::size_t kMostClaims = 64;
+
+std::string list_of(const std::vector<std::uint32_t>& ranks) {
+  std::string text = ranks.size() == 1 ? "rank" : "ranks";
+  for (std::size_t index = 0; index < std::min(ranks.size(), kMostNamedRanks); ++index) {
+    text += fmt::format("{} {}", index == 0 ? "" : ",", ranks[index]);
+  }
+  return ranks.size() > kMostNamedRanks ? text + " and more" : text;
+}
+
+}  // namespace
+
+bool Group::tick(os::Deadline now) noexcept {
+  auto run = runs_.begin();
+  for (std::size_t count = 0; count < kAtOnce && run != runs_.end() && !failure_; ++count) {
+    try {
+      watch(*run++, now);
+    } catch (const std::exception&) {
+      fail(current_failure());
+    }
+  }
+  if (now >= grace_ends_ && !std::exchange(grace_over_, true)) {
+    for (Run& each : runs_) {
+      each.abort();
+    }
+  }
+  advance();
+  return !runs_.empty();
+}
+
+void Group::watch(Run& run, os::Deadline now) {
+  if (run.since == os::kNever) {
+    run.since = now;
+    return;
+  }
+  std::ignore = connect(run, false);
+  const std::shared_ptr<Peer>& next = roster_.peers[neighbour(1)];
+  if (!run.announced && roster_.layout.size > 1) {
+    groups_.mesh().want(next);
+    if (next->reachable()) {
+      Notice claim{.kind = Notice::Kind::kWaiting,
+                   .group = roster_.id,
+                   .sequence = run.sequence(),
+                   .signature = run.terms().signature};
+      claim.set_text(run.terms().text());
+      groups_.mesh().tell(*next, claim);
+      run.announced = true;
+    }
+  }
+  // The rank before needs a tick or two to say that it waits.
+  const os::Duration limit = std::max<os::Duration>(timeout_, 3 * Groups::kTick);
+  const os::Duration waited =
+      now - run.since - (claims_.contains(run.sequence()) ? kHeadStart : os::Duration());
+  if (timeout_ >= os::Duration::zero() && waited >= limit) {
+    fail(stall_of(run));
+  }
+}
+
+protocol::SharedError Group::stall_of(const Run& run) const {
+  const std::vector<std::uint32_t> awaited = run.awaited();
+  std::string cause;
+  if (awaited.empty()) {
+    cause = fmt::format("{} waits for work on its GPU.", roster_.subject(roster_.layout.rank));
+  } else if (claims_.contains(run.sequence())) {
+    cause = fmt::format("{} waits for {}, which may be waiting for others.",
+                        roster_.subject(roster_.layout.rank), list_of(awaited));
+  } else {
+    cause = fmt::format("{} has not called it, or makes no progress. Rank {} waits for {}.",
+                        roster_.subject(neighbour(roster_.layout.size - 1)), roster_.layout.rank,
+                        list_of(awaited));
+  }
+  return protocol::make_error(
+      ADV_ERR_STALLED,
+      fmt::format("collective {}, {}, has timed out after {:g} s", run.sequence() + 1,
+                  run.terms().text(), std::chrono::duration<double>(timeout_).count()),
+      cause +
+          " Every rank must call the same collectives in the same order. If one is only slow, "
+          "raise "
+          "the group's time-out or ADVERB_GROUP_TIMEOUT.");
+}
+
+void Group::on_notice(Peer& peer, const Notice& notice) noexcept try {
+  const auto rank = roster_.rank_of(peer);
+  if (!rank || failure_) {
+    return;
+  }
+  if (notice.kind == Notice::Kind::kFailed) {
+    const bool is_error =
+        notice.code < 0 && notice.code >= ADV_ERR_STALLED && notice.code != ADV_ERR_TIMED_OUT;
+    fail(protocol::make_error(is_error ? notice.code : ADV_ERR_PROTOCOL, "", notice.words()));
+  } else if (notice.kind == Notice::Kind::kWaiting && neighbour(roster_.layout.size - 1) == rank) {
+    const auto run = std::ranges::find(runs_, notice.sequence, &Run::sequence);
+    if ((run != runs_.end() || notice.sequence >= posted_) && claims_.size() < kMostClaims) {
+      claims_.emplace(notice.sequence, notice);
+    }
+    if (run != runs_.end()) {
+      compare(*run, notice);
+    }
+  }
+  advance();
+} catch (const std::bad_alloc&) {
+  fail(protocol::out_of_memory_error());
+  advance();
+}
+
+void Group::compare(const Run& run, const Notice& claim) noexcept try {
+  if (claim.signature == run.terms().signature) {
+    return;
+  }
+  const std::string own = run.terms().text();
+  fail(protocol::make_error(
+      ADV_ERR_MISMATCH, fmt::format("the ranks disagree on collective {}", run.sequence() + 1),
+      fmt::format("{} has called {}, and rank {} {}. Every rank must call the same collectives in "
+                  "the same order, with the same type and counts.",
+                  roster_.subject(neighbour(roster_.layout.size - 1)), claim.words(),
+                  roster_.layout.rank,
+                  own == claim.words() ? "has other counts for the blocks" : own)));
+} catch (const std::bad_alloc&) {
+  fail(protocol::out_of_memory_error());
+}
+
+void Group::cancel(engine::Request& request) noexcept {
+  if (failure_) {
+    return;
+  }
+  request.error = protocol::cancelled_error();
+  fail(roster_.blame(roster_.layout.rank,
+                     *protocol::make_error(ADV_ERR_ABORTED, "",
+                                           "it has cancelled a collective, or dropped its request, "
+                                           "which ends the group. Make a new one.")));
+  advance();
+}
+
+// The caller then calls `advance`.
+void Group::fail(protocol::SharedError error) noexcept {
+  if (failure_) {
+    return;
+  }
+  failure_ = std::move(error);
+  grace_ends_ = os::Clock::now() + kFailureGrace;
+  claims_.clear();
+  if (!runs_.empty() && !engine->closed()) {
+    engine->context().log().write(ADV_LOG_ERROR, failure_->message());
+  }
+  for (Run& run : runs_) {
+    run.stop();
+  }
+  for (std::uint32_t rank = 0; rank < roster_.layout.size; ++rank) {
+    tell_failure(rank);
+  }
+  // Ranks that would have waited for this one to dial must hear of it too.
+  for (const Run& run : runs_) {
+    for (const std::uint32_t rank : run.plan().peers) {
+      try {
+        groups_.mesh().want(roster_.peers[rank]);
+      } catch (const std::bad_alloc&) {
+      }
+    }
+  }
+}
+
+void Group::tell_failure(std::uint32_t rank) noexcept try {
+  Peer& peer = *roster_.peers[rank];
+  if (!peer.reachable() || rank == roster_.layout.rank || told_[rank] || engine->closed()) {
+    return;
+  }
+  told_[rank] = true;
+  groups_.mesh().discard(peer, Roster::collective_channel(roster_.id));
+  Notice notice{.kind = Notice::Kind::kFailed, .group = roster_.id, .code = failure_->code()};
+  notice.set_text(failure_->message());
+  groups_.mesh().tell(peer, notice);
+  ++notices_;
+} catch (const std::bad_alloc&) {
+  // That rank then hears from another, or times out.
+}
+
+void Group::on_told(const Notice& notice) noexcept {
+  if (notice.kind == Notice::Kind::kFailed && --notices_ == 0) {
+    advance();
+  }
+}
+
+// The program may exit as soon as it has the error, and its peers would then blame this rank.
+bool Group::has_told_all(const Run& run) const noexcept {
+  return notices_ == 0 && std::ranges::all_of(run.plan().peers, [&](std::uint32_t rank) {
+           return told_[rank] || roster_.peers[rank]->error;
+         });
+}
+
+void Group::close() noexcept {
+  fail(engine->closed_error());
+  grace_over_ = true;
+  for (Run& run : runs_) {
+    run.await_gpu();
+  }
+  advance();
+}
+
+}  // namespace adverb::collective

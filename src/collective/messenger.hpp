@@ -1,0 +1,30 @@
+#pragma once
+
+#include "collective/roster.hpp"
+
+namespace adverb::collective {
+
+/// A group's messages between two ranks. They wait here until the two are connected.
+class Messenger final : private engine::Agent, private engine::Poster {
+ public:
+  Messenger(engine::Engine& engine, Mesh& mesh, const Roster& roster) noexcept
+      : engine_(engine), mesh_(mesh), roster_(roster) {}
+
+  /// Takes a send or a receive that has its tag and payload, and makes it kForeign.
+  void post(engine::Request& request, std::int32_t rank, bool more);
+  void on_peer(std::uint32_t rank) noexcept;
+  [[nodiscard]] bool idle() const noexcept { return pending_ == 0; }
+
+ private:
+  void cancel(engine::Request& request) noexcept override;
+  void on_part_ended(engine::Request& part) noexcept override;
+  void start(engine::Request& part, bool more) noexcept;
+
+  engine::Engine& engine_;
+  Mesh& mesh_;
+  const Roster& roster_;
+  protocol::List<engine::Request, &engine::Request::part_hook> unconnected_;
+  std::size_t pending_ = 0;
+};
+
+}  // namespace adverb::collective

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "collective/layout.hpp"
+#include "collective/mesh.hpp"
+
+namespace adverb::collective {
+
+/// Who is in a group.
+struct Roster {
+  /// Ids have this many bits, and so fit a channel.
+  static constexpr std::uint64_t kIdMask = (std::uint64_t{1} << 38) - 1;
+
+  [[nodiscard]] static std::uint64_t collective_channel(std::uint64_t id) noexcept {
+    return protocol::channel_in(protocol::ChannelSpace::kCollective, 0) | (id & kIdMask);
+  }
+  [[nodiscard]] static std::uint64_t message_channel(std::uint64_t id) noexcept {
+    return protocol::channel_in(protocol::ChannelSpace::kRanks, 0) | (id & kIdMask);
+  }
+
+  [[nodiscard]] std::optional<std::uint32_t> rank_of(const Peer& peer) const noexcept;
+  /// "rank 3 of 8", and the group's name if it has one.
+  [[nodiscard]] std::string subject(std::uint32_t rank) const;
+  /// The error of a connection or a message, with the rank at its other end.
+  [[nodiscard]] protocol::SharedError blame(std::uint32_t rank,
+                                            const os::Error& error) const noexcept;
+
+  std::uint64_t id;
+  std::string name;  ///< Safe to print.
+  Layout layout;
+  std::vector<std::uint64_t> hosts;
+  std::vector<std::shared_ptr<Peer>> peers;
+  std::unordered_map<std::uint64_t, std::uint32_t> ranks;  ///< By the engines' ids.
+};
+
+}  // namespace adverb::collective

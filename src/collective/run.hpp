@@ -1,0 +1,95 @@
+#pragma once
+
+#include <array>
+#include <memory>
+
+#include "collective/call.hpp"
+#include "collective/plan.hpp"
+#include "collective/roster.hpp"
+#include "collective/scratch.hpp"
+
+namespace adverb::collective {
+
+/// Carries out one collective's plan, as messages, copies and kernels. It may be used again.
+class Run final : private engine::Poster {
+ public:
+  class Owner {
+   public:
+    /// A part has ended, and the run has gone as far as it can. It may be destroyed.
+    virtual void on_moved(Run& run) noexcept = 0;
+
+   protected:
+    ~Owner() = default;
+  };
+
+  Run(engine::Engine& engine, const Roster& roster, Owner& owner) noexcept
+      : engine_(engine), roster_(roster), owner_(owner) {}
+
+  /// `on_device` is a GPU that holds one of the buffers, if any does.
+  void prepare(const Call& call, std::shared_ptr<const Plan> plan, std::uint64_t sequence,
+               int on_device) noexcept;
+  /// All its peers must be connected. It waits for `gate`, if there is one.
+  void start(ScratchPool& pool, std::unique_ptr<memory::Fence> gate) noexcept;
+  /// Starts nothing more, and withdraws what no peer knows of.
+  void stop() noexcept;
+  /// After `stop`: ends the messages in flight too, which aborts their connections.
+  void abort() noexcept;
+  /// After `stop`: blocks until the GPU is done with the buffers.
+  void await_gpu() noexcept;
+  /// Once it is idle.
+  void release(ScratchPool& pool) noexcept;
+
+  [[nodiscard]] bool started() const noexcept { return started_; }
+  /// Nothing touches its buffers.
+  [[nodiscard]] bool idle() const noexcept { return parts_.empty(); }
+  [[nodiscard]] bool succeeded() const noexcept { return started_ && idle() && !error_; }
+  /// A peer that has gone may have said why, so it is blamed only once all its notices are read.
+  [[nodiscard]] bool failed() const noexcept {
+    return error_ && (suspect_ == nullptr || suspect_->error);
+  }
+  [[nodiscard]] const protocol::SharedError& error() const noexcept { return error_; }
+  [[nodiscard]] const Plan& plan() const noexcept { return *plan_; }
+  [[nodiscard]] const Terms& terms() const noexcept { return terms_; }
+  [[nodiscard]] std::uint64_t sequence() const noexcept { return sequence_; }
+  /// The ranks that it waits for, in order.
+  [[nodiscard]] std::vector<std::uint32_t> awaited() const;
+
+  engine::Request* request = nullptr;
+  os::Deadline since = os::kNever;  ///< When a tick first found it pending.
+  bool announced = false;           ///< The next rank knows that it waits.
+
+ private:
+  struct Cursor {
+    std::size_t next = 0;
+    unsigned pending = 0;
+  };
+
+  void on_part_ended(engine::Request& part) noexcept override;
+  void advance(std::size_t lane) noexcept;
+  void transfer(const Step& step);
+  void compute(const Step& step);
+  [[nodiscard]] engine::Request& make_part(engine::Request::Kind kind, const Step* step);
+  void await(engine::Request& part, std::unique_ptr<memory::Fence> fence) noexcept;
+  void settle(engine::Request& part) noexcept;
+  [[nodiscard]] std::byte* address(At at) const noexcept { return bases_[at.buffer] + at.offset; }
+
+  engine::Engine& engine_;
+  const Roster& roster_;
+  Owner& owner_;
+
+  Terms terms_;
+  std::shared_ptr<const Plan> plan_;
+  std::uint64_t sequence_ = 0;
+  std::uint64_t tag_ = 0;
+  int device_ = memory::Accelerator::kNoDevice;
+  std::array<std::byte*, 3> bases_{};
+  Scratch scratch_;
+  std::array<Cursor, Plan::kMostLanes> cursors_{};
+  protocol::List<engine::Request, &engine::Request::part_hook> parts_;
+  protocol::SharedError error_;
+  const Peer* suspect_ = nullptr;
+  bool started_ = false;
+  bool stopped_ = false;
+};
+
+}  // namespace adverb::collective

@@ -1,0 +1,37 @@
+add_library(collective_support STATIC job.cpp trial.cpp)
+target_link_libraries(collective_support PUBLIC adverb adverb_internal GTest::gtest Threads::Threads)
+
+add_executable(groups_test results_test.cpp failures_test.cpp)
+add_executable(groups_model_test model_test.cpp)
+target_link_libraries(groups_test PRIVATE collective_support GTest::gtest_main)
+target_link_libraries(groups_model_test PRIVATE collective_support GTest::gtest_main
+                                                adverb_with_model)
+# The time goes into the library, so optimizing these would only slow the build.
+target_compile_options(groups_test PRIVATE -O0)
+target_compile_options(groups_model_test PRIVATE -O0)
+target_compile_options(collective_support PRIVATE -O1)
+
+set(transports shm tcp)
+set(filter *)
+if(ADVERB_SANITIZE MATCHES thread)
+  set(transports shm)
+  set(filter -*/Sizes.*:Death*:Mismatch*:Timeout*)
+else()
+  adverb_test(plans LABEL collective SOURCES plans_test.cpp USES adverb_plans collective_support)
+endif()
+foreach(transport IN LISTS transports)
+  add_test(NAME groups_${transport} COMMAND groups_test --gtest_filter=${filter})
+  set_tests_properties(groups_${transport} PROPERTIES
+    LABELS collective TIMEOUT 900 ENVIRONMENT ADVERB_TRANSPORT=${transport})
+endforeach()
+
+add_test(NAME groups_model COMMAND groups_model_test --gtest_filter=-Crowd.*)
+set_tests_properties(groups_model PROPERTIES LABELS collective TIMEOUT 900)
+
+if(NOT ADVERB_SANITIZE)
+  add_test(NAME groups_crowd COMMAND groups_model_test --gtest_filter=Crowd.*)
+  set_tests_properties(groups_crowd PROPERTIES LABELS collective TIMEOUT 900 PROCESSORS 2)
+  add_executable(groups_lab_test lab_test.cpp)
+  target_link_libraries(groups_lab_test PRIVATE collective_support GTest::gtest_main)
+  adverb_lab_test(NAME groups_rxe LABEL collective COMMAND groups_lab_test)
+endif()
