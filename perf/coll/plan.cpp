@@ -30,7 +30,7 @@ constexpr auto kWhat = std::to_array<OptionRow>({
     {'f', "stepfactor", "N", "From one size to the next. Default: 2"},
     {'n', "iters", "N", "Calls for each size. Default: 1000 down to 20"},
     {0, "datatype", "TYPE", "Such as int32 or bfloat16. Default: float32"},
-    {'o', "op", "REDUCTION", "sum (default), prod, min, max, avg, band, bor, bxor"},
+    {'o', "op", "REDUCTION", "sum, prod, min, max, avg, band, bor or bxor"},
     {'r', "root", "RANK", "The root. Default: 0"},
     {0, "in-place", "", "Use one buffer for input and output"},
     {0, "protocol", "NAME", "Demand auto, eager or rendezvous"},

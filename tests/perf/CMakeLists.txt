@@ -2,12 +2,12 @@ if(NOT TARGET adverb_program)
   return()
 endif()
 
-adverb_test(perf_basics LABEL perf SOURCES basics_test.cpp options_test.cpp plot_test.cpp
-            USES adverb_perf_basics)
+adverb_test(perf_basics LABEL perf
+            SOURCES basics_test.cpp coll_test.cpp options_test.cpp plot_test.cpp USES adverb_perf_basics)
 
 add_executable(adverb_with_faults faults.cpp ${PROJECT_SOURCE_DIR}/tools/main.cpp)
 target_link_libraries(adverb_with_faults PRIVATE adverb_perf adverb_tools)
-foreach(function IN ITEMS send write read fetch_add region_allocate endpoint_path)
+foreach(function IN ITEMS send write read fetch_add region_allocate endpoint_path group_run)
   target_link_options(adverb_with_faults PRIVATE LINKER:--wrap=adv_${function})
 endforeach()
 
@@ -21,7 +21,16 @@ set(commands ${CMAKE_CURRENT_SOURCE_DIR}/test_commands.py
 add_test(NAME perf_commands COMMAND ${commands} Local TwoSides Faults Usage)
 add_test(NAME perf_habits COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test_habits.py
   $<TARGET_FILE:adverb_program> $<TARGET_FILE:adverb_with_faults>)
-set_tests_properties(perf_commands perf_habits PROPERTIES LABELS perf TIMEOUT 900 PROCESSORS 2)
+set(coll ${CMAKE_CURRENT_SOURCE_DIR}/test_coll.py
+         $<TARGET_FILE:adverb_program> $<TARGET_FILE:adverb_with_faults>)
+find_program(ADVERB_MPIRUN mpirun)
+set(launchers "")
+if(ADVERB_MPIRUN AND NOT ADVERB_SANITIZE)
+  set(launchers Mpirun)
+endif()
+add_test(NAME perf_coll COMMAND ${coll} Local ${launchers})
+set_tests_properties(perf_commands perf_habits perf_coll
+                     PROPERTIES LABELS perf TIMEOUT 900 PROCESSORS 2)
 if(NOT ADVERB_SANITIZE)
   adverb_lab_test(NAME perf_rxe LABEL perf TIMEOUT 900 COMMAND ${commands} Lab)
 endif()
@@ -34,5 +43,7 @@ if(TARGET adverb_cuda_model)
     $<TARGET_FILE:adverb_program> $<TARGET_FILE:adverb_with_faults>
     $<TARGET_FILE:adverb_without_toolkit> $<TARGET_FILE:bench_gpu_copy>
     $<TARGET_FILE_DIR:adverb_cuda_model> $<TARGET_FILE:faulty_driver>)
-  set_tests_properties(perf_gpu PROPERTIES LABELS perf TIMEOUT 900 PROCESSORS 2)
+  add_test(NAME perf_coll_gpu COMMAND ${CMAKE_COMMAND} -E env
+    LD_LIBRARY_PATH=$<TARGET_FILE_DIR:adverb_cuda_model> ${coll} Gpu)
+  set_tests_properties(perf_gpu perf_coll_gpu PROPERTIES LABELS perf TIMEOUT 900 PROCESSORS 2)
 endif()

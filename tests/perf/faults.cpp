@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <map>
 #include <string_view>
+#include <utility>
 
 #include "adverb/adverb.h"
 
@@ -48,6 +49,7 @@ decltype(adv_read) __real_adv_read;
 decltype(adv_fetch_add) __real_adv_fetch_add;
 decltype(adv_region_allocate) __real_adv_region_allocate;
 decltype(adv_endpoint_path) __real_adv_endpoint_path;
+decltype(adv_group_run) __real_adv_group_run;
 
 adv_status __wrap_adv_send(adv_endpoint* peer, uint64_t tag, void* data, size_t size,
                            const adv_options* options, adv_result* result, adv_request** request) {
@@ -87,6 +89,24 @@ adv_status __wrap_adv_fetch_add(adv_endpoint* peer, const adv_key* key, uint64_t
 
 adv_status __wrap_adv_region_allocate(adv_context* context, size_t size, adv_region** region) {
   return __real_adv_region_allocate(context, is_on("register") ? SIZE_MAX : size, region);
+}
+
+// Spoils one element of the last rank's output, in a collective of kSize bytes or blocks.
+adv_status __wrap_adv_group_run(adv_group* group, const adv_collective* call,
+                                const adv_options* options, adv_result* result,
+                                adv_request** request) {
+  adv_status status = __real_adv_group_run(group, call, options, result, request);
+  adv_group_info info = ADV_INIT(adv_group_info);
+  adv_group_describe(group, &info);
+  if (call->count != kSize / sizeof(float) || info.rank + 1 != info.size || !strikes("coll")) {
+    return status;
+  }
+  if (status == ADV_PENDING) {
+    status = adv_request_wait(*request, -1, result);
+    adv_request_destroy(std::exchange(*request, nullptr));
+  }
+  static_cast<char*>(call->output)[kSpoiltOffset] ^= 1;
+  return status;
 }
 
 // Lets -q take effect without a device.

@@ -159,6 +159,20 @@ class TwoGuests(Case):
         # An emulator that is short of CPU really drops packets.
         self.assertLessEqual(faults(document), {("packet-loss", "warning")})
 
+    def test_mesh_names_the_rail_that_is_dead(self):
+        self.on_first("tc qdisc add dev eth1 root netem loss 100%", "tc qdisc del dev eth1 root")
+        self.meet()
+        master = os.environ["LAB_EXTRA_ADDRESS" if self.first else "LAB_EXTRA_PEER_ADDRESS"]
+        job = {"WORLD_SIZE": "2", "MASTER_ADDR": master, "MASTER_PORT": "29500"}
+        words = ("doctor", "--mesh", "--json", "--timeout", "6")
+        done = run(*words, RANK=os.environ["LAB_GUEST"], ADVERB_INTERFACE="eth2", **job)
+        self.assertEqual((done.returncode, done.stderr), (0, ""), done.stdout)
+        if self.first:
+            document = self.document(done)
+            results = {each["ends"][0]["port"]: each["transport"] for each in document["trials"]}
+            self.assertEqual(results, {None: "verbs", "rxe0:1": "verbs", "rxe1:1": None})
+            self.assertIn("lab0 rxe1:1 and lab1 rxe1:1", text_of(document, "pair-unreachable"))
+
     def test_differing_mtus(self):
         self.on_first("ip link set eth0 mtu 1500", "ip link set eth0 mtu 9000")
         document = self.doctor(ADVERB_DEVICE="rxe0")

@@ -10,8 +10,9 @@ from pathlib import Path
 PROGRAM, MAN_PAGE = sys.argv[1:3]
 COMPLETION = Path(__file__).parents[2] / "tools/manual/completion.sh"
 DIAGNOSING = ("doctor", "devices", "topo", "watch", "snapshot")
-MEASURING = tuple(
-    f"{verb}_{kind}" for verb in ("send", "write", "read", "atomic") for kind in ("lat", "bw")
+MEASURING = (
+    *(f"{verb}_{kind}" for verb in ("send", "write", "read", "atomic") for kind in ("lat", "bw")),
+    "coll",
 )
 
 
@@ -40,7 +41,7 @@ class Manners(unittest.TestCase):
                     self.assertIn("--json", done.stdout)
 
     def test_an_unknown_option_is_wrong_usage_and_stays_text(self):
-        for command in DIAGNOSING:
+        for command in (*DIAGNOSING, "coll"):
             with self.subTest(command):
                 done = run(PROGRAM, command, "--no\x1b[2J")
                 self.assertEqual((done.returncode, done.stdout), (2, ""))
@@ -63,6 +64,9 @@ class Manners(unittest.TestCase):
         self.assertEqual(complete("write_bw", "--rep"), {"--report_gbits"})
         self.assertEqual(complete("send_lat", "--transport", "v"), {"verbs"})
         self.assertEqual(complete("send_lat", "--protocol", "=", "e"), {"eager"})
+        self.assertEqual(complete("coll", "all"), {"allreduce", "allgather", "all_to_all"})
+        self.assertEqual(complete("coll", "reduce", "--datatype", "b"), {"bfloat16"})
+        self.assertEqual(complete("doctor", "--me"), {"--mesh"})
         self.assertEqual(complete("nonsense", "--"), set())
 
 

@@ -187,7 +187,8 @@ class Verdicts {
         .severity = Severity::kWarning,
         .subject = found.subject,
         .evidence = fmt::format(
-            "{}It takes {:.1f} us, and reaches {} from {}. Others like it take {:.1f} us, and "
+            "{}The pair takes {:.1f} us, and reaches {} from {}. Others like it take {:.1f} us, "
+            "and "
             "reach {}.",
             preface(found, "are slow"), trial.latency, show_rate(trial.slower_megabits()),
             trial.within_host() ? fmt::format("rank {}", sender.rank) : node_at(sender).name,
