@@ -70,10 +70,9 @@ Request& Courier::make(Kind kind, Peer peer, const Text& text) {
 
 std::optional<Courier::News> Courier::digest(Request& ended) {
   const auto buffer = buffers_.extract(&ended);
-  const News news{
-      .peer = ended.session != nullptr ? &engine::Endpoint::of(*ended.session) : nullptr,
-      .text = buffer ? buffer.mapped() : nullptr,
-      .error = ended.error};
+  News news{.peer = ended.session != nullptr ? &engine::Endpoint::of(*ended.session) : nullptr,
+            .text = buffer ? buffer.mapped() : nullptr,
+            .error = ended.error};
   if (ended.kind == Kind::kForeign && !dials_) {
     if (listener_ != nullptr) {
       listener_->accept(make(Kind::kForeign));

@@ -26,7 +26,7 @@ class Guest {
          pause = std::min(pause * 2, kLongestPause)) {
       for (const std::string& place : places()) {
         Courier courier(meeting_.context, kLongestHello * meeting_.own.size);
-        if (const Courier::Peer host = knock(courier, place)) {
+        if (Courier::Peer host = knock(courier, place)) {
           return attend(courier, host);
         }
       }

@@ -98,7 +98,7 @@ class Host {
     // First, so that a guest's next meeting cannot be taken for this one.
     courier_.stop_listening();
     const auto text = std::make_shared<std::string>(std::move(verdict));
-    for (const Courier::Peer peer : guests) {
+    for (Courier::Peer peer : guests) {
       courier_.send(peer, text);
     }
     for (os::Deadline deadline = os::deadline_after(patience); !guests.empty();) {

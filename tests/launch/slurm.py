@@ -8,6 +8,7 @@ the cluster does not start.
 
 import contextlib
 import os
+import pwd
 import shutil
 import signal
 import socket
@@ -39,11 +40,12 @@ def find(program: str) -> str:
 
 def configuration(folder: Path) -> str:
     host = socket.gethostname().split(".")[0]
+    user = pwd.getpwuid(os.geteuid()).pw_name
     return f"""\
 ClusterName=adverb
 SlurmctldHost={host}(127.0.0.1)
-SlurmUser=root
-SlurmdUser=root
+SlurmUser={user}
+SlurmdUser={user}
 AuthType=auth/none
 CredType=cred/none
 MpiDefault=none
@@ -136,9 +138,10 @@ def main() -> int:
         return 2
     try:
         if arguments[0] == "--":
-            as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
+            # As root of a user namespace, Slurm would call setgroups, which is denied there.
+            user = [] if os.geteuid() == 0 else ["--map-current-user", "--keep-caps"]
             inside = [sys.executable, __file__, INSIDE, *arguments[1:]]
-            os.execv(find("unshare"), ["unshare", "--net", *as_root, *inside])
+            os.execv(find("unshare"), ["unshare", "--net", *user, *inside])
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         return run_inside(arguments[1:])
     except (ClusterError, OSError, subprocess.CalledProcessError) as error:
