@@ -5,6 +5,8 @@ add_library(adverb_cuda_model SHARED
   stream.cpp virtual_memory.cpp work.cpp world.cpp)
 target_link_libraries(adverb_cuda_model PUBLIC adverb_internal adverb_cuda_headers Threads::Threads
                                                ${CMAKE_DL_LIBS})
+# Kernels are interpreted, which takes too long otherwise.
+set_source_files_properties(ptx_operations.cpp ptx_threads.cpp PROPERTIES COMPILE_OPTIONS -O2)
 # Its threads and the verbs model go on using it after a dlclose.
 target_link_options(adverb_cuda_model PRIVATE LINKER:-z,nodelete)
 set_target_properties(adverb_cuda_model PROPERTIES

@@ -46,11 +46,12 @@ class KernelMemory final : public ptx::Memory {
 
  private:
   [[nodiscard]] Piece piece_at(CUdeviceptr address, size_t size) const {
-    auto found = allocations_.upper_bound(address);
-    if (found == allocations_.begin() || address - (--found)->first >= found->second->size) {
+    const auto next = allocations_.upper_bound(address);
+    const auto found = next == allocations_.begin() ? nullptr : std::prev(next)->second;
+    if (!found || address - found->base >= found->size) {
       throw std::invalid_argument("an address that the driver does not know");
     }
-    return {found->second, address, size};
+    return {found, address, size};
   }
 
   int device_;
