@@ -35,6 +35,13 @@ def await_signal(rank):
     store.delete_key(f"to {rank}")
 
 
+def await_value(tensor, value):
+    deadline = time.monotonic() + PATIENCE / 2
+    while not (tensor == value).all():
+        assert time.monotonic() < deadline, f"{tensor} never became {value}"
+        os.sched_yield()
+
+
 def future_threads():
     return [thread for thread in threading.enumerate() if thread.name == "adverb-futures"]
 
@@ -52,9 +59,7 @@ class Overlap(unittest.TestCase):
             work = dist.all_reduce(tensor, async_op=True)
             self.assertFalse(work.is_completed())
             signal_to(1)
-            deadline = time.monotonic() + PATIENCE / 2
-            while not (tensor == 3).all():
-                self.assertLess(time.monotonic(), deadline)
+            await_value(tensor, 3)
             await_signal(0)
             work.wait()
         else:
@@ -62,6 +67,32 @@ class Overlap(unittest.TestCase):
             dist.all_reduce(tensor)
             signal_to(0)
         self.assertEqual(future_threads(), [])
+
+    @job(2)
+    def test_ddp_averages_a_bucket_within_the_backward_pass(self, rank):
+        first, last = (torch.nn.Linear(512, 512) for _ in range(2))
+        layers = torch.nn.Sequential(first, last)
+        model = DistributedDataParallel(layers, bucket_cap_mb=0.5, gradient_as_bucket_view=True)
+        for _ in range(2):  # DDP learns the order of the gradients.
+            model(torch.ones(512)).sum().backward()
+        model.zero_grad(set_to_none=False)
+        seen = []
+
+        def between_the_layers(_):
+            if rank == 0:
+                signal_to(1)  # So rank 0 cannot have waited for the bucket that it has posted.
+            await_value(last.bias.grad, 1.5)
+            seen.append(first.bias.grad.count_nonzero().item())
+
+        def watch(_layer, _inputs, output):
+            output.register_hook(between_the_layers)
+
+        first.register_forward_hook(watch)
+        loss = model(torch.ones(512)).sum() * (1 + rank)
+        if rank == 1:
+            await_signal(1)
+        loss.backward()
+        self.assertEqual(seen, [0])
 
     @job(2)
     def test_futures_complete_by_themselves(self, rank):
