@@ -34,6 +34,6 @@ include("messages.jl")
 include("windows.jl")
 include("groups.jl")
 include("tree.jl")
-include("precompile.jl")
+Base.generating_output() && include("precompile.jl")
 
 end

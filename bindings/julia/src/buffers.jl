@@ -35,15 +35,14 @@ function run_length(dims::Dims{N}, steps::Dims{N}) where {N}
     return run
 end
 
-# Calls `f` with the offset of each run, in elements and in the array's order.
-function each_run(f::F, dims::Dims{N}, steps::Dims{N}) where {F,N}
-    run = run_length(dims, steps)
-    run == 0 && return
-    reach = cumprod(dims)
-    for index in CartesianIndices(ntuple(axis -> reach[axis] <= run ? 1 : dims[axis], Val(N)))
-        f(sum(map((at, step) -> (at - 1) * step, Tuple(index), steps); init=0))
-    end
+# The offset of each run of an array that is not empty, in elements and in the array's order.
+function run_offsets(dims::Dims{N}, steps::Dims{N}) where {N}
+    run, reach = run_length(dims, steps), cumprod(dims)
+    starts = CartesianIndices(ntuple(axis -> reach[axis] <= run ? 1 : dims[axis], Val(N)))
+    return (offset_of(Tuple(start), steps) for start in starts)
 end
+
+offset_of(index::Tuple, steps::Tuple) = +(0, map((at, step) -> (at - 1) * step, index, steps)...)
 
 # Fills `op.segments`, and calls `f` with their Place. The operation `reads` the array or `writes`
 # it, or both; with `whole` it needs a single segment.
@@ -65,7 +64,7 @@ function with_segments(f::F, op::Op, array::AbstractArray{T}; reads::Bool=false,
         writes && copyto!(array, dense)
     elseif !whole && is_strided(array) && run_bytes(array) >= SHORTEST_SEGMENT
         start, run = Handle(pointer(array)), run_bytes(array)
-        each_run(size(array), strides(array)) do offset
+        for offset in run_offsets(size(array), strides(array))
             push!(op.segments, CSegment(start + offset * Base.aligned_sizeof(T), run))
         end
         f(HOST)

@@ -27,7 +27,7 @@ by itself if it finds no library. A process that has loaded one already keeps it
 function build()
     library = built_library()
     absent = filter(isnothing ∘ Sys.which, ["git", "make", "cmake"])
-    isempty(absent) || cannot_build("PATH has no $(join(absent, ", ", " and no ")).")
+    isempty(absent) || cannot_build("PATH lacks $(join(absent, ", ", " and ")).")
     mkpath(dirname(library))
     log = joinpath(dirname(library), "build.log")
     before = mtime(library)

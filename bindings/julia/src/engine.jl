@@ -100,10 +100,9 @@ start_driver(engine::Engine) = engine.driver = errormonitor(@async drive(engine)
 
 function drive(engine::Engine)
     while isopen(engine)
+        # A block for each turn: waiting for a descriptor leaves interrupts disabled until its end.
         try
-            while isopen(engine)
-                take_turn(engine)
-            end
+            take_turn(engine)
         catch error
             error isa InterruptException ? pass_interrupt_on() : isopen(engine) && rethrow()
         end

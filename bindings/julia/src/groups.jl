@@ -163,5 +163,8 @@ function collective!(array::AbstractArray, group::Group, operation::UInt32, ::Ty
 end
 
 @noinline function throw_failure(op::Op, group::Group)
-    throw(AdverbError(status(op), "$(op.error) Ranks count from 0 in $group."))
+    ranks = unique(parse(Int, found[1]) for found in eachmatch(r"\b[Rr]ank (\d{1,9})", op.error))
+    legend = [" Rank $rank is process $(group.pids[rank+1])." for rank in ranks
+              if rank < length(group.pids)]
+    throw(AdverbError(status(op), op.error * join(legend)))
 end

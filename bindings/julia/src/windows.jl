@@ -83,7 +83,7 @@ function Base.view(window::Window{T,N}, indices::Vararg{WindowIndex,N}) where {T
     whole = CartesianIndices(window.dims)
     chosen = to_indices(whole, indices)
     checkbounds(Bool, whole, chosen...) || throw(BoundsError(window, indices))
-    skipped = sum(map((index, stride) -> (first(index) - 1) * stride, chosen, window.strides); init=0)
+    skipped = offset_of(map(first, chosen), window.strides)
     dims, strides = kept_axes(chosen, window.strides)
     return Window{T,length(dims)}(window.owner, window.key, window.offset + skipped, dims, strides)
 end
@@ -155,16 +155,16 @@ function pair_up!(ranges::Vector{CRange}, segments::Vector{CSegment}, window::Wi
     empty!(ranges)
     element = Base.aligned_sizeof(T)
     run, segment = run_length(window.dims, window.strides) * element, Int(segments[1].size)
-    done = Ref(0)
-    each_run(window.dims, window.strides) do offset
+    done = 0
+    for offset in run_offsets(window.dims, window.strides)
         there = (window.offset + offset) * element
         stop = there + run
         while there < stop
-            index, within = divrem(done[], segment)
+            index, within = divrem(done, segment)
             size = min(stop - there, segment - within)
             push!(ranges, CRange(segments[index+1].data + within, size, there))
             there += size
-            done[] += size
+            done += size
         end
     end
 end
