@@ -130,7 +130,9 @@ int check_mesh(const Arguments& arguments, const Expectations& expected,
   }
   auto own_part = std::async(std::launch::async, [&] { return obey(group, self, limits); });
   try {
-    return lead(group, limits, arguments.given("--json"));
+    const int status = lead(group, limits, arguments.given("--json"));
+    own_part.wait();
+    return status;
   } catch (const std::exception&) {
     // The thread above must end. The other ranks will see this one go.
     const std::string end = Instruction{Order::kEnd}.bytes();
