@@ -554,10 +554,10 @@ typedef struct adv_collective {
  * and they end in any order. One succeeds only once every rank has posted it, and gives all of them
  * the same bits. The result's `value` is its algorithm.
  *
- * A dead rank, a disagreement, the time-out or a cancellation fails the group on every rank: this
- * collective and all later ones end with one error, which names the rank. Other groups, and
- * messages between ranks, go on. Of the options it takes ADV_QUEUE, `memory`, `stream`, `callback`
- * and `user_data`. To be reduced on a GPU, elements must be aligned. */
+ * A dead rank, a disagreement, the time-out or a cancellation fails the group on every rank: the
+ * collectives still pending there, and all later ones, end with one error, which names the rank.
+ * Other groups go on, unless a connection had to be aborted to free a buffer. It takes ADV_QUEUE,
+ * `memory`, `stream`, `callback` and `user_data`. Elements reduced on a GPU must be aligned. */
 ADV_API adv_status adv_group_run(adv_group* group, const adv_collective* collective,
                                  const adv_options* options, adv_result* result,
                                  adv_request** request);

@@ -73,7 +73,7 @@ struct Elements {
 }  // namespace detail
 
 /// A contiguous range of numbers, or a pointer, a count and a Type. A rank that has no use for a
-/// buffer may pass `{}`.
+/// root's buffer may pass `{}`; its own empty block still needs its type.
 using ConstElements = detail::Elements<const void>;
 using MutableElements = detail::Elements<void>;
 /// The elements in the block of each rank. If it is empty, all blocks are alike.

@@ -91,12 +91,18 @@ adv_status adv_group_join(adv_engine* engine, const adv_group_options* options, 
     auto& self = static_cast<Engine&>(required(engine, "engine"));
     Groups::Choices choices = choices_of(options, default_timeout(self));
     std::string address;
+    std::unique_ptr<adv_request, decltype(&adv_request_destroy)> keeper(nullptr,
+                                                                        adv_request_destroy);
     {
       const Engine::Access access(self);
       self.forbid_in_callback("join a job");
       address = Groups::of(self).mesh().address();
+      engine::Request& ended = self.make_request(Kind::kForeign);
+      ended.stage = engine::Request::Stage::kEnded;
+      self.hand_out(ended);
+      keeper.reset(&ended);
     }
-    // A threaded engine goes on meanwhile.
+    // A threaded engine goes on meanwhile, and may be destroyed: a handle keeps its memory.
     const launch::Job job = launch::meet(self.context(), address, choices.timeout);
     choices.launcher = job.launcher;
     const Engine::Access access(self);

@@ -85,7 +85,7 @@ void Group::advance() noexcept {
     }
   }
   for (auto run = runs_.begin(); failure_ && run != runs_.end();) {
-    if (run->idle() && (grace_over_ || has_told_all(*run))) {
+    if (run->idle() && (grace_ticks_ == 0 || has_told_all(*run))) {
       run->request->error = run->request->error ? run->request->error : failure_;
       run = end(run);
     } else {
@@ -129,8 +129,8 @@ std::list<Run>::iterator Group::end(std::list<Run>::iterator run) noexcept {
 }
 
 void Group::on_peer(Peer& peer) noexcept {
-  if (const auto rank = roster_.rank_of(peer)) {
-    messenger_.on_peer(*rank);
+  if (const auto rank = roster_.rank_of(peer.id)) {
+    messenger_.retry();
     if (failure_) {
       tell_failure(*rank);
     }

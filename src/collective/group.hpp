@@ -28,11 +28,13 @@ class Group final : public adv_group, private engine::Agent, private Run::Owner 
   // For its owner.
 
   void on_peer(Peer& peer) noexcept;
-  void on_notice(Peer& peer, const Notice& notice) noexcept;
+  void on_notice(std::uint64_t sender, const Notice& notice) noexcept;
   void on_told(const Notice& notice) noexcept;
   /// Looks after what has waited for long. False if nothing waits.
   bool tick(os::Deadline now) noexcept;
   void close() noexcept;
+  /// What it tells other ranks once it has failed.
+  [[nodiscard]] std::optional<Notice> failure_notice() const noexcept;
   [[nodiscard]] bool finished() const noexcept {
     return !held && runs_.empty() && messenger_.idle() && notices_ == 0;
   }
@@ -46,6 +48,10 @@ class Group final : public adv_group, private engine::Agent, private Run::Owner 
   // The first so many pending collectives run. That bounds their memory, and favours the oldest.
   static constexpr std::size_t kAtOnce = 4;
 
+  // How long a failed collective waits for peers to decline its messages, and to hear why. After
+  // that it aborts their connections, which other groups may be using.
+  static constexpr unsigned kGraceTicks = 10;
+
   // group.cpp
   [[nodiscard]] std::shared_ptr<const Plan> plan_for(const Call& call);
   void on_moved(Run& run) noexcept override;
@@ -56,6 +62,7 @@ class Group final : public adv_group, private engine::Agent, private Run::Owner 
   // group_failing.cpp
   void cancel(engine::Request& request) noexcept override;
   void watch(Run& run, os::Deadline now);
+  void note_late(Run& run);
   void compare(const Run& run, const Notice& claim) noexcept;
   [[nodiscard]] protocol::SharedError stall_of(const Run& run) const;
   void fail(protocol::SharedError error) noexcept;
@@ -78,10 +85,9 @@ class Group final : public adv_group, private engine::Agent, private Run::Owner 
   std::map<std::uint64_t, Notice> claims_;  // What the rank before waits in, by sequence.
 
   protocol::SharedError failure_;
-  std::vector<bool> told_;
-  std::size_t notices_ = 0;  // Of the failure, that have not left.
-  os::Deadline grace_ends_ = os::kNever;
-  bool grace_over_ = false;
+  std::vector<const Peer*> told_;       // For each rank, the last connection that was used.
+  std::size_t notices_ = 0;             // Of the failure, that have not left.
+  unsigned grace_ticks_ = kGraceTicks;  // That are left.
 };
 
 }  // namespace adverb::collective

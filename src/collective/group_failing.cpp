@@ -13,11 +13,8 @@
 namespace adverb::collective {
 namespace {
 
-// How long a failed collective waits for peers to decline its messages, and to hear why. After that
-// it aborts their connections, which other groups may be using.
-constexpr std::chrono::seconds kFailureGrace{2};
 // The rank that follows an absent one can name it, so the others give it time to.
-constexpr std::chrono::seconds kHeadStart{1};
+constexpr unsigned kHeadStartTicks = 10;
 constexpr std::size_t kMostNamedRanks = 8;
 // A rank has few collectives running, and the next one cannot be far behind.
 constexpr std::size_t kMostClaims = 64;
@@ -41,7 +38,7 @@ bool Group::tick(os::Deadline now) noexcept {
       fail(current_failure());
     }
   }
-  if (now >= grace_ends_ && !std::exchange(grace_over_, true)) {
+  if (failure_ && grace_ticks_ != 0 && --grace_ticks_ == 0) {
     for (Run& each : runs_) {
       each.abort();
     }
@@ -59,22 +56,33 @@ void Group::watch(Run& run, os::Deadline now) {
   const std::shared_ptr<Peer>& next = roster_.peers[neighbour(1)];
   if (!run.announced && roster_.layout.size > 1) {
     groups_.mesh().want(next);
-    if (next->reachable()) {
+    if (Peer* const peer = groups_.mesh().reachable(next->id)) {
       Notice claim{.kind = Notice::Kind::kWaiting,
                    .group = roster_.id,
                    .sequence = run.sequence(),
                    .signature = run.terms().signature};
       claim.set_text(run.terms().text());
-      groups_.mesh().tell(*next, claim);
+      groups_.mesh().tell(*peer, claim);
       run.announced = true;
     }
   }
-  // The rank before needs a tick or two to say that it waits.
-  const os::Duration limit = std::max<os::Duration>(timeout_, 3 * Groups::kTick);
-  const os::Duration waited =
-      now - run.since - (claims_.contains(run.sequence()) ? kHeadStart : os::Duration());
-  if (timeout_ >= os::Duration::zero() && waited >= limit) {
-    fail(stall_of(run));
+  // The links are polled between two ticks, so a rank that was itself away first catches up. And
+  // the rank before needs a tick or two to say that it waits.
+  if (run.late) {
+    if (++run.late_ticks > (claims_.contains(run.sequence()) ? kHeadStartTicks : 1)) {
+      fail(stall_of(run));
+    }
+  } else if (timeout_ >= os::Duration::zero() && now - run.since >= timeout_) {
+    note_late(run);
+  }
+}
+
+void Group::note_late(Run& run) {
+  Peer* const before =
+      groups_.mesh().reachable(roster_.peers[neighbour(roster_.layout.size - 1)]->id);
+  if (!std::exchange(run.late, true) && before != nullptr && claims_.contains(run.sequence())) {
+    groups_.mesh().tell(
+        *before, {.kind = Notice::Kind::kLate, .group = roster_.id, .sequence = run.sequence()});
   }
 }
 
@@ -101,8 +109,8 @@ protocol::SharedError Group::stall_of(const Run& run) const {
           "the group's time-out or ADVERB_GROUP_TIMEOUT.");
 }
 
-void Group::on_notice(Peer& peer, const Notice& notice) noexcept try {
-  const auto rank = roster_.rank_of(peer);
+void Group::on_notice(std::uint64_t sender, const Notice& notice) noexcept try {
+  const auto rank = roster_.rank_of(sender);
   if (!rank || failure_) {
     return;
   }
@@ -117,6 +125,11 @@ void Group::on_notice(Peer& peer, const Notice& notice) noexcept try {
     }
     if (run != runs_.end()) {
       compare(*run, notice);
+    }
+  } else if (notice.kind == Notice::Kind::kLate && neighbour(1) == rank) {
+    if (const auto run = std::ranges::find(runs_, notice.sequence, &Run::sequence);
+        run != runs_.end()) {
+      note_late(*run);
     }
   }
   advance();
@@ -159,7 +172,6 @@ void Group::fail(protocol::SharedError error) noexcept {
     return;
   }
   failure_ = std::move(error);
-  grace_ends_ = os::Clock::now() + kFailureGrace;
   claims_.clear();
   if (!runs_.empty() && !engine->closed()) {
     engine->context().log().write(ADV_LOG_ERROR, failure_->message());
@@ -181,16 +193,24 @@ void Group::fail(protocol::SharedError error) noexcept {
   }
 }
 
-void Group::tell_failure(std::uint32_t rank) noexcept try {
-  Peer& peer = *roster_.peers[rank];
-  if (!peer.reachable() || rank == roster_.layout.rank || told_[rank] || engine->closed()) {
-    return;
+std::optional<Notice> Group::failure_notice() const noexcept {
+  if (!failure_) {
+    return std::nullopt;
   }
-  told_[rank] = true;
-  groups_.mesh().discard(peer, Roster::collective_channel(roster_.id));
   Notice notice{.kind = Notice::Kind::kFailed, .group = roster_.id, .code = failure_->code()};
   notice.set_text(failure_->message());
-  groups_.mesh().tell(peer, notice);
+  return notice;
+}
+
+// Over any connection to that rank, since the group's own may be what has failed.
+void Group::tell_failure(std::uint32_t rank) noexcept try {
+  Peer* const peer = groups_.mesh().reachable(roster_.peers[rank]->id);
+  if (peer == nullptr || rank == roster_.layout.rank || engine->closed() ||
+      std::exchange(told_[rank], peer) == peer) {
+    return;
+  }
+  groups_.mesh().discard(*peer, Roster::collective_channel(roster_.id));
+  groups_.mesh().tell(*peer, *failure_notice());
   ++notices_;
 } catch (const std::bad_alloc&) {
   // That rank then hears from another, or times out.
@@ -205,13 +225,14 @@ void Group::on_told(const Notice& notice) noexcept {
 // The program may exit as soon as it has the error, and its peers would then blame this rank.
 bool Group::has_told_all(const Run& run) const noexcept {
   return notices_ == 0 && std::ranges::all_of(run.plan().peers, [&](std::uint32_t rank) {
-           return told_[rank] || roster_.peers[rank]->error;
+           return told_[rank] != nullptr || roster_.peers[rank]->error;
          });
 }
 
 void Group::close() noexcept {
   fail(engine->closed_error());
-  grace_over_ = true;
+  grace_ticks_ = 0;
+  messenger_.retry();
   for (Run& run : runs_) {
     run.await_gpu();
   }

@@ -11,7 +11,15 @@ namespace adverb::collective {
 namespace {
 
 // About a mebibyte.
-constexpr std::size_t kMostEarlyNotices = 1024;
+constexpr std::size_t kMostKeptNotices = 1024;
+
+template <class Item>
+void keep(std::deque<Item>& items, const Item& item) {
+  items.push_back(item);
+  if (items.size() > kMostKeptNotices) {
+    items.pop_front();
+  }
+}
 
 [[noreturn]] void refuse_group(std::string_view problem) {
   throw os::Error(ADV_ERR_INVALID_ARGUMENT, fmt::format("cannot make the group: {}.", problem));
@@ -88,10 +96,9 @@ Group& Groups::add(std::span<const Member> members, const Choices& choices) {
   Group& group = *groups_.emplace(id, std::move(made)).first->second;
   engine_.hand_out(group);
   std::erase_if(early_, [&](const Early& early) {
-    const auto sender = group.roster().ranks.find(early.sender);
-    const bool is_for_it = early.notice.group == id && sender != group.roster().ranks.end();
+    const bool is_for_it = early.notice.group == id;
     if (is_for_it) {
-      group.on_notice(*group.roster().peers[sender->second], early.notice);
+      group.on_notice(early.sender, early.notice);
     }
     return is_for_it;
   });
@@ -120,20 +127,28 @@ void Groups::attend() noexcept {
     }
   }
   const std::size_t freed = std::erase_if(groups_, [&](const auto& entry) {
-    if (!entry.second->finished()) {
-      return false;
+    const bool finished = entry.second->finished();
+    if (finished) {
+      bury(*entry.second);
     }
-    for (const auto& peer : entry.second->roster().peers) {
-      if (peer->connected()) {
-        mesh_.discard(*peer, Roster::collective_channel(entry.first));
-        mesh_.discard(*peer, Roster::message_channel(entry.first));
-      }
-    }
-    return true;
+    return finished;
   });
   if (std::exchange(has_lost_peers_, false) || freed != 0) {
     mesh_.sweep();
   }
+}
+
+void Groups::bury(const Group& group) noexcept try {
+  for (const auto& peer : group.roster().peers) {
+    if (peer->connected()) {
+      mesh_.discard(*peer, Roster::collective_channel(group.roster().id));
+      mesh_.discard(*peer, Roster::message_channel(group.roster().id));
+    }
+  }
+  if (const auto notice = group.failure_notice()) {
+    keep(epitaphs_, *notice);
+  }
+} catch (const std::bad_alloc&) {
 }
 
 void Groups::close() noexcept {
@@ -152,14 +167,16 @@ void Groups::on_peer(Peer& peer) noexcept {
 
 void Groups::on_notice(Peer& peer, const Notice& notice) noexcept {
   if (const auto found = groups_.find(notice.group); found != groups_.end()) {
-    found->second->on_notice(peer, notice);
+    found->second->on_notice(peer.id, notice);
   } else {
     try {
-      early_.push_back({peer.id, notice});
+      const auto epitaph = std::ranges::find(epitaphs_, notice.group, &Notice::group);
+      if (epitaph == epitaphs_.end()) {
+        keep(early_, Early{peer.id, notice});
+      } else if (notice.kind == Notice::Kind::kWaiting) {
+        mesh_.tell(peer, *epitaph);
+      }
     } catch (const std::bad_alloc&) {
-    }
-    if (early_.size() > kMostEarlyNotices) {
-      early_.pop_front();
     }
   }
   if (notice.kind == Notice::Kind::kFailed) {

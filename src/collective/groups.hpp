@@ -58,13 +58,15 @@ class Groups final : public engine::Tenant, private Mesh::Owner {
 
   [[nodiscard]] Group& add(std::span<const Member> members, const Choices& choices);
   void plan_tick();
+  void bury(const Group& group) noexcept;
 
   engine::Engine& engine_;
   ScratchPool scratch_;
   Mesh mesh_;
   std::map<std::uint64_t, std::unique_ptr<Group>> groups_;
   std::unordered_map<std::uint64_t, std::uint64_t> made_;  // How many, of each name and members.
-  std::deque<Early> early_;  // For groups that this engine has yet to make, or has freed.
+  std::deque<Early> early_;      // For groups that this engine has yet to make, or has freed.
+  std::deque<Notice> epitaphs_;  // Of freed groups that had failed, for ranks that come late.
   os::Deadline next_tick_ = os::kNever;
   bool has_lost_peers_ = false;
 };

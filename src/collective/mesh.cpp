@@ -54,11 +54,17 @@ std::shared_ptr<Peer> Mesh::peer(std::uint64_t id, const std::string& address,
     return known->connected() &&
            engine_.hub().matcher.find_message(all_from(*known->from, channel)) != nullptr;
   };
-  if (!known || (known->error && !has_left_messages())) {
+  if (!known || (known->has_failed() && !has_left_messages())) {
     known = std::make_shared<Peer>(id);
   }
   known->address = address;
   return known;
+}
+
+Peer* Mesh::reachable(std::uint64_t id) const noexcept {
+  const auto found = peers_.find(id);
+  Peer* const peer = found != peers_.end() ? found->second.get() : nullptr;
+  return peer != nullptr && peer->connected() && !peer->has_failed() ? peer : nullptr;
 }
 
 void Mesh::sweep() noexcept {
@@ -77,8 +83,8 @@ engine::Request& Mesh::make_part(Kind kind, void* subject) {
   return part;
 }
 
-Mesh::Line& Mesh::add_line(const std::shared_ptr<Peer>& peer) {
-  const auto place = lines_.insert(lines_.end(), Line{peer});
+Mesh::Line& Mesh::add_line(const std::shared_ptr<Peer>& peer, bool dialled) {
+  const auto place = lines_.insert(lines_.end(), Line{peer, nullptr, dialled});
   place->place = place;
   ++peer->lines;
   return *place;
@@ -90,7 +96,7 @@ void Mesh::want(const std::shared_ptr<Peer>& peer) {
   }
   engine::Request& part = make_part(Kind::kForeign, nullptr);
   try {
-    part.user_data = &add_line(peer);
+    part.user_data = &add_line(peer, true);
   } catch (const std::bad_alloc&) {
     engine_.free(part);
     throw;
@@ -122,7 +128,7 @@ void Mesh::on_part_ended(engine::Request& part) noexcept {
     } else if (part.error) {
       end(*line, part.error);
     } else if (part.kind == Kind::kForeign) {
-      open(*line, part, true);
+      open(*line, part);
     } else {
       on_heard(*line, part);
     }
@@ -141,28 +147,29 @@ void Mesh::on_accepted(engine::Request& part) {
   }
   const std::uint64_t id = engine::Endpoint::of(*part.session).peer_id();
   std::shared_ptr<Peer>& peer = peers_[id];
-  if (!peer || peer->error) {
+  if (!peer || peer->has_failed()) {
     peer = std::make_shared<Peer>(id);
   }
-  Line& line = add_line(peer);
+  Line& line = add_line(peer, false);
   part.user_data = &line;
-  open(line, part, false);
+  open(line, part);
 }
 
 // If these throw, no receive has been posted, so the line may end.
-void Mesh::open(Line& line, engine::Request& made, bool dialled) {
+void Mesh::open(Line& line, engine::Request& made) {
   made.gift = false;
   line.endpoint = &engine::Endpoint::of(*made.session);
   line.endpoint->silent = true;
+  line.endpoint->event_hook.unlink();
   Peer& peer = *line.peer;
   if (peer.id == engine_.id()) {
-    if (engine::Endpoint*& side = dialled ? peer.to : peer.from; side == nullptr) {
+    if (engine::Endpoint*& side = line.dialled ? peer.to : peer.from; side == nullptr) {
       side = line.endpoint;
       owner_.on_peer(peer);
     }
   } else if (!peer.connected() && !peer.error && !defers_to(peer)) {
     choose(line);
-  } else if (peer.error || (peer.connected() && defers_to(peer))) {
+  } else if (line.dialled && peer.connected()) {
     abandon(line.endpoint);
   }
   listen_on(line);
@@ -182,13 +189,18 @@ void Mesh::on_heard(Line& line, const engine::Request& part) {
                                 "release of Adverb on every rank.",
                                 line.inbox.version, kVersion));
   }
-  Peer& peer = *line.peer;
-  if (line.inbox.kind == Notice::Kind::kChosen) {
-    if (!peer.connected() && !line.endpoint->abandoned()) {
+  if (line.inbox.kind != Notice::Kind::kChosen) {
+    if (line.endpoint == line.peer->from) {
+      owner_.on_notice(*line.peer, line.inbox);
+    }
+  } else if (!line.endpoint->abandoned() && line.endpoint != line.peer->from) {
+    if (const std::shared_ptr<Peer> old = line.peer; old->connected() && !line.dialled) {
+      old->to->session().fail(ADV_ERR_PEER_LOST, "the peer has given this connection up.");
+      pass_on_lines(old);
+    }
+    if (!line.peer->connected()) {
       choose(line);
     }
-  } else if (line.endpoint == peer.from) {
-    owner_.on_notice(peer, line.inbox);
   }
   listen_on(line);
 }
@@ -196,19 +208,32 @@ void Mesh::on_heard(Line& line, const engine::Request& part) {
 void Mesh::choose(Line& line) {
   Peer& peer = *line.peer;
   peer.to = peer.from = line.endpoint;
-  if (defers_to(peer)) {
-    close_others(line);
-  } else {
+  if (!defers_to(peer)) {
     tell(peer, {.kind = Notice::Kind::kChosen});
+  }
+  for (auto other = lines_.begin(); peer.lines > 1 && other != lines_.end(); ++other) {
+    if (other->peer == line.peer && other->dialled && &*other != &line) {
+      abandon(other->endpoint);
+    }
   }
   owner_.on_peer(peer);
 }
 
-void Mesh::close_others(const Line& kept) noexcept {
-  const Peer& peer = *kept.peer;
-  for (auto line = lines_.begin(); peer.lines > 1 && line != lines_.end(); ++line) {
-    if (line->peer == kept.peer && line->endpoint != peer.to && line->endpoint != peer.from) {
-      abandon(line->endpoint);
+// A peer that has lost its connection may dial again before this side knows of the loss.
+void Mesh::pass_on_lines(const std::shared_ptr<Peer>& old) {
+  for (auto line = lines_.begin(); old->lines > 1 && line != lines_.end(); ++line) {
+    if (line->peer != old || line->dialled || line->endpoint == old->from) {
+      continue;
+    }
+    std::shared_ptr<Peer>& next = peers_[old->id];
+    if (!next || next == old || next->has_failed()) {
+      next = std::make_shared<Peer>(old->id);
+    }
+    --old->lines;
+    ++next->lines;
+    line->peer = next;
+    if (!next->connected() && !defers_to(*next)) {
+      choose(*line);
     }
   }
 }
@@ -221,7 +246,10 @@ void Mesh::end(Line& line, protocol::SharedError error) noexcept {
     if (!line.endpoint->session().status()) {
       line.endpoint->session().fail(error->code(), error->message());
     }
-    close_others(line);
+    try {
+      pass_on_lines(peer);
+    } catch (const std::bad_alloc&) {
+    }
   } else {
     abandon(line.endpoint);
   }

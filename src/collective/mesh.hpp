@@ -15,6 +15,7 @@ struct Notice {
   enum class Kind : std::uint32_t {
     kChosen,   ///< Use the connection that this came over.
     kWaiting,  ///< The sender has long waited in this collective, which `text` describes.
+    kLate,     ///< Its time for that is up, so it asks the rank before it who is missing.
     kFailed,   ///< The group has failed with `code` and `text`. No more of its data follows.
   };
 
@@ -40,7 +41,9 @@ struct Peer {
 
   /// It stays so after a failure, since what has arrived can still be received.
   [[nodiscard]] bool connected() const noexcept { return to != nullptr && from != nullptr; }
-  [[nodiscard]] bool reachable() const noexcept { return connected() && !error; }
+  [[nodiscard]] bool has_failed() const noexcept {
+    return error || (to != nullptr && to->session().status());
+  }
 
   std::uint64_t id;
   std::string address;  ///< Empty until a group names it.
@@ -53,7 +56,7 @@ struct Peer {
 /// The connections that all groups of an engine share, one for each peer, made on demand.
 ///
 /// Either side may dial, since that is how it learns that the other is dead. If both do, the one
-/// with the lower id chooses, and the other closes the rest.
+/// with the lower id chooses, and the connection that is left over is closed by its dialler.
 class Mesh final : private engine::Poster {
  public:
   class Owner {
@@ -76,6 +79,8 @@ class Mesh final : private engine::Poster {
   /// For a new group. One that has failed is replaced, unless it has left messages on `channel`.
   [[nodiscard]] std::shared_ptr<Peer> peer(std::uint64_t id, const std::string& address,
                                            std::uint64_t channel);
+  /// The peer with this id that can be told things, if there is one.
+  [[nodiscard]] Peer* reachable(std::uint64_t id) const noexcept;
   /// Connects, unless that is done or under way. The owner hears of it later, even of a failure.
   void want(const std::shared_ptr<Peer>& peer);
   /// Whether a peer that wants this engine at the same time would be the one to choose.
@@ -93,20 +98,21 @@ class Mesh final : private engine::Poster {
   struct Line {
     std::shared_ptr<Peer> peer;
     engine::Endpoint* endpoint = nullptr;
+    bool dialled = false;
     Notice inbox;
     std::list<Line>::iterator place;
   };
 
   void on_part_ended(engine::Request& part) noexcept override;
   [[nodiscard]] engine::Request& make_part(engine::Request::Kind kind, void* subject);
-  [[nodiscard]] Line& add_line(const std::shared_ptr<Peer>& peer);
+  [[nodiscard]] Line& add_line(const std::shared_ptr<Peer>& peer, bool dialled);
   void accept();
   void on_accepted(engine::Request& part);
-  void open(Line& line, engine::Request& made, bool dialled);
+  void open(Line& line, engine::Request& made);
   void listen_on(Line& line);
   void on_heard(Line& line, const engine::Request& part);
   void choose(Line& line);
-  void close_others(const Line& kept) noexcept;
+  void pass_on_lines(const std::shared_ptr<Peer>& old);
   void end(Line& line, protocol::SharedError error) noexcept;
 
   engine::Engine& engine_;

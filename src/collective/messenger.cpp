@@ -44,15 +44,35 @@ void Messenger::post(engine::Request& request, std::int32_t rank, bool more) {
   }
 }
 
+// Whether it could take the message of an earlier receive that waits here.
+bool Messenger::would_overtake(const engine::Request& receive) const noexcept {
+  const std::uint64_t rank = receive.parent->value;
+  return (rank == kAnyRank || any_rank_waits_) &&
+         std::ranges::any_of(waiting_, [&](const engine::Request& earlier) {
+           const std::uint64_t other = earlier.parent->value;
+           return earlier.kind == receive.kind &&
+                  (rank == kAnyRank || other == kAnyRank || other == rank) &&
+                  ((earlier.key.tag ^ receive.key.tag) &
+                   ~(earlier.key.ignore | receive.key.ignore)) == 0;
+         });
+}
+
 void Messenger::start(engine::Request& part, bool more) noexcept try {
+  engine_.require_open();
   const bool sends = part.kind == engine::Request::Kind::kSend;
-  if (const std::uint64_t rank = part.parent->value; rank != kAnyRank) {
+  const std::uint64_t rank = part.parent->value;
+  if (!sends && would_overtake(part)) {
+    any_rank_waits_ |= rank == kAnyRank;
+    waiting_.push_back(part);
+    return;
+  }
+  if (rank != kAnyRank) {
     const Peer& peer = *roster_.peers[rank];
     if (!peer.connected() && peer.error) {
       throw os::Error(*peer.error);
     }
     if (!peer.connected()) {
-      unconnected_.push_back(part);
+      waiting_.push_back(part);
       return;
     }
     (sends ? peer.to : peer.from)->session().bind(part);
@@ -70,14 +90,10 @@ void Messenger::start(engine::Request& part, bool more) noexcept try {
   engine_.hub().end(part);
 }
 
-void Messenger::on_peer(std::uint32_t rank) noexcept {
-  for (auto waiting = std::move(unconnected_); !waiting.empty();) {
-    engine::Request& part = protocol::pop(waiting);
-    if (part.parent->value == rank) {
-      start(part, false);
-    } else {
-      unconnected_.push_back(part);
-    }
+void Messenger::retry() noexcept {
+  any_rank_waits_ = false;
+  for (auto parts = std::move(waiting_); !parts.empty();) {
+    start(protocol::pop(parts), false);
   }
 }
 
@@ -87,6 +103,12 @@ void Messenger::cancel(engine::Request& request) noexcept {
     part.part_hook.unlink();
     part.error = protocol::cancelled_error();
     engine_.hub().end(part);
+    retry();
+  } else if (part.stage == engine::Request::Stage::kCopied) {
+    // Its buffer is safe and its data will go, which is not worth the connection.
+    part.poster = nullptr;
+    part.region = nullptr;
+    on_part_ended(part);
   } else {
     engine_.hub().cancel(part);
   }
@@ -95,8 +117,8 @@ void Messenger::cancel(engine::Request& request) noexcept {
 void Messenger::on_part_ended(engine::Request& part) noexcept {
   engine::Request& request = *part.parent;
   if (request.value == kAnyRank && part.session != nullptr) {
-    const auto found = roster_.ranks.find(engine::Endpoint::of(*part.session).peer_id());
-    request.value = found != roster_.ranks.end() ? found->second : kAnyRank;
+    const auto rank = roster_.rank_of(engine::Endpoint::of(*part.session).peer_id());
+    request.value = rank ? *rank : kAnyRank;
   }
   request.size = part.size;
   request.tag = part.tag;

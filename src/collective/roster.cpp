@@ -4,9 +4,9 @@
 
 namespace adverb::collective {
 
-std::optional<std::uint32_t> Roster::rank_of(const Peer& peer) const noexcept {
-  const auto found = ranks.find(peer.id);
-  if (found == ranks.end() || peers[found->second].get() != &peer) {
+std::optional<std::uint32_t> Roster::rank_of(std::uint64_t engine_id) const noexcept {
+  const auto found = ranks.find(engine_id);
+  if (found == ranks.end()) {
     return std::nullopt;
   }
   return found->second;

@@ -23,7 +23,7 @@ struct Roster {
     return protocol::channel_in(protocol::ChannelSpace::kRanks, 0) | (id & kIdMask);
   }
 
-  [[nodiscard]] std::optional<std::uint32_t> rank_of(const Peer& peer) const noexcept;
+  [[nodiscard]] std::optional<std::uint32_t> rank_of(std::uint64_t engine_id) const noexcept;
   /// "rank 3 of 8", and the group's name if it has one.
   [[nodiscard]] std::string subject(std::uint32_t rank) const;
   /// The error of a connection or a message, with the rank at its other end.

@@ -27,7 +27,8 @@ void Run::prepare(const Call& call, std::shared_ptr<const Plan> plan, std::uint6
   device_ = on_device;
   bases_ = {const_cast<std::byte*>(call.input.data()), call.output.data(), nullptr};
   std::fill_n(cursors_.begin(), plan_->lanes.size(), Cursor());
-  started_ = stopped_ = announced = false;
+  started_ = stopped_ = announced = late = false;
+  late_ticks = 0;
   since = os::kNever;
 }
 

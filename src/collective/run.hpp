@@ -57,6 +57,8 @@ class Run final : private engine::Poster {
   engine::Request* request = nullptr;
   os::Deadline since = os::kNever;  ///< When a tick first found it pending.
   bool announced = false;           ///< The next rank knows that it waits.
+  bool late = false;                ///< Its time is up, here or on a rank that follows.
+  unsigned late_ticks = 0;
 
  private:
   struct Cursor {

@@ -9,6 +9,12 @@ namespace {
 
 using Stage = Operation::Stage;
 
+// The ranks of a collective wait for each other, so the times of its messages say nothing of costs.
+bool suits_tuning(const Operation& op) {
+  return !op.payload.on_device() && (op.key.channel < channel_in(ChannelSpace::kCollective, 0) ||
+                                     op.key.channel >= channel_in(ChannelSpace::kRanks, 0));
+}
+
 // Writes a record with as much of the rest of `op`, up to `limit`, as fits after `fields`.
 template <class... Fields>
 void write_part(Operation& op, Writer& out, RecordKind kind, std::uint64_t argument,
@@ -61,8 +67,7 @@ void Session::await_departure(Operation& op) noexcept {
 
 // Null if the way of this send is settled.
 Tuner* Session::tuner_for(const Operation& op) {
-  if (op.size < rendezvous_from_ || hub_.limits.rendezvous_from || op.payload.on_device())
-      [[likely]] {
+  if (op.size < rendezvous_from_ || hub_.limits.rendezvous_from || !suits_tuning(op)) [[likely]] {
     return nullptr;
   }
   if (!tuner_) {
@@ -191,7 +196,7 @@ void Session::write_pushed(Writer& out) {
       // Stops wherever an attachment may become possible.
       const std::uint64_t limit =
           offset < begin ? begin : (offset < end ? offset + direct : op.size);
-      const bool timed = tuner_ && !op.payload.on_device() && tuner_->times_copies(op.size);
+      const bool timed = tuner_ && suits_tuning(op) && tuner_->times_copies(op.size);
       const os::Deadline start = timed ? hub_.clock() : os::Deadline();
       write_part(op, out, RecordKind::kData, 0, op.serial, limit, offset);
       if (timed) {
@@ -233,7 +238,7 @@ void Session::on_done(std::uint64_t id, std::uint64_t protocol) {
   }
   Operation& op = *found->second;
   announced_.erase(found);
-  if (tuner_ && op.size >= rendezvous_from_ && !op.payload.on_device() && tuner_->times(op.size)) {
+  if (tuner_ && op.size >= rendezvous_from_ && suits_tuning(op) && tuner_->times(op.size)) {
     tuner_->end(id, op.size, hub_.clock());
   }
   op.protocol = static_cast<std::uint8_t>(protocol);

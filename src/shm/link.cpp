@@ -247,7 +247,8 @@ std::size_t Link::serve() {
   if (state_ != State::kRunning) {
     return events + wind_down();
   }
-  if (helper_.has_work() && helper_.copy_chunk()) {
+  // While both sides have reads, each does its own, so that the data lands in the reader's cache.
+  if (helper_.has_work() && !reads_.has_work() && helper_.copy_chunk()) {
     notify_peer();
     ++events;
   }

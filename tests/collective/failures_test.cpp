@@ -1,6 +1,7 @@
 // No collective hangs: every rank gets an error that says why.
 
 #include <csignal>
+#include <thread>
 
 #include "tests/collective/results.hpp"
 
@@ -156,21 +157,49 @@ TEST(Mismatch, OfTheLengthsOfAnAllToAll) {
 }
 
 TEST(Timeout, NamesTheRankThatNeverCame) {
-  for (const bool serves : {false, true}) {
-    run({.size = 3, .timeout = 1s}, [&](Rank& rank) {
-      std::vector<float> values(kLongCount);
-      if (rank.me == 1) {
-        serves ? rank.serve_until("left0") : void(rank.board.get("left0"));
-      }
-      // The last to come learns of it too. A rank that was itself held up may be named instead.
-      EXPECT_TRUE(fails(rank.group.allreduce(values, Reduction::sum), Errc::stalled,
-                        {"allreduce (sum) of 300000 float32, has timed out after 1 s"}));
-      leave_together(rank);
-    });
-  }
   run({.size = 2, .timeout = 100ms}, [](Rank& rank) {
     if (rank.me == 0) {
-      EXPECT_TRUE(fails(rank.group.barrier(), Errc::stalled, {"rank 1 of 2 has not called it"}));
+      EXPECT_TRUE(fails(rank.group.barrier(), Errc::stalled,
+                        {"barrier, has timed out after 0.1 s: rank 1 of 2 has not called it"}));
+    }
+    leave_together(rank);
+  });
+}
+
+TEST(Timeout, OfOneRankFindsTheAbsentOneThroughThoseThatWait) {
+  run({.size = 4}, [](Rank& rank) {
+    check_every_collective(rank.group, {1});
+    const Group group =
+        rank.group.subset(std::array{0, 1, 2, 3}, {.timeout = rank.me == 0 ? 2s : 1h});
+    std::vector<float> values(kLongCount);
+    if (rank.me == 1) {
+      rank.serve_until("left0");
+    } else if (rank.me == 0) {
+      rank.board.get("posted2");
+      rank.board.get("posted3");
+    }
+    Request request = group.allreduce(values, Reduction::sum);
+    rank.board.set("posted" + std::to_string(rank.me));
+    EXPECT_TRUE(fails(std::move(request), Errc::stalled, {"rank 1 of 4 has not called it"}));
+    leave_together(rank);
+  });
+}
+
+TEST(Timeout, SparesARankThatWasItselfAway) {
+  run({.size = 2}, [](Rank& rank) {
+    rank.group.barrier().wait();
+    const Group group = rank.group.subset(std::array{0, 1}, {.timeout = rank.me == 0 ? 1s : 1h});
+    if (rank.me == 0) {
+      Request request = group.barrier();
+      EXPECT_EQ(request.try_wait(300ms).status, Errc::timed_out);
+      rank.board.set("away");
+      rank.board.get("answered");
+      std::this_thread::sleep_for(1200ms);
+      request.wait();
+    } else {
+      rank.board.get("away");
+      group.barrier().wait();
+      rank.board.set("answered");
     }
     leave_together(rank);
   });
@@ -221,7 +250,6 @@ TEST(Cancelling, EndsThoughAPeerMakesNoProgress) {
     if (rank.me == 0) {
       rank.board.get("idle");
       std::ignore = rank.group.allreduce(values, Reduction::sum);
-      rank.board.set("dropped");
     } else {
       rank.board.set("idle");
       rank.board.get("dropped");
@@ -231,9 +259,34 @@ TEST(Cancelling, EndsThoughAPeerMakesNoProgress) {
       }
     }
     // That took the connection, and a new group makes another.
-    rank.board.set("lost" + std::to_string(rank.me));
-    rank.serve_until("lost" + std::to_string(1 - rank.me));
-    check_every_collective(rank.group.subset(std::array{0, 1}), {5});
+    const Group again = rank.group.subset(std::array{0, 1});
+    Request first = again.barrier();
+    if (rank.me == 0) {
+      // It dials before the other knows of the loss.
+      EXPECT_EQ(first.try_wait(700ms).status, Errc::timed_out);
+      rank.board.set("dropped");
+    }
+    first.wait();
+    check_every_collective(again, {5});
+  });
+}
+
+TEST(Cancelling, ReachesARankThatComesAfterTheGroupIsGone) {
+  run({.size = 4}, [](Rank& rank) {
+    if (rank.me == 0) {
+      std::ignore = rank.group.barrier();
+    } else if (rank.me == 3) {
+      for (const char* const other : {"gone0", "gone1", "gone2"}) {
+        rank.board.get(other);
+      }
+      EXPECT_TRUE(fails(rank.group.barrier(), Errc::aborted, {"rank 0 of 4"}));
+    } else {
+      rank.serve_until("gone0");
+    }
+    rank.group = {};
+    rank.engine.progress();
+    rank.board.set("gone" + std::to_string(rank.me));
+    leave_together(rank);
   });
 }
 

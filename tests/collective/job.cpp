@@ -75,25 +75,6 @@ std::string transport() { return Config().get("TRANSPORT"); }
 
 namespace {
 
-// An address is "adverb/1/ENGINE/HOST/...". A dialler takes loopback for another host's last.
-std::string on_host(std::string address, int host) {
-  constexpr std::size_t kLastDigitOfHost = std::string_view("adverb/1/").size() + 17 + 15;
-  address.at(kLastDigitOfHost) = "0123456789abcdef"[host];
-  return address;
-}
-
-Group make_group(const Job& job, const Engine& engine, Board& board, int me) {
-  if (!job.host_of) {
-    return {engine, board, me, job.size, {.timeout = job.timeout}};
-  }
-  board.set(std::to_string(me), on_host(Group::address(engine), job.host_of(me)));
-  std::vector<std::string> addresses(job.size);
-  for (int rank = 0; rank < job.size; ++rank) {
-    addresses[rank] = board.get(std::to_string(rank));
-  }
-  return {engine, addresses, {.timeout = job.timeout}};
-}
-
 void play(const Job& job, Board& board, int me, const std::function<void(Rank&)>& script) try {
   SCOPED_TRACE("rank " + std::to_string(me) + " of " + std::to_string(job.size));
   Config config;
@@ -101,7 +82,8 @@ void play(const Job& job, Board& board, int me, const std::function<void(Rank&)>
     job.configure(config, me);
   }
   Rank rank{me, job.size, board, Engine(config, job.mode), {}};
-  rank.group = make_group(job, rank.engine, board, me);
+  rank.group = job.join ? job.join(rank.engine, me)
+                        : Group(rank.engine, board, me, job.size, {.timeout = job.timeout});
   script(rank);
 } catch (const std::exception& error) {
   ADD_FAILURE() << "rank " << me << " of " << job.size << " threw: " << error.what();

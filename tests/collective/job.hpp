@@ -47,8 +47,8 @@ struct Job {
   Timeout timeout = std::chrono::minutes(4);
   int victim = -1;  ///< This rank is expected to be killed.
   std::function<void(Config&, int rank)> configure = {};
-  /// Pretends that the ranks are on these hosts.
-  std::function<int(int rank)> host_of = {};
+  /// In place of meeting on the board.
+  std::function<Group(const Engine&, int rank)> join = {};
 };
 
 /// The transport that this program was asked to test.

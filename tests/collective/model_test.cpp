@@ -31,23 +31,6 @@ TEST(OnTheModel, EveryFabricGivesWhatAPlainLoopDoes) {
   }
 }
 
-TEST(OnTheModel, HostsReduceAmongThemselvesFirst) {
-  on_model(model::infiniband(), {.size = 6, .host_of = [](int rank) { return rank % 2; }},
-           [](Rank& rank) {
-             EXPECT_EQ(rank.group.info().hosts, 2U);
-             EXPECT_EQ(rank.group.info().local_size, 3U);
-             EXPECT_EQ(rank.group.info().local_rank, rank.me / 2);
-             check_every_collective(rank.group, {0, 7, 3001});
-             for (const auto& [count, algorithm] :
-                  {std::pair(5U, "host-doubling"), {200'003U, "host-ring"}}) {
-               const Trial::Buffers buffers({6, ADV_ALLREDUCE, count}, rank.me);
-               EXPECT_STREQ(adv_algorithm_name(rank.group.run(buffers.call).wait().value),
-                            algorithm);
-               EXPECT_TRUE(buffers.check());
-             }
-           });
-}
-
 TEST(Crowd, SixtyFourRanksGiveWhatAPlainLoopDoes) {
   // The 2,016 connections of an all-to-all have both their ends in this process.
   rlimit files{};

@@ -227,6 +227,26 @@ TEST(Groups, PassMessagesBetweenRanksAndToOneself) {
   });
 }
 
+TEST(Groups, MatchReceivesInOrderBeforeRanksAreConnected) {
+  run({.size = 2, .threads = kThreads}, [](Rank& rank) {
+    std::array<int, 3> values{};
+    if (rank.me == 0) {
+      std::array requests{rank.group.recv(1, 0, std::span(&values[0], 1)),
+                          rank.group.recv(kAnyRank, 0, std::span(&values[1], 1)),
+                          rank.group.recv(1, 0, std::span(&values[2], 1))};
+      for (Request& request : requests) {
+        request.wait();
+      }
+      EXPECT_EQ(values, (std::array{1, 2, 3}));
+    } else {
+      for (const int value : {1, 2, 3}) {
+        rank.group.send(0, 0, std::span(&value, 1)).wait();
+      }
+    }
+    rank.group.barrier().wait();
+  });
+}
+
 TEST(Groups, MayBeDestroyedBeforeTheirRequests) {
   run({.size = 2, .threads = kThreads}, [](Rank& rank) {
     std::vector<double> values(100'000, 1);

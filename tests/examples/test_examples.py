@@ -4,6 +4,7 @@
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 import unittest
@@ -49,6 +50,16 @@ class Example(unittest.TestCase):
         other = "tcp" if TRANSPORT == "shm" else "shm"
         self.assertIn("ADVERB_TRANSPORT", self.error(self.start(*command, ADVERB_TRANSPORT=other)))
         self.assertIn("no permitted transport", server.stderr.readline())
+
+
+class Allreduce(Example):
+    def test_every_rank_of_a_job_gets_the_sum(self):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = str(probe.getsockname()[1])
+        job = {"WORLD_SIZE": "3", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
+        ranks = [self.start("allreduce", RANK=str(rank), **job) for rank in range(3)]
+        for rank, process in enumerate(ranks):
+            self.assertEqual(self.output(process), f"rank {rank} of 3: the sum is 3\n")
 
 
 class Hello(Example):
