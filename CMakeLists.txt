@@ -13,6 +13,11 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYP
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
 
+if(PROJECT_IS_TOP_LEVEL)
+  option(CMAKE_UNITY_BUILD "Compile each target as one file, which halves the time" ON)
+  set(CMAKE_UNITY_BUILD_BATCH_SIZE 0 CACHE STRING "The most sources in one such file; 0 for all")
+endif()
+
 set(tests_by_default OFF)
 if(PROJECT_IS_TOP_LEVEL)
   find_package(GTest QUIET)

@@ -20,7 +20,7 @@ if(ADVERB_WERROR)
 endif()
 if(CMAKE_UNITY_BUILD)
   # GCC takes an included source for a header, in which private types would be a fault.
-  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+  add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 endif()
 if(ADVERB_SANITIZE)
   add_compile_options(-fsanitize=${ADVERB_SANITIZE} -fno-sanitize-recover=all

@@ -65,7 +65,8 @@ class Accelerator {
   /// The end of what the program has queued on its `stream` so far.
   [[nodiscard]] virtual std::unique_ptr<Fence> after(void* stream) = 0;
 
-  /// Starts a kernel on `device`, which holds the three aligned arrays. As `copy` otherwise.
+  /// Starts a kernel on `device`, which holds the three aligned arrays. The first call loads it,
+  /// which may wait for running kernels. As `copy` otherwise.
   [[nodiscard]] virtual std::unique_ptr<Fence> combine(int device, const Combination& work) = 0;
   /// Aligned for every type. Freeing it may wait for running kernels, and is harmless at exit.
   [[nodiscard]] virtual std::shared_ptr<std::byte> allocate(int device, std::size_t size) = 0;

@@ -21,7 +21,8 @@ namespace adverb::memory {
 ///   NaN if either operand is.
 /// - A NaN in `to` has every bit set but the sign.
 /// - An average is `(left * left_weight + right * right_weight) / divisor`. The weights are 1 for
-///   every type but float16. An integer sum wraps first, and is then divided towards zero.
+///   every type but float16. For floats, they and the divisor are first converted to float32, or
+///   to float64 for that type. An integer sum wraps first, and is then divided towards zero.
 struct Combination {
   std::byte* to = nullptr;
   const std::byte* left = nullptr;
