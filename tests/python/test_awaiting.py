@@ -10,6 +10,7 @@ from ranks import PATIENCE, Pair, on_threads
 
 import adverb
 from adverb._core import Core
+from adverb._library import lib
 
 
 def run(coroutine):
@@ -59,6 +60,19 @@ class Awaiting(Pair):
     def test_loops_on_several_threads_share_an_engine(self):
         results = on_threads(lambda i: run((self.ask if i % 2 else self.echo)(i // 2, 200)), 4)
         self.assertEqual(results[1::2], [list(range(200))] * 2)
+
+    def test_whoever_silences_the_descriptor_takes_what_has_ended(self):
+        # Another loop may sleep on it, and this one may never collect again.
+        received, core, arm = self.far.recv(1, bytearray(1)), self.far._core, lib.adv_engine_arm
+
+        def end_and_arm(engine):
+            self.near.send(1, b"x")
+            received.wait(PATIENCE)
+            return arm(engine)
+
+        core.watch(received._key, print)
+        with mock.patch.object(lib, "adv_engine_arm", end_and_arm):
+            self.assertEqual(core.collect()[0], [print])
 
     def test_a_waiting_loop_sleeps_and_leaves_no_descriptor(self):
         async def main():

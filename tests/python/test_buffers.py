@@ -76,7 +76,8 @@ class Buffers(Pair):
             self.assertEqual(out[-1], 9)
 
     def test_unfit_buffers_are_refused_and_nothing_is_posted(self):
-        square = np.zeros((4, 4))
+        square, released = np.zeros((4, 4)), memoryview(bytearray(1))
+        released.release()
         for out, words in (
             (b"bytes", "read-only"),
             (read_only(np.zeros(4)), "read-only"),
@@ -88,6 +89,8 @@ class Buffers(Pair):
             (np.zeros(4, ">f4"), "byte-swapped"),
             (np.zeros(4, [("a", ">i4")]), "byte-swapped"),
             (np.array([None]), "Python objects"),
+            (np.zeros(4, "datetime64[s]"), "does not export"),
+            (released, "released"),
         ):
             with self.subTest(words), self.assertRaisesRegex(adverb.InvalidArgumentError, words):
                 self.far.recv(1, out)

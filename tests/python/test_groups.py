@@ -1,7 +1,9 @@
 """Groups and their collectives, beside NumPy. One thread posts for every rank."""
 
 import asyncio
+import mmap
 import unittest
+from pathlib import Path
 
 import numpy as np
 from ranks import PATIENCE, MemoryStore, make_groups
@@ -64,9 +66,12 @@ class Collectives(unittest.TestCase):
         before, total = data.copy(), data.sum(axis=0)
         self.each(lambda group, rank: group.reduce(data[rank], root=2))
         self.assert_same(data, [before[0], before[1], total])
-        texts = [bytearray(4), b"root", bytearray(4)]
+        with Path(__file__).open("rb") as file:
+            # Writing to it would be a segmentation fault.
+            mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        texts = [bytearray(len(mapping)), mapping, bytearray(len(mapping))]
         self.each(lambda group, rank: group.broadcast(texts[rank], root=1))
-        self.assertEqual(texts, [b"root"] * SIZE)
+        self.assertEqual([bytes(each) for each in texts], [Path(__file__).read_bytes()] * SIZE)
 
     def check_blocks(self, dtype, counts):
         lengths = counts or [4] * SIZE
@@ -125,6 +130,7 @@ class Collectives(unittest.TestCase):
             ("float64 and the output int64", lambda: group.allreduce(four, four.astype(int))),
             ("no reduction 'bit_or'", lambda: group.allreduce(four, op="bit_or")),
             ("no reduction 'max'", lambda: group.allreduce(four.astype(complex), op="max")),
+            ("no reduction None", lambda: group.allreduce(four, op=None)),
             ("read-only", lambda: group.allreduce(b"bytes")),
             ("rank is 3", lambda: group.broadcast(four, root=3)),
             ("rank is -1", lambda: group.recv(-1, 0, four)),

@@ -1,20 +1,44 @@
 """Dropped objects, exit, Ctrl-C and fork."""
 
 import gc
+import itertools
 import os
 import signal
 import socket
 import subprocess
 import sys
 import threading
+import time
 import unittest
 import warnings
 import weakref
 
 import numpy as np
-from ranks import PATIENCE, Pair
+from ranks import PATIENCE, MemoryStore, Pair
 
 import adverb
+
+
+def interrupted(action, step):
+    """Raises KeyboardInterrupt at one of the calls and returns, where Python looks for signals.
+    False if there are fewer."""
+    steps, reached = itertools.count(), []
+
+    def profile(frame, event, _):
+        ours = frame.f_globals["__name__"].startswith("adverb")
+        if ours and event in ("call", "return", "c_return") and next(steps) == step:
+            reached.append(frame.f_code.co_name)
+            raise KeyboardInterrupt
+
+    try:
+        sys.setprofile(profile)
+        action()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.setprofile(None)
+    assert not reached, f"Ctrl-C was lost in {reached}"
+    return False
 
 
 class Dropping(Pair):
@@ -51,6 +75,55 @@ class Dropping(Pair):
         self.assertTrue(core.closed)
         self.assertRaises(adverb.ClosedError, far.probe(1).wait, PATIENCE)
 
+    def test_a_cancelled_request_does_not_keep_its_endpoint(self):
+        self.near.recv(1, bytearray(1)).cancel()
+        del self.near
+        self.assertRaises(adverb.ClosedError, self.far.probe(1).wait, PATIENCE)
+
+    def test_an_engine_that_only_a_dropped_request_keeps_goes_with_the_next_one(self):
+        connecting = adverb.Engine().connect(self.listener.address)
+        data, core = bytes(8 << 20), connecting._core
+        connecting.wait(PATIENCE).send(1, data)
+        del connecting
+        self.listener.accept().wait(PATIENCE).recv(1, bytearray(data)).wait(PATIENCE)
+        deadline = time.monotonic() + PATIENCE
+        while not core.closed:
+            self.assertLess(time.monotonic(), deadline)
+            adverb.Engine().close()
+
+    def test_a_finalizer_that_comes_after_ours_gets_errors(self):
+        errors = []
+
+        class Client:
+            def __del__(self):
+                for call in self.calls:
+                    try:
+                        call()
+                    except Exception as error:
+                        errors.append(error)
+
+        # The collector finalizes a cycle's objects in the order in which they were made.
+        gc.collect()
+        gc.disable()
+        self.addCleanup(gc.enable)
+        listener = self.far_engine.listen("127.0.0.1:0")
+        peer = self.near_engine.connect(listener.address).wait(PATIENCE)
+        group = adverb.Group.meet(MemoryStore(), 0, 1, engine=self.far_engine)
+        received = self.far.recv(1, bytearray(1))
+        self.near.send(1, b"x")
+        self.near.flush().wait(PATIENCE)
+        client = Client()
+        client.calls = [
+            lambda peer=peer: peer.close().wait(PATIENCE),
+            lambda group=group: group.barrier().wait(PATIENCE),
+            listener.accept,
+            received.wait,
+        ]
+        client.cycle = client
+        del client, listener, peer, group, received
+        gc.collect()
+        self.assertEqual([type(error) for error in errors], [adverb.ClosedError] * 4)
+
     def test_closing_an_engine_ends_everything_and_frees_the_buffers(self):
         kept, dropped = bytearray(1), bytearray(1)
         requests = [self.far.recv(1, kept), self.listener.accept()]
@@ -72,9 +145,9 @@ class Dropping(Pair):
 
 
 class Processes(Pair):
-    def start(self, code, **variables):
+    def start(self, code, imports="adverb, sys", **variables):
         child = subprocess.Popen(
-            [sys.executable, "-c", f"import adverb, sys\n{code}", self.listener.address],
+            [sys.executable, "-c", f"import {imports}\n{code}", self.listener.address],
             env=os.environ | variables,
             stderr=subprocess.PIPE,
             text=True,
@@ -97,6 +170,21 @@ class Processes(Pair):
         # And not PeerLostError.
         self.assertRaises(adverb.ClosedError, peer.probe(1).wait, PATIENCE)
 
+    def test_exit_runs_the_program_s_handlers_first_and_ends_daemon_threads_quietly(self):
+        child = self.start(
+            "import atexit, threading\n"
+            "threading.excepthook = lambda raised: ends.append(raised.exc_type.__name__)\n"
+            "atexit.register(lambda: (thread.join(), print(*ends, file=sys.stderr)))\n"
+            "import adverb\n"
+            "atexit.register(lambda: peer.send(1, b'last').wait())\n"
+            "peer, ends = adverb.Engine().connect(sys.argv[1]).wait(), []\n"
+            "thread = threading.Thread(target=peer.probe(9).wait, daemon=True)\n"
+            "thread.start()\n",
+            imports="sys",
+        )
+        self.assertEqual(child.communicate(timeout=PATIENCE)[1], "SystemExit\n")
+        self.listener.accept().wait(PATIENCE).recv(1, bytearray(4)).wait(PATIENCE)
+
     def test_a_killed_peer_is_lost(self):
         child = self.start("adverb.Engine().connect(sys.argv[1]).wait().probe(1).wait()")
         peer = self.listener.accept().wait(PATIENCE)
@@ -114,6 +202,43 @@ class Processes(Pair):
             timer.join()
         self.near.send(1, b"x")
         self.assertEqual(received.wait(PATIENCE).size, 1)
+
+    def test_ctrl_c_anywhere_is_heard_and_closing_still_ends_everything(self):
+        def action():
+            engine.recv_any(2, out).cancel()
+            engine.recv_any(2, out)
+            engine.recv_any(2, out).test()
+            engine._core.collect()
+
+        for step in itertools.count():
+            engine, out = adverb.Engine(), bytearray(1)
+            pending = engine.recv_any(1, out)
+            struck = interrupted(action, step)
+            interrupted(engine.close, step % 16)
+            engine.close()
+            self.assertRaises(adverb.ClosedError, pending.wait, 0)
+            out.clear()  # It raises while anything uses the buffer.
+            if not struck:
+                break
+        self.assertGreater(step, 50)
+
+    def test_a_signal_handler_may_close_the_engine_anywhere(self):
+        for step in itertools.count():
+            engine, steps = adverb.Engine(), itertools.count()
+
+            def profile(*_, engine=engine, steps=steps, step=step):
+                if next(steps) == step:
+                    engine.close()
+
+            with self.assertRaises((adverb.ClosedError, TimeoutError)) as raised:
+                try:
+                    sys.setprofile(profile)
+                    engine.recv_any(1, bytearray(1)).wait(0)
+                finally:
+                    sys.setprofile(None)
+            if isinstance(raised.exception, TimeoutError):
+                break
+        self.assertGreater(step, 20)
 
     def test_ctrl_c_ends_joining(self):
         with socket.create_server(("127.0.0.1", 0)) as mute_store:

@@ -36,7 +36,7 @@ class _Reader:
         due, may_sleep = self._core.collect()
         for watcher in due:
             watcher()
-        if not may_sleep:
+        if self._tasks and not may_sleep:
             self._loop.call_soon(self._read)
 
 

@@ -77,6 +77,18 @@ def _require(contiguous: bool, writable: bool) -> None:
         raise InvalidArgumentError("the buffer is read-only. Pass one that can be written.")
 
 
+def _from_dlpack(data: object, written: bool) -> Buffer:
+    try:
+        tensor = _dlpack.export(data)
+    except BufferError as refusal:
+        raise InvalidArgumentError(
+            f"the {type(data).__name__} does not export its memory: {str(refusal).rstrip('.')}. "
+            "Pass a plain view of it, such as one of bytes."
+        ) from None
+    _require(tensor.contiguous, not (written and tensor.read_only))
+    return Buffer(tensor.capsule, tensor.address, tensor.length, tensor.element, tensor.stream)
+
+
 def buffer_of(data: object, written: bool) -> Buffer:
     if type(data) is Buffer:
         return data
@@ -84,19 +96,22 @@ def buffer_of(data: object, written: bool) -> Buffer:
         view = memoryview(data)  # type: ignore[arg-type]
     except (TypeError, BufferError, ValueError) as refusal:
         # A GPU's array may have both protocols, and refuse this one.
-        if not hasattr(data, "__dlpack__"):
-            raise TypeError(
-                f"cannot use the memory of a {type(data).__name__}. Pass an object with the "
-                "buffer protocol or DLPack, such as bytes, an array or a tensor."
-            ) from refusal
-        tensor = _dlpack.export(data)
-        _require(tensor.contiguous, not (written and tensor.read_only))
-        return Buffer(tensor.capsule, tensor.address, tensor.length, tensor.element, tensor.stream)
+        if hasattr(data, "__dlpack__"):
+            return _from_dlpack(data, written)
+        subject = f"cannot use the memory of a {type(data).__name__}"
+        if not isinstance(refusal, TypeError):
+            raise InvalidArgumentError(f"{subject}: {refusal}.") from None
+        raise TypeError(
+            f"{subject}. Pass an object with the buffer protocol or DLPack, such as bytes, an "
+            "array or a tensor."
+        ) from None
     _require(view.c_contiguous, not (written and view.readonly))
     kind = _element_of(view.format, view.itemsize)
     # The view goes on holding the export, which also stops a bytearray from being resized.
     raw = _PyBuffer()
-    _get_buffer(view, raw, 0)
-    address = raw.buf or 0
-    _release_buffer(raw)
+    try:
+        _get_buffer(view, raw, 0)
+        address = raw.buf or 0
+    finally:
+        _release_buffer(raw)
     return Buffer(view, address, view.nbytes // max(view.itemsize, 1), kind)

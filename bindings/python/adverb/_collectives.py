@@ -24,18 +24,19 @@ Counts = Sequence[int] | None
 
 UNUSED = Buffer(None, 0, 0, element("uint8", 1))
 
+_REDUCING = (REDUCE, ALLREDUCE, REDUCE_SCATTER)
 _ELEMENTS = 1 << 63
 
 
 def describe(
-    operation: int, data: Buffer, out: Buffer, count: int, op: str | None = None, root: int = 0
+    operation: int, data: Buffer, out: Buffer, count: int, op: str = "", root: int = 0
 ) -> CCollective:
     kind = (out if data is UNUSED else data).element
     if out is not UNUSED and out.element is not kind and out.element != kind:
         raise InvalidArgumentError(
             f"the input holds {kind.name} and the output {out.element.name}. Give both one type."
         )
-    reduction = 0 if op is None else kind.reductions.get(op)
+    reduction = kind.reductions.get(op) if operation in _REDUCING else 0
     if reduction is None:
         known = ", ".join(kind.reductions) or "none"
         raise InvalidArgumentError(f"{kind.name} has no reduction {op!r}. It has: {known}.")

@@ -3,83 +3,104 @@
 The library never calls Python. It would do so under the engine's lock, and wait there for the GIL.
 """
 
+import atexit
 import os
 import threading
-import weakref
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
 from ctypes import c_void_p
+from typing import Any, TypeVar
+from weakref import ref
 
-from adverb._errors import ClosedError, check
+from adverb._errors import ClosedError, check, error_of, exiting
+from adverb._handle import Handle
 from adverb._library import OK, PENDING, RESULT_SIZE, CResult, lib
 
+T = TypeVar("T")
 Watcher = Callable[[], None]
 
 _BATCH = 64
-_cores: "weakref.WeakSet[Core]" = weakref.WeakSet()
+_cores: "set[ref[Core]]" = set()
 
 
 class Core:
-    def __init__(self, handle: c_void_p) -> None:
-        # No finalizer takes it, and nothing waits for a peer under it.
-        self.lock = threading.RLock()
-        self.closed = False
+    def __init__(self, handle: Handle) -> None:
         # By the key of a pending request, all that it uses. Not in the request, which may go first.
         self.in_use: dict[int, object] = {}
-        self.dropped: deque[tuple[int, c_void_p]] = deque()
+        # A request has no finalizer, which would swallow Ctrl-C. Its weak reference moves to
+        # `dropped` without running any Python, and leads to its key and handle.
+        self.requests: dict[ref[Any], tuple[int, c_void_p]] = {}
+        self.dropped: deque[ref[Any]] = deque()
+        self.note_drop = self.dropped.append
+        self._destroy_request = lib.adv_request_destroy
+        # Finalizers and signal handlers may take both locks again. No peer delays the first.
+        self.lock = threading.RLock()
+        self._closing = threading.RLock()
+        self.closed = False
         self.watchers: dict[int, list[Watcher]] = {}
         self._handle = handle
-        self._borrowers = 0
+        self._borrowers: set[object] = set()
         self._results = (CResult * _BATCH)(CResult(RESULT_SIZE))
-        _cores.add(self)
+        # An engine that only its dropped requests keep gets no other chance.
+        for other in _all():
+            other.reap()
+        _cores.add(ref(self, _cores.discard))
 
-    @contextmanager
-    def engine(self) -> Iterator[c_void_p]:
-        """The handle. If another thread closes the engine meanwhile, it is destroyed afterwards."""
+    def __del__(self) -> None:
+        while self.requests:
+            self._free(*self.requests.popitem()[1])
+
+    def call(self, function: Callable[..., T], *arguments: object) -> T:
+        """Passes the engine's handle first."""
         with self.lock:
-            if self.closed:
-                raise ClosedError("the engine has been closed. Make a new one.")
-            self._borrowers += 1
+            return self.call_blocking(function, *arguments)
+
+    def call_blocking(self, function: Callable[..., T], *arguments: object) -> T:
+        """If the engine is closed meanwhile, it is destroyed afterwards."""
+        token = object()
         try:
-            yield self._handle
+            self._borrowers.add(token)
+            if self.closed:
+                raise error_of(ClosedError.status, "the engine has been closed. Make a new one.")
+            return function(self._handle, *arguments)
         finally:
-            with self.lock:
-                self._borrowers -= 1
-                last = self.closed and self._borrowers == 0
-            if last:
-                self._destroy()
+            self._borrowers.discard(token)
+            if self.closed and self._handle:
+                self.close()
 
     def close(self) -> None:
+        """Each step may be repeated, so closing again finishes what Ctrl-C has cut short."""
         with self.lock:
-            now = not self.closed and self._borrowers == 0
             self.closed = True
-        if now:
-            self._destroy()
-
-    def _destroy(self) -> None:
-        lib.adv_engine_wake(self._handle)
-        lib.adv_engine_destroy(self._handle)
-        self.reap(len(self.dropped))
+            if self._borrowers:
+                return
+        with self._closing:
+            lib.adv_engine_wake(self._handle)
+            self._handle.destroy()
         self.in_use.clear()
+        self.reap()
         with self.lock:
-            watchers = [watcher for each in self.watchers.values() for watcher in each]
-            self.watchers.clear()
-        for watcher in watchers:
-            watcher()
+            watchers, self.watchers = self.watchers, {}
+        for each in watchers.values():
+            for watcher in each:
+                watcher()
 
-    def drop(self, key: int, request: c_void_p) -> None:
-        """Takes over a request that the program no longer has."""
-        if lib.adv_request_test(request, None) == PENDING:
-            self.dropped.append((key, request))
-        else:
-            lib.adv_request_destroy(request)
-            self.in_use.pop(key, None)
-
-    def reap(self, most: int) -> None:
-        with suppress(IndexError):
-            for _ in range(most):
-                self.drop(*self.dropped.popleft())
+    def reap(self) -> None:
+        """Frees dropped requests that have ended. It passes over more pending ones than an
+        operation adds, so each gets its turn."""
+        dropped, patience = self.dropped, 2
+        while dropped and patience:
+            try:
+                request = dropped.popleft()
+                key, handle = self.requests[request]
+            except LookupError:  # Another thread was quicker, or Ctrl-C struck before it was noted.
+                continue
+            if key in self.in_use and lib.adv_request_test(handle, None) == PENDING:
+                dropped.append(request)
+                patience -= 1
+            else:
+                del self.requests[request]
+                self._free(key, handle)
 
     def watch(self, key: int, watcher: Watcher) -> None:
         """`collect` will return it when the request ends, unless that has happened already."""
@@ -99,25 +120,52 @@ class Core:
 
     def collect(self) -> tuple[list[Watcher], bool]:
         """Returns the watchers of ended requests, and whether to sleep on the descriptor now."""
-        due: list[Watcher] = []
-        with suppress(ClosedError), self.engine() as engine, self.lock:
-            count = check(lib.adv_engine_poll(engine, self._results, _BATCH))
-            for index in range(count):
-                due += self.watchers.pop(self._results[index].user_data, ())
-            return due, check(lib.adv_engine_arm(engine)) == OK
-        return due, True
+        with self.lock:
+            return ([], True) if self.closed else self.call(self._collect)
 
     def open_descriptor(self) -> int:
         """A copy of the engine's, so that closing the engine does not pull it from a sleeper."""
-        with self.engine() as engine:
-            return os.dup(check(lib.adv_engine_descriptor(engine)))
+        return self.call(lambda engine: os.dup(check(lib.adv_engine_descriptor(engine))))
+
+    def _free(self, key: int, handle: c_void_p) -> None:
+        value, handle.value = handle.value, None
+        self._destroy_request(value)
+        self.in_use.pop(key, None)
+
+    def _collect(self, engine: Handle) -> tuple[list[Watcher], bool]:
+        due = self._poll(engine)
+        if check(lib.adv_engine_arm(engine)) == OK:
+            return due, True
+        # Arming has silenced the descriptor for other loops too, and this one may not come back.
+        return due + self._poll(engine), False
+
+    def _poll(self, engine: Handle) -> list[Watcher]:
+        due: list[Watcher] = []
+        count = _BATCH
+        while count == _BATCH:
+            count = check(lib.adv_engine_poll(engine, self._results, _BATCH))
+            for index in range(count):
+                due += self.watchers.pop(self._results[index].user_data, ())
+        return due
+
+
+def _all() -> list[Core]:
+    return [core for each in _cores.copy() if (core := each()) is not None]
 
 
 def _after_fork() -> None:
     # The threads that held the locks, or would hear of an end, are not in the child.
-    for core in _cores:
-        core.lock = threading.RLock()
+    for core in _all():
+        core.lock, core._closing = threading.RLock(), threading.RLock()
         core.watchers.clear()
 
 
+def _at_exit() -> None:
+    """Gives the last messages time to leave."""
+    exiting.set()
+    for core in _all():
+        core.close()
+
+
 os.register_at_fork(after_in_child=_after_fork)
+atexit.register(_at_exit)

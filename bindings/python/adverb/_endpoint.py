@@ -7,8 +7,9 @@ from typing import NamedTuple
 from adverb._buffers import buffer_of
 from adverb._core import Core
 from adverb._errors import below, check
+from adverb._handle import Handle, Uncopyable
 from adverb._library import COptions, CPath, CResult, lib, text
-from adverb._request import Request, Uncopyable, nothing, options_for
+from adverb._request import Request, nothing, options_for
 
 TAGS = 1 << 64
 _CHANNELS = 1 << 32
@@ -41,7 +42,7 @@ class Path(NamedTuple):
         return self.description
 
 
-def path_of(core: Core, endpoint: int) -> Path:
+def path_of(core: Core, endpoint: Handle | int) -> Path:
     path = CPath(sizeof(CPath))
     with core.lock:  # Its strings last until the next call.
         check(lib.adv_endpoint_path(endpoint, path))
@@ -68,10 +69,8 @@ class Endpoint(Uncopyable):
     operations have ended."""
 
     def __init__(self, engine: object, core: Core, handle: int) -> None:
-        self._engine, self._core, self._handle = engine, core, handle
-
-    def __del__(self) -> None:
-        lib.adv_endpoint_destroy(self._handle)
+        self._engine, self._core = engine, core
+        self._handle = Handle(lib.adv_endpoint_destroy, handle)
 
     def send(self, tag: int, data: object, *, channel: int = 0) -> Request[None]:
         """Ends when `data` may be changed. A long message waits for its receive."""

@@ -7,12 +7,13 @@ from ctypes import c_void_p
 from adverb._core import Core
 from adverb._endpoint import Endpoint, Message, matching, message_arguments
 from adverb._errors import ClosedError, c_text, check
+from adverb._handle import Handle, Uncopyable
 from adverb._library import THREADED, CResult, lib, text
-from adverb._request import Request, Uncopyable, options_for
+from adverb._request import Request, options_for
 
 
-def _create(settings: Mapping[str, str | int]) -> c_void_p:
-    config, context, engine = c_void_p(), c_void_p(), c_void_p()
+def _create(settings: Mapping[str, str | int]) -> Handle:
+    config, context, engine = c_void_p(), c_void_p(), Handle(lib.adv_engine_destroy)
     try:
         if settings:
             check(lib.adv_config_create(config))
@@ -39,8 +40,8 @@ class Engine(Uncopyable):
         """A random number that names this engine to its peers."""
         self._core = Core(handle)
         self._endpoints: weakref.WeakValueDictionary[int, Endpoint] = weakref.WeakValueDictionary()
-        # At exit too, which gives the last messages time to leave.
-        weakref.finalize(self, self._core.close)
+        # At exit the core closes itself, after the handlers that were registered since the import.
+        weakref.finalize(self, self._core.close).atexit = False
 
     def __enter__(self) -> "Engine":
         return self
@@ -57,19 +58,20 @@ class Engine(Uncopyable):
         return Listener(self, address)
 
     def connect(self, address: str) -> Request[Endpoint]:
-        with self._core.engine() as engine:
-            arguments = (engine, c_text(address, "the address"))
-            return Request(self._core, lib.adv_connect, arguments, options_for(), self, self._adopt)
+        core, target, options = self._core, c_text(address, "the address"), options_for()
+        return core.call(
+            lambda own: Request(core, lib.adv_connect, (own, target), options, self, self._adopt)
+        )
 
     def recv_any(
         self, tag: int, out: object, *, channel: int = 0, ignore: int = 0
     ) -> Request[Message]:
         """As `Endpoint.recv`, from any peer."""
         message, stream, buffer = message_arguments(tag, out, written=True)
-        options, uses = matching(stream, channel, ignore), (self, buffer)
-        with self._core.engine() as engine:
-            arguments = (engine, *message)
-            return Request(self._core, lib.adv_recv_any, arguments, options, uses, self._message)
+        core, options, uses = self._core, matching(stream, channel, ignore), (self, buffer)
+        return core.call(
+            lambda own: Request(core, lib.adv_recv_any, (own, *message), options, uses, self._found)
+        )
 
     def _adopt(self, result: CResult) -> Endpoint:
         # Several threads may see the end of one request, and there must be one owner.
@@ -80,7 +82,7 @@ class Engine(Uncopyable):
                 self._endpoints[result.endpoint] = endpoint
             return endpoint
 
-    def _message(self, result: CResult) -> Message:
+    def _found(self, result: CResult) -> Message:
         return Message(result.size, result.tag, self._endpoints.get(result.endpoint))
 
 
@@ -88,15 +90,11 @@ class Listener(Uncopyable):
     """Comes from `Engine.listen`."""
 
     def __init__(self, engine: Engine, address: str) -> None:
-        self._engine, self._handle = engine, c_void_p()
-        with engine._core.engine() as handle:
-            check(lib.adv_listen(handle, c_text(address, "the address"), self._handle))
+        self._engine, self._handle = engine, Handle(lib.adv_listener_destroy)
+        check(engine._core.call(lib.adv_listen, c_text(address, "the address"), self._handle))
         self.port = int(lib.adv_listener_port(self._handle))
         self.address = text(lib.adv_listener_address(self._handle))
         """Text that `Engine.connect` takes on any host."""
-
-    def __del__(self) -> None:
-        lib.adv_listener_destroy(self._handle)
 
     def __enter__(self) -> "Listener":
         return self
@@ -114,5 +112,4 @@ class Listener(Uncopyable):
     def close(self) -> None:
         """Ends pending accepts, and drops the peers that were not accepted."""
         with self._engine._core.lock:
-            handle, self._handle = self._handle, c_void_p()
-        lib.adv_listener_destroy(handle)
+            self._handle.destroy()

@@ -1,6 +1,7 @@
 """The library's errors, and checks of what ctypes would pass on wrongly."""
 
 import operator
+import threading
 
 from adverb._library import lib, text
 
@@ -71,7 +72,13 @@ _CLASSES = {kind.status: kind for kind in Error.__subclasses__()}
 _CLASSES[_BAD_SETTING] = InvalidArgumentError
 
 
-def error_of(status: int, message: str) -> Error:
+exiting = threading.Event()
+
+
+def error_of(status: int, message: str) -> BaseException:
+    # Exit closes the engines under daemon threads. One that is printing then would abort Python.
+    if exiting.is_set() and threading.current_thread().daemon:
+        return SystemExit()
     error = _CLASSES.get(status, Error)(message)
     error.status = status
     return error

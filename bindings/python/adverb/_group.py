@@ -19,9 +19,10 @@ from adverb._elements import Reduction
 from adverb._endpoint import Message, Path, matching, message_arguments, path_of
 from adverb._engine import Engine
 from adverb._errors import below, check
-from adverb._joining import GroupHandle, Store, group_options
+from adverb._handle import Handle, Uncopyable
+from adverb._joining import Store, group_options
 from adverb._library import ANY_RANK, CCollective, CGroupInfo, CResult, lib, text
-from adverb._request import Request, Uncopyable, nothing, options_for
+from adverb._request import Request, nothing, options_for
 
 
 def _message(result: CResult) -> Message:
@@ -35,7 +36,7 @@ class Group(Uncopyable):
     `counts` gives the elements of each. Time-outs are in seconds.
     """
 
-    def __init__(self, engine: Engine, handle: GroupHandle) -> None:
+    def __init__(self, engine: Engine, handle: Handle) -> None:
         self._core, self._handle = engine._core, handle
         info = CGroupInfo(sizeof(CGroupInfo))
         check(lib.adv_group_describe(handle, info))
@@ -102,7 +103,7 @@ class Group(Uncopyable):
         """Replaces `data` with the root's."""
         root = self._rank(root)
         out = buffer_of(data, written=root != self.rank)
-        return self._run(describe(kinds.BROADCAST, UNUSED, out, out.count, None, root), UNUSED, out)
+        return self._run(describe(kinds.BROADCAST, UNUSED, out, out.count, root=root), UNUSED, out)
 
     def reduce(
         self, data: object, out: object = None, *, op: Reduction = "sum", root: int = 0
@@ -133,7 +134,7 @@ class Group(Uncopyable):
         root = self._rank(root)
         source = buffer_of(data, False)
         target = buffer_of(out, True) if root == self.rank else UNUSED
-        return self._run_blocks(kinds.GATHER, source, target, counts, None, root)
+        return self._run_blocks(kinds.GATHER, source, target, counts, root=root)
 
     def allgather(self, data: object, out: object, *, counts: Counts = None) -> Request[None]:
         """Puts the `data` of rank R in block R of every `out`."""
@@ -146,7 +147,7 @@ class Group(Uncopyable):
         """Puts block R of the root's `data` in the `out` of rank R."""
         root = self._rank(root)
         source = buffer_of(data, False) if root == self.rank else UNUSED
-        return self._run_blocks(kinds.SCATTER, source, buffer_of(out, True), counts, None, root)
+        return self._run_blocks(kinds.SCATTER, source, buffer_of(out, True), counts, root=root)
 
     def reduce_scatter(
         self, data: object, out: object, *, op: Reduction = "sum", counts: Counts = None
@@ -179,7 +180,7 @@ class Group(Uncopyable):
         source: Buffer,
         target: Buffer,
         counts: Counts,
-        op: str | None = None,
+        op: str = "",
         root: int = 0,
     ) -> Request[None]:
         """For those in which one buffer has blocks, and the other is this rank's block."""

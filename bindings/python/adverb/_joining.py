@@ -2,11 +2,12 @@
 
 import threading
 from collections.abc import Sequence
-from ctypes import c_char_p, c_uint32, c_void_p, sizeof
+from ctypes import c_char_p, c_uint32, sizeof
 from typing import Protocol
 
 from adverb._core import Core
 from adverb._errors import InvalidArgumentError, below, c_text, check, nanoseconds
+from adverb._handle import Handle
 from adverb._library import CGroupOptions, lib, text
 from adverb._request import SIGNAL_PATIENCE_NS
 
@@ -20,25 +21,19 @@ class Store(Protocol):
         """Waits until the key has been set."""
 
 
-class GroupHandle(c_void_p):
-    def __del__(self) -> None:
-        lib.adv_group_destroy(self)
-
-
 def group_options(name: str, timeout: float | None) -> CGroupOptions:
     # The library takes zero for the default.
     patience = 0 if timeout is None else max(nanoseconds(timeout), 1)
     return CGroupOptions(sizeof(CGroupOptions), c_text(name, "the name") or None, patience)
 
 
-def through_launcher(core: Core, options: CGroupOptions) -> GroupHandle:
+def through_launcher(core: Core, options: CGroupOptions) -> Handle:
     """The library blocks, so it runs on a thread that Ctrl-C can leave behind."""
-    group, errors = GroupHandle(), []
+    group, errors = Handle(lib.adv_group_destroy), []
 
     def join() -> None:
         try:
-            with core.engine() as engine:
-                check(lib.adv_group_join(engine, options, group))
+            check(core.call_blocking(lib.adv_group_join, options, group))
         except Exception as error:
             errors.append(error)
 
@@ -51,17 +46,18 @@ def through_launcher(core: Core, options: CGroupOptions) -> GroupHandle:
     return group
 
 
-def through_store(
-    core: Core, store: Store, rank: int, size: int, options: CGroupOptions
-) -> GroupHandle:
+def _address_of(engine: Handle) -> str:
+    address = c_char_p()
+    check(lib.adv_group_address(engine, address))
+    return text(address.value)
+
+
+def through_store(core: Core, store: Store, rank: int, size: int, options: CGroupOptions) -> Handle:
     """With the keys of the C++ API, so that ranks in both languages can meet."""
     if below(_RANKS, size, "the size") == 0:
         raise InvalidArgumentError("the size is 0. A group has at least one rank.")
     rank = below(size, rank, "the rank")
-    prefix, address = f"adverb/{text(options.name)}/", c_char_p()
-    with core.engine() as engine:
-        check(lib.adv_group_address(engine, address))
-        own = text(address.value)
+    prefix, own = f"adverb/{text(options.name)}/", core.call(_address_of)
 
     def get(key: object) -> str:
         value = store.get(f"{prefix}{key}")
@@ -80,14 +76,13 @@ def through_store(
             f"{size}. Give all ranks one size, and each group a store or a name of its own."
         )
 
-    group = GroupHandle()
+    group = Handle(lib.adv_group_destroy)
     texts = (c_char_p * size)(*(c_text(each, "an address") for each in addresses))
-    with core.engine() as engine:
-        check(lib.adv_group_create(engine, texts, size, options, group))
+    check(core.call(lib.adv_group_create, texts, size, options, group))
     return group
 
 
-def within(parent: GroupHandle, ranks: Sequence[int], options: CGroupOptions) -> GroupHandle:
-    group = GroupHandle()
+def within(parent: Handle, ranks: Sequence[int], options: CGroupOptions) -> Handle:
+    group = Handle(lib.adv_group_destroy)
     check(lib.adv_group_subset(parent, (c_uint32 * len(ranks))(*ranks), len(ranks), options, group))
     return group

@@ -5,10 +5,12 @@ import threading
 import time
 from collections.abc import Callable, Generator
 from ctypes import c_void_p
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import Any, Generic, TypeVar
+from weakref import ref
 
 from adverb._core import Core, Watcher
-from adverb._errors import InvalidArgumentError, TimedOutError, check, error_of, nanoseconds
+from adverb._errors import ClosedError, InvalidArgumentError, TimedOutError, error_of, nanoseconds
+from adverb._handle import Uncopyable
 from adverb._library import (
     FOREVER,
     MEMORY_AUTO,
@@ -30,6 +32,7 @@ T = TypeVar("T")
 SIGNAL_PATIENCE_NS = 100_000_000
 
 _TIMED_OUT = TimedOutError.status
+_INVALID = InvalidArgumentError.status
 _keys = itertools.count(1)
 
 
@@ -43,22 +46,22 @@ def nothing(_: CResult) -> None:
     return None
 
 
-class Uncopyable:
-    """Two owners of one handle would both destroy it."""
-
-    __slots__ = ()
-
-    def __reduce__(self) -> NoReturn:
-        raise TypeError(f"an adverb.{type(self).__name__} cannot be copied or pickled.")
-
-
 class Request(Uncopyable, Generic[T]):
     """An operation that has been posted. Any thread may wait for it, and asyncio may await it.
 
     Dropping it does not stop the operation, which keeps its buffers alive until it ends.
     """
 
-    __slots__ = ("_convert", "_core", "_error", "_handle", "_key", "_status", "_value")
+    __slots__ = (
+        "__weakref__",
+        "_convert",
+        "_core",
+        "_error",
+        "_handle",
+        "_key",
+        "_status",
+        "_value",
+    )
 
     _value: T
     _error: str
@@ -78,25 +81,18 @@ class Request(Uncopyable, Generic[T]):
         self._convert = convert
         self._status = PENDING
         self._key = options.user_data = key = next(_keys)
-        if core.dropped:
-            core.reap(2)  # More than one, so that they go faster than they come.
         # Before posting, because Ctrl-C may strike between any two lines.
+        core.requests[ref(self, core.note_drop)] = key, handle
         core.in_use[key] = uses
         result = CResult(RESULT_SIZE)
         status = function(*arguments, options, result, handle)
         if status != PENDING:
-            self._end(status, result)
+            self._end(status, result, arguments[0])
             # Whether other errors are known this early is a matter of timing.
-            if status == InvalidArgumentError.status:
+            if self._status == _INVALID:
                 raise error_of(status, self._error)
-
-    def __del__(self) -> None:
-        if not self._handle:
-            self._core.in_use.pop(self._key, None)
-        elif self._status == PENDING:
-            self._core.drop(self._key, self._handle)
-        else:
-            lib.adv_request_destroy(self._handle)
+        if core.dropped:
+            core.reap()
 
     def wait(self, timeout: float | None = None) -> T:
         """Returns the result, or raises the error. A time-out or Ctrl-C leaves it pending."""
@@ -107,7 +103,7 @@ class Request(Uncopyable, Generic[T]):
                 status = lib.adv_request_wait(self._handle, SIGNAL_PATIENCE_NS, result)
             if status == _TIMED_OUT:
                 status = self._wait_long(timeout, result)
-            self._end(status, result)
+            self._end(status, result, self._handle)
         if self._status != OK:
             raise error_of(self._status, self._error)
         return self._value
@@ -119,13 +115,14 @@ class Request(Uncopyable, Generic[T]):
             status = lib.adv_request_test(self._handle, result)
             if status == PENDING:
                 return False
-            self._end(status, result)
+            self._end(status, result, self._handle)
         return True
 
     def cancel(self) -> None:
         """Makes it end soon. A transfer in flight aborts its endpoint, a collective its group."""
         if self._status == PENDING:
-            check(lib.adv_request_cancel(self._handle))
+            lib.adv_request_cancel(self._handle)
+            self.test()  # If that has ended it, it lets go of its buffer and endpoint now.
 
     def __await__(self) -> Generator[Any, None, T]:
         """Cancelling the task cancels the request."""
@@ -156,9 +153,12 @@ class Request(Uncopyable, Generic[T]):
                     f"the request is still pending after {timeout:g} s. Wait again, or cancel it."
                 )
 
-    def _end(self, status: int, result: CResult) -> None:
+    def _end(self, status: int, result: CResult, subject: object) -> None:
         if status == OK:
             self._value = self._convert(result)
+        elif not subject:
+            status = ClosedError.status
+            self._error = "the garbage collector has closed it. Use it before finalizers run."
         else:
             self._error = text(result.error or lib.adv_last_error())
         self._core.in_use.pop(self._key, None)
