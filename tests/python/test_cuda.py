@@ -1,14 +1,21 @@
-"""CUDA memory through DLPack, on the model of the driver. Usage: test_cuda.py LIBCUDA"""
+"""CUDA memory in the package and the backend, on the driver's model. Usage: test_cuda.py LIBCUDA"""
 
 import ctypes
 import sys
 import unittest
 from ctypes import byref, c_char_p, c_int64, c_size_t, c_uint64, c_void_p
+from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
+import torch
 from ranks import PATIENCE, Pair, make_groups
+from torch.distributed import HashStore
 
 from adverb._dlpack import CTensor
+from adverb.torch._process_group import ProcessGroup
+from adverb.torch._session import Session
+from adverb.torch._tensors import read
 
 DRIVER = ctypes.CDLL(sys.argv.pop(1))
 new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, c_void_p, c_char_p, c_void_p)(
@@ -53,6 +60,21 @@ class DeviceArray:
         return values
 
 
+class DeviceTensor(torch.Tensor):
+    """A stand-in, since torch itself does not run on the model."""
+
+    is_cpu, is_cuda, device = False, True, torch.device("cuda", 0)
+
+    @staticmethod
+    def of(values):
+        tensor = torch.zeros(len(values)).as_subclass(DeviceTensor)
+        tensor.array = DeviceArray(values)
+        return tensor
+
+    def data_ptr(self):
+        return self.array.address.value
+
+
 class Cuda(Pair):
     def test_messages_between_the_gpu_and_the_host(self):
         for length in (3, 300_000):
@@ -69,6 +91,25 @@ class Cuda(Pair):
         for request in [group.allreduce(arrays[group.rank]) for group in make_groups(self, 2)]:
             request.wait(PATIENCE)
         np.testing.assert_array_equal([array.read() for array in arrays], [3 * values] * 2)
+
+    def test_the_backend_takes_tensors_of_the_current_device_on_any_stream(self):
+        stream, values = c_void_p(), np.arange(1000, dtype=np.float32)
+        cuda("cuStreamCreate", byref(stream), 0)
+        ranks = [
+            ProcessGroup(Session(group.engine), group, HashStore(), PATIENCE)
+            for group in make_groups(self, 2)
+        ]
+        for handle in (0, stream.value):
+            tensors = [DeviceTensor.of(values), DeviceTensor.of(2 * values)]
+            current = mock.Mock(return_value=SimpleNamespace(cuda_stream=handle))
+            with mock.patch.multiple(torch.cuda, current_device=lambda: 0, current_stream=current):
+                self.assertEqual(read(tensors[0]).stream, handle or 1)
+                works = [each.allreduce([tensors[each.rank()]]) for each in ranks]
+            for work in works:
+                work.wait()
+            np.testing.assert_array_equal([each.array.read() for each in tensors], [3 * values] * 2)
+        with mock.patch.object(torch.cuda, "current_device", return_value=1):
+            self.assertRaisesRegex(ValueError, "set_device", ranks[0].allreduce, tensors[:1])
 
 
 if __name__ == "__main__":

@@ -83,6 +83,9 @@ class Gradients(unittest.TestCase):
                 self.assertTrue(actual and all(each.abs().max() > 1e-4 for each in actual))
                 torch.testing.assert_close(actual, expected, rtol=0, atol=tolerance)
 
+    def test_the_default_backends_stay(self):
+        self.assertNotIn("adverb", dist.Backend.default_device_backend_map.values())
+
     def test_ddp(self):
         self.assert_as_with_gloo(ddp)
 

@@ -1,7 +1,6 @@
 """Runs examples/python under torchrun. Each fails unless it gets the result of one process."""
 
 import os
-import socket
 import subprocess
 import sys
 import unittest
@@ -10,16 +9,12 @@ from pathlib import Path
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples/python"
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
 class Examples(unittest.TestCase):
     def assert_agrees(self, name, size):
         command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={size}"]
-        command += ["--master-addr=127.0.0.1", f"--master-port={free_port()}", EXAMPLES / name]
+        # It picks its own port, which no other test can take meanwhile.
+        command += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+        command += [EXAMPLES / name]
         variables = os.environ | {"ADVERB_INTERFACE": "lo"}
         done = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
         self.assertEqual(done.returncode, 0, done.stdout + done.stderr)

@@ -1,5 +1,7 @@
 """The backend's overlap, futures, failures and neighbours. Each test is a job."""
 
+import functools
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -9,6 +11,7 @@ import threading
 import time
 import unittest
 from datetime import timedelta
+from unittest import mock
 
 import torch
 import torch._dynamo  # DDP imports it, which is quicker once than on every rank.
@@ -155,6 +158,24 @@ class Overlap(unittest.TestCase):
             dist.all_reduce(torch.ones(1))
         self.assertLess(len(dist.group.WORLD._pending), 10)
 
+    @job(2)
+    def test_pending_barriers_do_not_pile_up(self, rank):
+        if rank == 1:
+            await_signal(1)
+        works = [dist.barrier(async_op=True) for _ in range(20)]
+        if rank == 0:
+            signal_to(1)
+        self.assertEqual(len(works[-1].requests), 1)
+        for work in works:
+            work.wait()
+
+    @job(1)
+    def test_ctrl_c_while_getting_a_future_leaves_the_work_whole(self, _):
+        work = dist.all_reduce(torch.ones(1), async_op=True)
+        with mock.patch.object(dist.group.WORLD.session, "after", side_effect=KeyboardInterrupt):
+            self.assertRaises(KeyboardInterrupt, work.get_future)
+        self.assertTrue(work.get_future().done())
+
 
 class Neighbours(unittest.TestCase):
     @job(2)
@@ -191,9 +212,34 @@ class Neighbours(unittest.TestCase):
         with tempfile.TemporaryDirectory() as folder:
             self.assertEqual(run_job(body, 2), [2 << 20] * 2)
 
-    def test_exit_without_destroying_the_group_is_quiet(self):
+    def test_a_restart_after_an_attempt_that_only_one_rank_made(self):
+        def start(early, rank, timeout=timedelta(seconds=PATIENCE / 2)):
+            store = dist.FileStore(f"{folder}/{early}")
+            store.set_timeout(timeout)
+            dist.init_process_group("adverb", None, timeout, 2, rank, store)
+
+        def fail_alone(early):
+            words = ["rank 1 of 2 has not made", "(?i)time"][early]
+            self.assertRaisesRegex(RuntimeError, words, start, early, early, SHORT)
+
+        def body(early, rank):
+            dist.destroy_process_group()
+            start(early, rank)
+            dist.barrier()
+
+        fork = multiprocessing.get_context("fork")
+        with tempfile.TemporaryDirectory() as folder:
+            for early in range(2):
+                attempt = fork.Process(target=fail_alone, args=[early])
+                attempt.start()
+                attempt.join()
+                self.assertEqual(attempt.exitcode, 0)
+                run_job(functools.partial(body, early), 2)
+
+    def test_exit_ends_futures_quietly_and_a_later_handler_may_destroy_the_group(self):
         code = (
-            "import torch, torch.distributed as dist, adverb.torch\n"
+            "import atexit, torch, torch.distributed as dist, adverb.torch\n"
+            "atexit.register(dist.destroy_process_group)\n"
             "dist.init_process_group('adverb', store=dist.HashStore(), rank=0, world_size=1)\n"
             "dist.irecv(torch.ones(1)).get_future().add_done_callback(lambda _: print('ended'))\n"
         )
@@ -246,6 +292,7 @@ class Failures(unittest.TestCase):
             work = dist.all_reduce(tensor, async_op=True)
             self.assertRaisesRegex(TimeoutError, "0.1 s", work.wait)
             self.assertRaisesRegex(TimeoutError, "0.2 s", work.wait, SHORT)
+            self.assertRaisesRegex(TimeoutError, "0.05 s", work.wait, 0.05)
             signal_to(1)
             work.wait(timedelta(seconds=PATIENCE))
         else:

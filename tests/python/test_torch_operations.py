@@ -1,12 +1,13 @@
 """Each operation of torch.distributed beside what one process computes. Each test is a job."""
 
+import tempfile
 import unittest
 import warnings
 
 import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
-from torch.distributed import ReduceOp
+from torch.distributed import ReduceOp, checkpoint
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 from torch_jobs import job
@@ -237,21 +238,44 @@ class Operations(unittest.TestCase):
         same(product.to_local() + 0, of(0, 5, 7) @ of(0, 7, 4))
 
     @job(SIZE)
+    def test_a_checkpoint_is_saved_in_the_background(self, rank):
+        mesh, folder = init_device_mesh("cpu", (SIZE,)), [None]
+        saved, loaded = (distribute_tensor(of(seed, 7), mesh, [Shard(0)]) for seed in (0, 1))
+        with tempfile.TemporaryDirectory() as folder[0]:
+            dist.broadcast_object_list(folder, src=0)
+            checkpoint.async_save({"values": saved}, checkpoint_id=folder[0]).result()
+            checkpoint.load({"values": loaded}, checkpoint_id=folder[0])
+            same(loaded.full_tensor() + 0, of(0, 7))
+
+    @job(SIZE)
     def test_mistakes_are_refused_and_the_group_goes_on(self, rank):
         four, world = torch.zeros(4), dist.group.WORLD
+        freed, first = torch.zeros(8)[4:], torch.ones(SIZE)
+        freed.untyped_storage().resize_(0)
+        packed = torch.quantize_per_tensor(four, 1.0, 0, torch.quint4x2)
+        wrapper = distribute_tensor(torch.zeros(4), init_device_mesh("cpu", (SIZE,)))
+        eights, thirds = four.to(torch.float8_e5m2), [torch.zeros(1)] * 2
         for words, post in (
             ("to_dense", lambda: dist.all_reduce(four.to_sparse())),
             ("on meta", lambda: dist.all_reduce(four.to("meta"))),
             ("no reduction 'bit_and'", lambda: dist.all_reduce(four, ReduceOp.BAND)),
-            ("no reduction 'sum'", lambda: dist.all_reduce(four.to(torch.float8_e5m2))),
+            ("no reduction 'sum'", lambda: dist.all_reduce(eights)),
             ("PREMUL_SUM", lambda: dist.all_reduce(four, dist._make_nccl_premul_sum(2.0))),
             ("needs 12", lambda: dist.all_gather_into_tensor(torch.zeros(8), four)),
             ("2 counts for 3", lambda: dist.all_gather([four, four], four)),
             ("evenly", lambda: dist.all_to_all_single(torch.zeros(2, 3), torch.zeros(2, 3))),
             ("one length", lambda: dist.scatter(four, [four, four[:3], torch.zeros(5)], rank)),
             ("2 tensors", lambda: world.allreduce([four, four])),
+            ("less than a byte", lambda: dist.broadcast(packed, 0)),
+            ("no memory", lambda: dist.all_reduce(freed)),
+            ("DTensor has no memory", lambda: dist.all_reduce(wrapper)),
+            ("no reduction", lambda: world.allreduce_coalesced([first, eights])),
+            ("1 to 3", lambda: world.all_gather_single_coalesced([first, four], thirds)),
+            ("3 to 1", lambda: world.reduce_scatter_single_coalesced(thirds, [first, four])),
         ):
             self.assertRaisesRegex(adverb.InvalidArgumentError, words, post)
+        dist.barrier()
+        same([first, thirds[0]], [torch.ones(SIZE), torch.zeros(1)])
         tensor = of(rank, 4)
         dist.all_reduce(tensor)
         same(tensor, total(4))
@@ -259,4 +283,5 @@ class Operations(unittest.TestCase):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", FutureWarning)  # Older names are tested on purpose.
+    warnings.filterwarnings("ignore", "torch.quantize_per_tensor")
     unittest.main(warnings=False)

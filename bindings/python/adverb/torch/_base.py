@@ -39,6 +39,10 @@ class Base(dist.ProcessGroup):
             raise ClosedError("the process group has been destroyed. Make a new one.")
         return self._group
 
+    @property
+    def _device_types(self) -> list[torch.device]:
+        return [torch.device("cpu"), torch.device("cuda")]
+
     def getBackendName(self) -> str:
         return "adverb"
 

@@ -8,6 +8,8 @@ from torch import Tensor
 from torch.distributed import ReduceOp
 
 from adverb import InvalidArgumentError
+from adverb._buffers import Buffer
+from adverb._collectives import ALLGATHER, ALLREDUCE, describe
 from adverb._elements import Reduction
 from adverb.torch._base import Base
 from adverb.torch._tensors import (
@@ -55,13 +57,27 @@ def _root(opts: Any) -> int:
     return 0 if opts is None else int(getattr(opts, "rootRank", opts))
 
 
+def _require_fit(
+    pairs: Sequence[tuple[Buffer, Buffer]], in_blocks: int, out_blocks: int, op: str = ""
+) -> None:
+    """So that a list with a mistake posts nothing. Posting checks the first pair."""
+    for data, out in pairs[1:]:
+        describe(ALLREDUCE if op else ALLGATHER, data, out, 0, op)
+        if data.count * out_blocks != out.count * in_blocks:
+            raise InvalidArgumentError(
+                f"an input has {data.count} elements and its output {out.count}. They must be as "
+                f"{in_blocks} to {out_blocks}."
+            )
+
+
 class ProcessGroup(Base):
     def barrier(self, opts: Any = None) -> Work:
         """Also waits for the collectives before it."""
-        earlier = self._pending_collectives()
+        # Not for earlier barriers, whose lists would double with each one.
+        earlier = [work for work in self._pending_collectives() if not work.is_barrier]
         requests = [request for work in earlier for request in work.requests]
         work = self._work([*requests, self.group.barrier()])
-        work.earlier = earlier
+        work.is_barrier, work.earlier = True, earlier
         if opts is not None and opts.timeout.total_seconds() > 0:
             work.patience = opts.timeout.total_seconds()
         return work
@@ -80,6 +96,7 @@ class ProcessGroup(Base):
     def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> Work:
         op, copies = _reduction(opts), list[Copy]()
         buffers = [written(tensor, copies) for tensor in tensors]
+        _require_fit([(each, each) for each in buffers], 1, 1, op)
         return self._work([self.group.allreduce(each, op=op) for each in buffers], tensors, copies)
 
     def reduce(self, tensors: Tensors, opts: Any = None) -> Work:
@@ -99,7 +116,8 @@ class ProcessGroup(Base):
         """`outputs` has a list for each rank."""
         copies: list[Copy] = []
         columns = zip(inputs, zip(*outputs, strict=True), strict=True)
-        pairs = [(read(tensor), written_blocks(blocks, copies)) for tensor, blocks in columns]
+        pairs = [(read(own), written_blocks(self._even(blocks), copies)) for own, blocks in columns]
+        _require_fit(pairs, 1, self.group.size)
         requests = [self.group.allgather(*pair) for pair in pairs]
         return self._work(requests, [tensor for row in outputs for tensor in row], copies)
 
@@ -111,6 +129,7 @@ class ProcessGroup(Base):
     ) -> Work:
         copies: list[Copy] = []
         pairs = [(read(i), written(o, copies)) for i, o in zip(inputs, outputs, strict=True)]
+        _require_fit(pairs, 1, self.group.size)
         return self._work([self.group.allgather(*pair) for pair in pairs], outputs, copies)
 
     def gather(self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any = None) -> Work:
@@ -145,6 +164,7 @@ class ProcessGroup(Base):
     ) -> Work:
         op, copies = _reduction(opts), list[Copy]()
         pairs = [(read(i), written(o, copies)) for i, o in zip(inputs, outputs, strict=True)]
+        _require_fit(pairs, self.group.size, 1, op)
         requests = [self.group.reduce_scatter(*pair, op=op) for pair in pairs]
         return self._work(requests, outputs, copies)
 
@@ -198,7 +218,7 @@ class ProcessGroup(Base):
     recvAnysource = recv_anysource
 
     def _even(self, blocks: Tensors) -> Tensors:
-        """Only the root knows these lengths, so the ranks cannot agree on uneven ones."""
+        """For lengths that only the root knows, or that the ranks do not compare."""
         if len(blocks) != self.group.size or len(set(lengths(blocks))) != 1:
             raise InvalidArgumentError(
                 f"the list has tensors of {lengths(blocks)} elements. It needs {self.group.size} "

@@ -26,6 +26,8 @@ class Session:
         self._engine, self._core = engine, engine._core
         self._process = os.getpid()
         self._descriptor = self._core.open_descriptor()
+        self._sleeper = select.poll()
+        self._sleeper.register(self._descriptor, select.POLLIN)
         self._changed = threading.Condition()
         self._due: deque[Watcher] = deque()
         self._threads: list[threading.Thread] = []
@@ -60,7 +62,7 @@ class Session:
     def _summon(self) -> None:
         if not self._is_wanted():
             return
-        if self._free_threads == 0:
+        if self._free_threads <= 0:
             thread = threading.Thread(target=self._serve, name="adverb-futures", daemon=True)
             thread.start()
             self._threads.append(thread)
@@ -92,13 +94,11 @@ class Session:
             return True
 
     def _watch(self) -> None:
-        sleeper = select.poll()
-        sleeper.register(self._descriptor, select.POLLIN)
         while not self._due and self._core.watchers and not self._core.closed:
             due, may_sleep = self._core.collect()
             self._due += due
             if may_sleep and not due and not self._core.closed:
-                sleeper.poll()
+                self._sleeper.poll()
 
     def _close(self) -> None:
         if os.getpid() != self._process:
@@ -109,4 +109,7 @@ class Session:
         for thread in self._threads:
             if thread is not threading.current_thread():
                 thread.join(_LAST_CALLBACK_S)
-        os.close(self._descriptor)
+        # An exit handler of the program's may destroy the groups after ours has run.
+        descriptor, self._descriptor = self._descriptor, -1
+        if descriptor >= 0:
+            os.close(descriptor)

@@ -19,6 +19,8 @@ _STRIDED = torch.strided
 
 @functools.cache
 def _element_of(dtype: torch.dtype) -> Element:
+    if dtype in (torch.quint4x2, torch.quint2x4):
+        raise InvalidArgumentError(f"{dtype} has less than a byte for each element. Dequantize it.")
     return element(str(dtype).removeprefix("torch."), dtype.itemsize)
 
 
@@ -46,7 +48,14 @@ def _buffer(tensor: Tensor) -> Buffer:
                 "torch.cuda.set_device first."
             )
         stream = torch.cuda.current_stream().cuda_stream or LEGACY_STREAM
-    return Buffer(tensor, tensor.data_ptr(), tensor.numel(), _element_of(tensor.dtype), stream)
+    address, count, kind = tensor.data_ptr(), tensor.numel(), _element_of(tensor.dtype)
+    # A view of a storage that has no memory gives its offset as its address.
+    if count and address in (0, tensor.storage_offset() * kind.size):
+        raise InvalidArgumentError(
+            f"the {type(tensor).__name__} has no memory of its own: it wraps other tensors, or its "
+            "storage has been freed. Pass a plain one, such as a DTensor's to_local()."
+        )
+    return Buffer(tensor, address, count, kind, stream)
 
 
 def _plain_copy(tensor: Tensor) -> Tensor:

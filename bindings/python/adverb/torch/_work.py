@@ -3,9 +3,11 @@
 import threading
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from datetime import timedelta
 from typing import Any
 
+import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch.futures import Future
@@ -28,6 +30,7 @@ class Work(dist.Work):
         """It takes itself out of `pending` when it has ended."""
         super().__init__()
         self.requests = requests
+        self.is_barrier = False
         self.earlier: Sequence[Work] = ()  # A barrier ends after these.
         self.patience = timeout
         self._session, self._pending = session, pending
@@ -35,9 +38,10 @@ class Work(dist.Work):
         self._lock = threading.Lock()
         self._future: Future | None = None
 
-    def wait(self, timeout: timedelta | None = None) -> bool:
+    def wait(self, timeout: timedelta | float | None = None) -> bool:
         """Blocks this thread, for CUDA tensors too. A time-out leaves the work pending."""
-        self._end(timeout.total_seconds() if timeout else self.patience)
+        seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout or 0
+        self._end(seconds if seconds > 0 else self.patience)
         if self._future is not None:
             self._future.wait()  # The program may take its value next.
         return True
@@ -70,14 +74,21 @@ class Work(dist.Work):
     _source_rank = source_rank
 
     def get_future(self) -> Future:
-        with self._lock:
-            if self._future is not None:
-                return self._future
-            ended = Future(devices=list({each.device for each in self._outputs if each.is_cuda}))
+        if self._future is None:
+            devices = list({each.device for each in self._outputs if each.is_cuda})
+            ended = Future(devices=devices)
             # Raising in a callback is the only way to give a future an error that C++ sees.
-            self._future = future = ended.then(self._value)
-        self._session.after(self.requests, lambda: ended.set_result(None))
-        return future
+            future = ended.then(self._value)
+
+            def complete() -> None:
+                # Callbacks may post, and a new thread starts on the first GPU.
+                with torch.cuda.device(devices[0]) if devices else nullcontext():
+                    ended.set_result(None)
+
+            self._session.after(self.requests, complete)
+            # Last, so that Ctrl-C leaves no future here that nobody completes.
+            self._future = future
+        return self._future
 
     def _value(self, _: Future) -> list[Tensor]:
         self._end(None)
@@ -101,14 +112,16 @@ class Work(dist.Work):
             if all(request.test() for request in self.requests):
                 self._pending.pop(self, None)
             raise
-        self._pending.pop(self, None)
-        for work in self.earlier:
-            work._end(None)
-        self.earlier = ()
-        if self._copies:
-            with self._lock:
-                copy_back(self._copies)
-                self._copies = ()
+        try:
+            for work in self.earlier:
+                work._end(None)
+            self.earlier = ()
+            if self._copies:
+                with self._lock:
+                    copy_back(self._copies)
+                    self._copies = ()
+        finally:
+            self._pending.pop(self, None)  # Until now, a barrier must find it.
 
     def _wait_within(self, timeout: float) -> None:
         deadline = time.monotonic() + timeout
