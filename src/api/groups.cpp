@@ -173,10 +173,10 @@ adv_status adv_group_run(adv_group* group, const adv_collective* collective,
                          const adv_options* options, adv_result* result, adv_request** request) {
   const Posting posting{options, result, request};
   return post_on<Group>(group, "group", posting, 0, [&](Group& self) {
+    self.expect_post();
     check_group_options(posting, *self.engine);
     check_no_newer_fields(collective, "collective");
-    const collective::Layout& layout = self.roster().layout;
-    const collective::Call call(*collective, layout.rank, layout.size);
+    const collective::Call& call = self.checker().check(*collective);
     Draft draft(*self.engine, Kind::kForeign, posting);
     int device = memory::Accelerator::kNoDevice;
     if (memory::Accelerator* const gpus =

@@ -125,7 +125,7 @@ bool is_on_host(adv_endpoint* endpoint, const void* data, size_t size) noexcept 
   }
   *request = nullptr;
   fill_eager(result, endpoint, tag, size);
-  return session.send_short(tag, data, size);
+  return session.send_short(0, tag, data, size);
 }
 
 [[gnu::always_inline]] inline adv_status receive_in_spare(adv_endpoint* endpoint, uint64_t tag,

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <tuple>
 
 #include "memory/combination.hpp"
 #include "os/error.hpp"
@@ -81,14 +82,11 @@ std::uint64_t bytes_of(const Call& call, Counts counts, std::uint64_t blocks) {
   return total;
 }
 
-void check_overlap(const Call& call, std::uint32_t rank) {
+// For buffers that overlap.
+void check_in_place(const Call& call, std::uint32_t rank) {
   const std::uint32_t operation = call.terms.operation;
   const auto input = reinterpret_cast<std::uintptr_t>(call.input.data());
   const auto output = reinterpret_cast<std::uintptr_t>(call.output.data());
-  if (call.input.empty() || call.output.empty() || input + call.input.size() <= output ||
-      output + call.output.size() <= input) {
-    return;
-  }
   if (operation == ADV_GATHER || operation == ADV_ALLGATHER) {
     if (input != output + bytes_of(call, call.counts, rank)) {
       refuse(operation, "the input overlaps the output. In place, it is this rank's block of that");
@@ -99,6 +97,24 @@ void check_overlap(const Call& call, std::uint32_t rank) {
     }
   } else if (input != output) {
     refuse(operation, "the input overlaps the output. In place, they are the same");
+  }
+}
+
+inline void place_buffers(Call& call, const adv_collective& posted, std::uint64_t input_bytes,
+                          std::uint64_t output_bytes, std::uint32_t rank) {
+  if (posted.output == nullptr && output_bytes != 0) {
+    refuse(call.terms.operation, "the output is null, and this rank needs one");
+  }
+  if (posted.input == nullptr && input_bytes != 0) {
+    refuse(call.terms.operation, "the input is null, and this rank needs one");
+  }
+  call.input = {static_cast<const std::byte*>(posted.input), input_bytes};
+  call.output = {static_cast<std::byte*>(posted.output), output_bytes};
+  const auto input = reinterpret_cast<std::uintptr_t>(posted.input);
+  const auto output = reinterpret_cast<std::uintptr_t>(posted.output);
+  if (input + input_bytes > output && output + output_bytes > input && input_bytes != 0 &&
+      output_bytes != 0) {
+    check_in_place(call, rank);
   }
 }
 
@@ -165,15 +181,7 @@ Call::Call(const adv_collective& posted, std::uint32_t rank, std::uint32_t size)
     input_bytes = at_root ? all : 0;
     output_bytes = own;
   }
-  if ((posted.input == nullptr && input_bytes != 0) ||
-      (posted.output == nullptr && output_bytes != 0)) {
-    refuse(operation,
-           fmt::format("the {} is null, and this rank needs one",
-                       posted.output == nullptr && output_bytes != 0 ? "output" : "input"));
-  }
-  input = {static_cast<const std::byte*>(posted.input), input_bytes};
-  output = {static_cast<std::byte*>(posted.output), output_bytes};
-  check_overlap(*this, rank);
+  place_buffers(*this, posted, input_bytes, output_bytes, rank);
 
   // The lengths of an all-to-all are each pair's own business.
   if (exchanges) {
@@ -193,6 +201,22 @@ std::uint64_t Call::plan_key() const noexcept {
   }
   const std::uint64_t form = (input.data() == output.data() ? 1 : 0) | (counts.empty() ? 2 : 0);
   return mix_all(mix_all(mix(mix(terms.signature, block), form), counts), output_counts);
+}
+
+const Call& CallChecker::check(const adv_collective& posted) {
+  const auto form = [](const adv_collective& of) {
+    return std::tie(of.operation, of.type, of.reduction, of.root, of.count, of.counts,
+                    of.output_counts);
+  };
+  // What counts point to may have changed.
+  if (form(posted) == form(posted_) && posted.counts == nullptr &&
+      posted.output_counts == nullptr) {
+    place_buffers(last_, posted, last_.input.size(), last_.output.size(), rank_);
+  } else {
+    last_ = Call(posted, rank_, size_);
+    posted_ = posted;
+  }
+  return last_;
 }
 
 }  // namespace adverb::collective

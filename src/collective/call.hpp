@@ -52,4 +52,20 @@ struct Call {
   std::span<std::byte> output;
 };
 
+/// Checks one rank's calls. Most are like the last, and then only their buffers need a look.
+class CallChecker {
+ public:
+  CallChecker(std::uint32_t rank, std::uint32_t size)
+      : rank_(rank), size_(size), last_(posted_, rank, size) {}
+
+  /// The result is valid until the next. Throws an os::Error for a bad argument.
+  [[nodiscard]] const Call& check(const adv_collective& posted);
+
+ private:
+  std::uint32_t rank_;
+  std::uint32_t size_;
+  adv_collective posted_{};  // What `last_` was made from.
+  Call last_;
+};
+
 }  // namespace adverb::collective

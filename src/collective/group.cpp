@@ -21,24 +21,24 @@ Group::Group(Groups& groups, Roster roster, os::Duration timeout, const char* la
       messenger_(*engine, groups.mesh(), roster_),
       told_(roster_.layout.size) {}
 
-std::shared_ptr<const Plan> Group::plan_for(const Call& call) {
+const std::shared_ptr<const Plan>& Group::plan_for(const Call& call) {
   const std::uint64_t key = call.plan_key();
   KeptPlan& kept = plans_[(key >> 32) % plans_.size()];
-  if (kept.plan && kept.key == key) {
+  if (kept.plan && kept.key == key) [[likely]] {
     return kept.plan;
   }
-  auto plan = std::make_shared<const Plan>(make_plan(call, roster_.layout));
-  if (plan->step_count <= kMostKeptSteps) {
-    kept = {key, plan};
+  new_plan_ = std::make_shared<const Plan>(make_plan(call, roster_.layout));
+  if (new_plan_->step_count <= kMostKeptSteps) {
+    kept = {key, new_plan_};
   }
-  return plan;
+  return new_plan_;
 }
 
 void Group::post(engine::Request& request, const Call& call, int device) {
   if (failure_) [[unlikely]] {
     throw os::Error(*failure_);
   }
-  auto plan = plan_for(call);
+  const std::shared_ptr<const Plan>& plan = plan_for(call);
   if (spare_runs_.empty()) {
     spare_runs_.emplace_back(*engine, roster_, static_cast<Run::Owner&>(*this));
   }
@@ -49,7 +49,8 @@ void Group::post(engine::Request& request, const Call& call, int device) {
   request.size = call.output.size();
   request.value = static_cast<std::uint64_t>(plan->algorithm);
   run.request = &request;
-  run.prepare(call, std::move(plan), posted_++, device);
+  first_peer_ = plan->first_sent_to ? roster_.peers[*plan->first_sent_to].get() : nullptr;
+  run.prepare(call, plan, posted_++, device);
   if (!claims_.empty()) [[unlikely]] {
     if (const auto claim = claims_.find(run.sequence()); claim != claims_.end()) {
       compare(run, claim->second);
@@ -59,7 +60,9 @@ void Group::post(engine::Request& request, const Call& call, int device) {
 }
 
 void Group::on_moved(Run& run) noexcept {
-  if (run.idle() || run.failed()) {
+  if (runs_.size() == 1 && run.succeeded() && !failure_) {
+    end(runs_.begin());
+  } else if (run.idle() || run.failed()) {
     advance();
   }
 }

@@ -17,8 +17,15 @@ class Group final : public adv_group, private engine::Agent, private Run::Owner 
   /// A negative time-out never expires.
   Group(Groups& groups, Roster roster, os::Duration timeout, const char* launcher);
 
+  /// A hint that `post` follows. Its first message is likely to go where the last one's did.
+  void expect_post() noexcept {
+    if (first_peer_ != nullptr && first_peer_->connected()) {
+      first_peer_->to->session().expect_send();
+    }
+  }
   /// Takes a kForeign request, which may have a gate. `device` is as for Run::prepare.
   void post(engine::Request& request, const Call& call, int device);
+  [[nodiscard]] CallChecker& checker() noexcept { return checker_; }
   [[nodiscard]] Messenger& messenger() noexcept { return messenger_; }
 
   [[nodiscard]] const Roster& roster() const noexcept { return roster_; }
@@ -53,7 +60,7 @@ class Group final : public adv_group, private engine::Agent, private Run::Owner 
   static constexpr unsigned kGraceTicks = 10;
 
   // group.cpp
-  [[nodiscard]] std::shared_ptr<const Plan> plan_for(const Call& call);
+  [[nodiscard]] const std::shared_ptr<const Plan>& plan_for(const Call& call);
   void on_moved(Run& run) noexcept override;
   void advance() noexcept;
   [[nodiscard]] bool connect(const Run& run, bool patient);
@@ -77,11 +84,14 @@ class Group final : public adv_group, private engine::Agent, private Run::Owner 
   const os::Duration timeout_;
   const char* launcher_;
   Messenger messenger_;
+  CallChecker checker_{roster_.layout.rank, roster_.layout.size};
 
   std::array<KeptPlan, 16> plans_;
+  std::shared_ptr<const Plan> new_plan_;  // The last that was made.
   std::list<Run> runs_;
   std::list<Run> spare_runs_;
   std::uint64_t posted_ = 0;
+  const Peer* first_peer_ = nullptr;        // Of the last plan.
   std::map<std::uint64_t, Notice> claims_;  // What the rank before waits in, by sequence.
 
   protocol::SharedError failure_;

@@ -2,9 +2,11 @@
 
 #include <fmt/core.h>
 
+#include <bit>
 #include <cstring>
 
 #include "collective/errors.hpp"
+#include "protocol/session_plain.hpp"
 #include "reduction/combine.hpp"
 
 namespace adverb::collective {
@@ -17,10 +19,10 @@ const Step* step_of(const engine::Request& part) { return static_cast<Step*>(par
 
 }  // namespace
 
-void Run::prepare(const Call& call, std::shared_ptr<const Plan> plan, std::uint64_t sequence,
+void Run::prepare(const Call& call, const std::shared_ptr<const Plan>& plan, std::uint64_t sequence,
                   int on_device) noexcept {
   terms_ = call.terms;
-  plan_ = std::move(plan);
+  plan_ = plan;
   sequence_ = sequence;
   // Ranks that disagree never match each other's messages.
   tag_ = mix(terms_.signature, sequence);
@@ -35,7 +37,9 @@ void Run::prepare(const Call& call, std::shared_ptr<const Plan> plan, std::uint6
 void Run::start(ScratchPool& pool, std::unique_ptr<memory::Fence> gate) noexcept {
   started_ = true;
   try {
-    if (plan_->scratch_bytes != 0) {
+    if (plan_->scratch_bytes <= own_scratch_.size() && device_ == memory::Accelerator::kNoDevice) {
+      bases_[At::kScratch] = own_scratch_.data();
+    } else if (plan_->scratch_bytes != 0) {
       scratch_ = pool.take(device_, plan_->scratch_bytes);
       bases_[At::kScratch] = scratch_.data.get();
     }
@@ -58,10 +62,10 @@ void Run::advance(std::size_t lane) noexcept {
     while (cursor.next < steps.size() && !error_ && !stopped_ &&
            (cursor.pending == 0 || !steps[cursor.next - 1].ends_round)) {
       const Step& step = steps[cursor.next++];
-      if (step.kind == Step::Kind::kSend || step.kind == Step::Kind::kReceive) {
-        transfer(step);
-      } else {
+      if (step.kind == Step::Kind::kCombine || step.kind == Step::Kind::kCopy) {
         compute(step);
+      } else if (step.kind == Step::Kind::kReceive || !send_short(step)) {
+        transfer(step);
       }
     }
   } catch (const std::exception&) {
@@ -69,7 +73,7 @@ void Run::advance(std::size_t lane) noexcept {
   }
 }
 
-engine::Request& Run::make_part(PartKind kind, const Step* step) {
+[[gnu::always_inline]] inline engine::Request& Run::make_part(PartKind kind, const Step* step) {
   engine::Request& part = engine_.make_request(kind);
   part.poster = this;
   part.user_data = const_cast<Step*>(step);
@@ -78,6 +82,16 @@ engine::Request& Run::make_part(PartKind kind, const Step* step) {
     ++cursors_[step->lane].pending;
   }
   return part;
+}
+
+inline bool Run::send_short(const Step& step) noexcept {
+  protocol::Session& session = roster_.peers[step.peer]->to->session();
+  if (device_ != memory::Accelerator::kNoDevice || !session.claim_short_send(step.bytes)) {
+    return false;
+  }
+  session.send_short(Roster::collective_channel(roster_.id), tag_ + step.lane,
+                     step.bytes != 0 ? address(step.left) : nullptr, step.bytes);
+  return true;
 }
 
 void Run::transfer(const Step& step) {
@@ -98,6 +112,7 @@ void Run::transfer(const Step& step) {
   part.key.channel = channel;
   part.key.tag = part.tag = tag;
   part.payload.assign(data, step.bytes);
+  part.foremost = on_host && cursors_[step.lane].pending == 1;
   part.region = at.buffer == At::kScratch ? scratch_.region : nullptr;
   try {
     if (!on_host) {
@@ -125,7 +140,7 @@ void Run::compute(const Step& step) {
   memory::Combination work{address(step.to), address(step.left)};
   if (step.kind == Step::Kind::kCombine) {
     work.right = address(step.right);
-    work.count = step.bytes / memory::size_of_type(terms_.type);
+    work.count = step.bytes >> std::countr_zero(memory::size_of_type(terms_.type));
     work.type = terms_.type;
     work.reduction = terms_.reduction;
   } else if (work.to == work.left) {
@@ -241,7 +256,9 @@ void Run::await_gpu() noexcept {
 }
 
 void Run::release(ScratchPool& pool) noexcept {
-  pool.give_back(std::exchange(scratch_, {}));
+  if (scratch_.data) {
+    pool.give_back(std::exchange(scratch_, {}));
+  }
   error_.reset();
   suspect_ = nullptr;
 }

@@ -26,7 +26,7 @@ class Run final : private engine::Poster {
       : engine_(engine), roster_(roster), owner_(owner) {}
 
   /// `on_device` is a GPU that holds one of the buffers, if any does.
-  void prepare(const Call& call, std::shared_ptr<const Plan> plan, std::uint64_t sequence,
+  void prepare(const Call& call, const std::shared_ptr<const Plan>& plan, std::uint64_t sequence,
                int on_device) noexcept;
   /// All its peers must be connected. It waits for `gate`, if there is one.
   void start(ScratchPool& pool, std::unique_ptr<memory::Fence> gate) noexcept;
@@ -68,9 +68,10 @@ class Run final : private engine::Poster {
 
   void on_part_ended(engine::Request& part) noexcept override;
   void advance(std::size_t lane) noexcept;
+  [[nodiscard]] inline bool send_short(const Step& step) noexcept;
   void transfer(const Step& step);
   void compute(const Step& step);
-  [[nodiscard]] engine::Request& make_part(engine::Request::Kind kind, const Step* step);
+  [[nodiscard]] inline engine::Request& make_part(engine::Request::Kind kind, const Step* step);
   void await(engine::Request& part, std::unique_ptr<memory::Fence> fence) noexcept;
   void settle(engine::Request& part) noexcept;
   [[nodiscard]] std::byte* address(At at) const noexcept { return bases_[at.buffer] + at.offset; }
@@ -86,6 +87,7 @@ class Run final : private engine::Poster {
   int device_ = memory::Accelerator::kNoDevice;
   std::array<std::byte*, 3> bases_{};
   Scratch scratch_;
+  alignas(std::max_align_t) std::array<std::byte, 256> own_scratch_{};  // Saves the pool's time.
   std::array<Cursor, Plan::kMostLanes> cursors_{};
   protocol::List<engine::Request, &engine::Request::part_hook> parts_;
   protocol::SharedError error_;

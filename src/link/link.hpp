@@ -146,6 +146,8 @@ class Link {
   /// The peer has not stopped, so it has not changed what it lent. If false, on_failure follows.
   [[nodiscard]] virtual bool peer_stays() { return false; }
 
+  /// A hint that a frame follows within a few hundred instructions.
+  virtual void expect_frame() noexcept {}
   /// Whether `send_short` may be called, given that all that was queued has been flushed.
   [[nodiscard]] bool takes_short() const noexcept { return takes_short_; }
   /// Sends a frame of three words and up to kShortBody bytes at once. Returns ADV_OK, so that it

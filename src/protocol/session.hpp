@@ -56,13 +56,20 @@ class Session final : public Member, private link::Sink {
   [[nodiscard]] Sent try_send(std::uint64_t channel, std::uint64_t tag, const void* data,
                               std::size_t size) noexcept;
   void await_departure(Operation& op) noexcept;
+  /// A hint that `try_send` follows.
+  void expect_send() noexcept {
+    if (direct_below_ != 0) {
+      link_->expect_frame();
+    }
+  }
 
   // The short cuts, of which session_plain.hpp has the code.
 
-  /// True if a send on channel 0 can leave at once, and then it must go to `send_short`.
+  /// True if a send can leave at once, and then it must go to `send_short`.
   [[nodiscard]] inline bool claim_short_send(std::size_t size) noexcept;
   /// Returns ADV_OK.
-  inline adv_status send_short(std::uint64_t tag, const void* data, std::size_t size) noexcept;
+  inline adv_status send_short(std::uint64_t channel, std::uint64_t tag, const void* data,
+                               std::size_t size) noexcept;
   /// True if a send would wait for the next `service` anyway, and so may go to `send_plain`.
   [[nodiscard]] bool accumulates(std::size_t size) const noexcept {
     return size < direct_below_ && burst_ == kSendsAtOnce && burst_round_ == hub_.round;
@@ -209,6 +216,7 @@ class Session final : public Member, private link::Sink {
 
   // session_arrivals.cpp
   std::byte* take_frame(std::span<const std::byte> frame, std::size_t attached);
+  std::byte* take_foremost(std::span<const std::byte> frame, std::size_t attached);
   std::byte* take_records(std::span<const std::byte> frame, std::size_t attached);
   std::byte* reject_frame() noexcept;
   void take_header(const FrameHeader& header);

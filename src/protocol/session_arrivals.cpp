@@ -35,10 +35,31 @@ std::byte* Session::on_frame(std::span<const std::byte> frame, std::size_t attac
                             ? plain_taker(head.word(), size)
                             : nullptr;
   if (op == nullptr) [[unlikely]] {
-    return take_records(frame, attached);
+    return take_foremost(frame, attached);
   }
   end_plain_receive(*op, size);
   os::copy_short(op->payload.run(), frame.data() + kEagerOverhead, size);
+  return nullptr;
+}
+
+// The next best is one whose receive is the first of the fresh ones, and needs no look at others.
+[[gnu::noinline]] std::byte* Session::take_foremost(std::span<const std::byte> frame,
+                                                    std::size_t attached) {
+  Reader in(frame.subspan(sizeof(FrameHeader)));
+  const auto head = in.take<RecordHead>();
+  const std::size_t size = in.rest().size();
+  Operation* const op = is_empty(inbox_.fresh) ? nullptr : &inbox_.fresh.front();
+  if (op == nullptr || !op->foremost || size != op->payload.size() ||
+      head != RecordHead(RecordKind::kEager, size, op->key.channel, op->key.tag)) {
+    return take_records(frame, attached);
+  }
+  inbox_.fresh.pop_front();
+  op->size = size;
+  op->tag = op->key.tag;
+  op->protocol = ADV_PROTOCOL_EAGER;
+  os::copy_short(op->payload.run(), in.rest().data(), size);
+  counters_.received[ADV_PROTOCOL_EAGER].add(size);
+  hub_.end(*op);
   return nullptr;
 }
 

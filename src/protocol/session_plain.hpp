@@ -13,9 +13,9 @@ inline bool Session::claim_short_send(std::size_t size) noexcept {
          flow_.is_calm() && (!resumable_ || backlog_.has_room_for_short()) && may_start_now();
 }
 
-inline adv_status Session::send_short(std::uint64_t tag, const void* data,
+inline adv_status Session::send_short(std::uint64_t channel, std::uint64_t tag, const void* data,
                                       std::size_t size) noexcept {
-  const RecordHead head(RecordKind::kEager, size, 0, tag);
+  const RecordHead head(RecordKind::kEager, size, channel, tag);
   const std::uint64_t header = flow_.depart_calmly();
   last_data_ = flow_.sent();
   counters_.sent[ADV_PROTOCOL_EAGER].add(size);

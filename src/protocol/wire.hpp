@@ -69,6 +69,7 @@ class RecordHead {
   [[nodiscard]] std::uint64_t packed() const { return packed_; }
   /// It heads a whole message of `size` bytes on channel 0.
   [[nodiscard]] bool is_plain(std::size_t size) const { return packed_ == size << 6; }
+  bool operator==(const RecordHead&) const = default;
 
  private:
   std::uint64_t packed_ = 0;

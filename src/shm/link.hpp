@@ -42,6 +42,7 @@ class Link final : public link::Link, private Hub::Member {
   bool pass(const os::Descriptor& item) override;
   os::Descriptor take_passed() override;
   bool peer_stays() override;
+  void expect_frame() noexcept override { writer_.claim_line(); }
   adv_status send_short(std::uint64_t first, std::uint64_t second, std::uint64_t third,
                         const void* body, std::size_t size) noexcept override;
   /// The peer has the ring mapped.

@@ -71,6 +71,16 @@ class RingWriter {
   }
 
   [[nodiscard]] std::byte* room() const { return head_.payload(); }
+  /// Starts to take the next frame's line from the reader's cache, which a write would wait for.
+  void claim_line() const {
+#if defined(__x86_64__)
+    // The builtin only reads unless the whole program may assume this instruction. Processors that
+    // lack it ignore it.
+    asm("prefetchw %0" : : "m"(*room()));
+#else
+    __builtin_prefetch(room(), 1);
+#endif
+  }
 
   void commit(std::size_t bytes) {
     const Cursor next = head_.after(bytes);

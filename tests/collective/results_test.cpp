@@ -257,6 +257,32 @@ TEST(Groups, MayBeDestroyedBeforeTheirRequests) {
   });
 }
 
+TEST(Collectives, ThatRepeatTakeTheirOwnBuffersAndCounts) {
+  run({.size = 2, .threads = kThreads}, [](Rank& rank) {
+    std::array<std::int32_t, 8> values{1, 2, 3, 4};
+    adv_collective call = ADV_INIT(adv_collective);
+    call = {call.struct_size, ADV_ALLREDUCE, ADV_INT32, ADV_SUM, 0, &values[0], &values[4], 2};
+    rank.group.run(call).wait();
+    call.output = &values[1];
+    EXPECT_TRUE(fails(rank.group.run(call), Errc::invalid_argument, {"overlaps"}));
+    call.output = nullptr;
+    EXPECT_TRUE(fails(rank.group.run(call), Errc::invalid_argument, {"the output is null"}));
+    call.input = &values[2];
+    call.output = &values[6];
+    rank.group.run(call).wait();
+    EXPECT_EQ(values, (std::array{1, 2, 3, 4, 2, 4, 6, 8}));
+
+    std::array<std::uint64_t, 2> counts{1, 3};
+    call = {call.struct_size, ADV_ALLGATHER, ADV_INT32, 0, 0, &values[0], &values[4], 0,
+            counts.data()};
+    rank.group.run(call).wait();
+    EXPECT_EQ(values, (std::array{1, 2, 3, 4, 1, 1, 2, 3}));
+    counts = {3, 1};
+    rank.group.run(call).wait();
+    EXPECT_EQ(values, (std::array{1, 2, 3, 4, 1, 2, 3, 1}));
+  });
+}
+
 TEST(Groups, RefuseBadArgumentsAndGoOn) {
   run({.size = 2, .threads = kThreads}, [](Rank& rank) {
     const Group& group = rank.group;

@@ -74,6 +74,7 @@ class Scenario {
 
   // scenario_plain.cpp
   void act_plainly(Side& side);
+  void pass_foremost(Side& side);
   void send_plainly(Side& side, std::uint64_t tag, std::size_t size);
   void receive_plainly(Side& side, std::uint64_t tag, std::size_t capacity);
   Job& make_plain(Operation::Kind kind, Side& side, std::uint64_t& count);

@@ -1,4 +1,4 @@
-// Sends and receives without options, posted as the API posts them.
+// Sends and receives that may take short cuts, posted as the API and collectives post them.
 
 #include "protocol/session_plain.hpp"
 #include "tests/protocol/scenario.hpp"
@@ -16,6 +16,8 @@ void Scenario::act_plainly(Side& side) {
   } else if (choice < 25 && !side.node.watched.empty()) {
     // As detaching does.
     side.node.watched[dice_.below(side.node.watched.size())]->plain = false;
+  } else if (choice < 40 && !dropped_[side.peer]) {
+    pass_foremost(side);
   } else if (!dropped_[side.peer]) {
     // Random tags would rarely find their receives in order.
     const std::uint64_t tags = dice_.among({1, 4});
@@ -27,10 +29,38 @@ void Scenario::act_plainly(Side& side) {
   }
 }
 
+// Each receive has a tag of its own, on a channel that nothing else uses.
+void Scenario::pass_foremost(Side& side) {
+  constexpr std::uint64_t kChannel = 1U << 20;
+  std::vector<Message> messages;
+  for (int count = dice_.among({1, 1, 3}); count != 0; --count) {
+    const std::uint64_t seed = ++last_seed_;
+    const std::size_t capacity = dice_.below(link::kShortBody + 2);
+    const std::size_t size = dice_.percent(80) ? capacity : dice_.below(link::kShortBody + 2);
+    messages.push_back({kChannel, seed, size, seed, nullptr});
+    Job& job = world_.make(Kind::kReceive, side.peer);
+    job.key = {nullptr, kChannel, seed, 0};
+    job.foremost = true;
+    job.allocate(dice_, capacity, 1, 0);
+    wishes_[&side.peer->node].push_back({job.key, &job, &job});
+    side.peer->node.hub.receive(job);
+  }
+  std::swap(messages.front(), messages[dice_.below(messages.size())]);
+  for (const Message& message : messages) {
+    if (side.session.claim_short_send(message.size)) {
+      side.session.send_short(kChannel, message.tag, pattern(message.seed, message.size).data(),
+                              message.size);
+      sent_[&side].push_back(message);
+    } else {
+      send(side, message, 1);
+    }
+  }
+}
+
 void Scenario::send_plainly(Side& side, std::uint64_t tag, std::size_t size) {
   Message message{0, tag, size, ++last_seed_, nullptr};
   if (side.session.claim_short_send(size)) {
-    side.session.send_short(tag, pattern(message.seed, size).data(), size);
+    side.session.send_short(0, tag, pattern(message.seed, size).data(), size);
     ++taken_.short_sends;
   } else if (side.session.accumulates(size)) {
     Job& job = make_plain(Kind::kSend, side, taken_.plain_sends);
