@@ -49,6 +49,7 @@ offset_of(index::Tuple, steps::Tuple) = +(0, map((at, step) -> (at - 1) * step, 
 function with_segments(f::F, op::Op, array::AbstractArray{T}; reads::Bool=false,
                        writes::Bool=false, whole::Bool=false) where {F,T}
     bytes = byte_count(array)
+    bytes == 0 || is_on_device(array) || touch_first(array, writes)
     empty!(op.segments)
     location = bytes == 0 ? (C_NULL, HOST) : locate(array)
     if location !== nothing
@@ -76,6 +77,14 @@ function with_segments(f::F, op::Op, array::AbstractArray{T}; reads::Bool=false,
         f(HOST)
         writes && unpack(array, packed)
     end
+    return
+end
+
+# An array that cannot be read or written here, such as a range or an unknown device's, must fail
+# before it has used up a message.
+function touch_first(array::AbstractArray, writes::Bool)
+    value = array[begin]
+    writes && (array[begin] = value)
     return
 end
 

@@ -108,6 +108,12 @@ end
 
 # ---- Reading ----
 
+# An interrupt in the reader would end the connection, so it waits for the next task that runs.
+function Distributed.process_messages(input::Connection, output::Connection, incoming::Bool)
+    serve() = Distributed.message_handler_loop(input, output, incoming)
+    return errormonitor(@async disable_sigint(serve))
+end
+
 # Returns the number of bytes, which is short of what `flags` asks for only at the end.
 function read_stream(c::Connection, data::Ptr{UInt8}, size::Int, flags::UInt32)
     with_operation(c.engine; interruptible=false) do op
@@ -214,12 +220,30 @@ function Base.unsafe_write(c::Connection, data::Ptr{UInt8}, size::UInt)
     return count
 end
 
-# Distributed holds the lock for the length of a message.
-Base.lock(c::Connection) = lock(c.write_lock)
+# Distributed holds the lock for the length of a message. After half of one, the peer would read
+# later messages as its rest, so interrupts wait until it is whole.
+function Base.lock(c::Connection)
+    lock(c.write_lock)
+    Base.sigatomic_begin()
+    return
+end
 
 function Base.unlock(c::Connection)
     interrupted, c.interrupted = c.interrupted, false
     unlock(c.write_lock)
+    # Any other task may be delivering a result, where Distributed takes an exception for fatal.
+    current_task() === Base.roottask || divert_interrupt()
+    Base.sigatomic_end()
     interrupted && throw(InterruptException())
+    return
+end
+
+function divert_interrupt()
+    try
+        reenable_sigint(Returns(nothing))
+    catch error
+        error isa InterruptException || rethrow()
+        pass_interrupt_on()
+    end
     return
 end

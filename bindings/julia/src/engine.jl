@@ -6,6 +6,7 @@
 mutable struct Operation{E}
     const engine::E
     const number::UInt  # Its place in `engine.operations`.
+    const interruptible::Bool  # It serves the program's own transfers, and not Distributed.
     const options::Base.RefValue{COptions}
     const result::Base.RefValue{CResult}
     const request::Base.RefValue{Handle}
@@ -16,7 +17,6 @@ mutable struct Operation{E}
     temporary::Any  # A device's array that is in use as a buffer.
     error::String
     posted::Bool
-    interruptible::Bool
     @atomic pending::Bool
     @atomic interrupted::Bool
 end
@@ -26,10 +26,14 @@ mutable struct Engine
     const lock::ReentrantLock
     const watcher::FDWatcher
     const operations::Vector{Operation{Engine}}
-    const spare::Vector{Operation{Engine}}
+    # Kept apart, so that buffers for packing do not spread over the readers of all connections.
+    const spare_transfers::Vector{Operation{Engine}}
+    const spare_others::Vector{Operation{Engine}}
     const results::Vector{CResult}
     @atomic active_at::UInt64
     driver::Union{Task,Nothing}
+    asleep::Bool
+    abandoned::Bool  # By an exit that a signal has caused.
 end
 
 const Op = Operation{Engine}
@@ -40,23 +44,39 @@ const POLL_NS = 200_000
 # Past this, it lets other processes have the core between polls.
 const SELFISH_NS = 20_000
 
-function Engine(settings::Settings)
+function with_config(f::F, settings::Settings) where {F}
     config = create(out -> @ccall libadverb.adv_config_create(out::Ref{Handle})::Int32)
-    context = C_NULL
     try
         for (name, value) in settings
             check(@ccall libadverb.adv_config_set(config::Handle, name::Cstring,
                                                   value::Cstring)::Int32)
         end
-        context = create() do out
-            @ccall libadverb.adv_context_create(config::Handle, out::Ref{Handle})::Int32
+        return f(config)
+    finally
+        @ccall libadverb.adv_config_destroy(config::Handle)::Cvoid
+    end
+end
+
+# The value that an engine would use, which may come from the environment.
+function setting(name::String, settings::Settings)
+    with_config(settings) do config
+        text = create() do out
+            @ccall libadverb.adv_config_get(config::Handle, name::Cstring, out::Ref{Handle})::Int32
         end
+        unsafe_string(Ptr{UInt8}(text))
+    end
+end
+
+function Engine(settings::Settings)
+    context = with_config(settings) do config
+        create(out -> @ccall libadverb.adv_context_create(config::Handle, out::Ref{Handle})::Int32)
+    end
+    try
         doubts = unsafe_string(@ccall libadverb.adv_context_warnings(context::Handle)::Cstring)
         isempty(doubts) || @warn doubts
         return Engine(context)
     finally
         @ccall libadverb.adv_context_destroy(context::Handle)::Cvoid
-        @ccall libadverb.adv_config_destroy(config::Handle)::Cvoid
     end
 end
 
@@ -66,20 +86,10 @@ function Engine(context::Handle)
     end
     descriptor = check(@ccall libadverb.adv_engine_descriptor(handle::Handle)::Int32)
     engine = Engine(handle, ReentrantLock(), FDWatcher(RawFD(descriptor), true, false), Op[], Op[],
-                    fill(CResult(), 32), time_ns(), nothing)
+                    Op[], fill(CResult(), 32), time_ns(), nothing, false, false)
     start_driver(engine)
-    # The exit that a signal causes takes over the current task, and removing workers needs a driver.
-    atexit(() -> engine.driver === current_task() && start_driver(engine))
+    atexit(() -> exit_hook(engine))
     return finalizer(say_goodbye, engine)
-end
-
-# The exit hook keeps an engine alive, so this runs only at exit, after every hook. Unlike
-# adv_release, destroying lets peers take what was sent last.
-function say_goodbye(engine::Engine)
-    (islocked(engine.lock) || !trylock(engine.lock)) && return
-    @ccall libadverb.adv_engine_destroy(engine.handle::Handle)::Cvoid
-    engine.handle = C_NULL
-    unlock(engine.lock)
 end
 
 Base.isopen(engine::Engine) = engine.handle != C_NULL
@@ -94,27 +104,47 @@ function Base.close(engine::Engine)
 end
 
 # Every call into the library is inside this: one caller at a time, and never cut short.
-@inline exclusively(f::F, engine::Engine) where {F} = disable_sigint(() -> @lock engine.lock f())
+@inline function exclusively(f::F, engine::Engine) where {F}
+    disable_sigint() do
+        @lock engine.lock engine.abandoned ? throw(AdverbError("this process is exiting.")) : f()
+    end
+end
 
 start_driver(engine::Engine) = engine.driver = errormonitor(@async drive(engine))
 
 function drive(engine::Engine)
+    interrupted = false
     while isopen(engine)
-        # A block for each turn: waiting for a descriptor leaves interrupts disabled until its end.
         try
-            take_turn(engine)
+            if interrupted
+                pass_interrupt_on()
+                interrupted = false
+                yield()  # What it has woken must run before this sleeps. See `rouse`.
+            end
+            while isopen(engine)
+                take_turn(engine)
+            end
         catch error
-            error isa InterruptException ? pass_interrupt_on() : isopen(engine) && rethrow()
+            interrupted = error isa InterruptException
+            interrupted || isopen(engine) && rethrow()
         end
     end
 end
 
 function take_turn(engine::Engine)
-    worked = exclusively(() -> poll!(engine), engine)
+    worked = exclusively(engine) do
+        engine.asleep = false
+        poll!(engine)
+    end
     worked && @atomic :monotonic engine.active_at = time_ns()
     idle = (time_ns() - @atomic :monotonic engine.active_at) % Int64
     if idle > POLL_NS && exclusively(() -> arm(engine), engine)
-        wait(engine.watcher)
+        # Waiting for a descriptor leaves interrupts disabled until the end of such a block.
+        try
+            wait(engine.watcher)
+        catch
+            rethrow()
+        end
     else
         idle > SELFISH_NS && @ccall sched_yield()::Cint
         yield()
@@ -122,7 +152,18 @@ function take_turn(engine::Engine)
     return
 end
 
-arm(engine::Engine) = check(@ccall libadverb.adv_engine_arm(engine.handle::Handle)::Int32) == OK
+function arm(engine::Engine)
+    return engine.asleep = check(@ccall libadverb.adv_engine_arm(engine.handle::Handle)::Int32) == OK
+end
+
+# Makes the driver poll for a while. So it is also the last task to run before the thread sleeps,
+# and gets the interrupts that a task in mid-message would hold back. The caller holds the engine.
+function rouse(engine::Engine)
+    @atomic :monotonic engine.active_at = time_ns()
+    engine.asleep && @ccall libadverb.adv_engine_wake(engine.handle::Handle)::Cvoid
+    engine.asleep = false
+    return
+end
 
 # Makes progress, and wakes the tasks whose operations have ended. True if anything happened.
 function poll!(engine::Engine)

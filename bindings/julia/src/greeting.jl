@@ -28,7 +28,7 @@ read_texts(io::IO) = String[String(read(io, read(io, UInt32))) for _ in 1:read(i
 # Returns the address of the worker's engine.
 function greet(input::IO, output::IO, pid::Int, settings::Settings)
     texts = [LIBRARY_PATH[]]
-    foreach(setting -> push!(texts, setting.first, setting.second), settings)
+    foreach(pair -> push!(texts, pair...), settings)
     verdict, text = try
         write(output, Distributed.cluster_cookie() * GREETING)
         write_texts(output, texts)

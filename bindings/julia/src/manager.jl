@@ -21,10 +21,11 @@ struct AdverbManager <: ClusterManager
 
     function AdverbManager(inner::ClusterManager; settings...)
         inner isa AdverbManager && throw(ArgumentError("an AdverbManager cannot wrap another."))
-        if haskey(settings, :secret) || haskey(settings, :secret_file)
+        texts = Pair{String,String}[chopprefix(lowercase(string(name)), "adverb_") => string(value)
+                                    for (name, value) in settings]
+        if any(text -> text.first in ("secret", "secret_file"), texts)
             throw(ArgumentError("the secret is the cluster's cookie. Set it with `cluster_cookie`."))
         end
-        texts = Pair{String,String}[string(name) => string(value) for (name, value) in settings]
         return new(inner, sort!(texts))
     end
 end
@@ -113,9 +114,9 @@ function Sockets.connect(manager::AdverbManager, pid::Int, config::WorkerConfig)
     # Whoever asks for a tunnel cannot reach the worker otherwise, or wants SSH's encryption.
     tunnelled = config.tunnel === true
     try
-        tunnelled && demands_transport(self.settings) && throw(AdverbError(
+        address = greet(input, output, pid, self.settings)  # First, so that a refused worker exits.
+        tunnelled && setting("transport", self.settings) != "auto" && throw(AdverbError(
             "worker $pid is reached through an SSH tunnel, which `transport` rules out."))
-        address = greet(input, output, pid, self.settings)
         connection = tunnelled ? nothing : dial(self.engine, address, pid)
         write(output, tunnelled ? USE_SOCKET : USE_ADVERB)
         flush(output)
@@ -131,9 +132,6 @@ function Sockets.connect(manager::AdverbManager, pid::Int, config::WorkerConfig)
         rethrow()
     end
 end
-
-demands_transport(settings::Settings) =
-    any(setting -> setting.first == "transport" && setting.second != "auto", settings)
 
 function Distributed.manage(manager::AdverbManager, pid::Integer, config::WorkerConfig, event::Symbol)
     if event === :register

@@ -73,13 +73,39 @@ end
 # Distributed's connection with a process, which is made now if it is lazy.
 function connection_to(pid::Int)
     pid == myid() && return mirror(node())[1]
-    pid > 0 || throw(ArgumentError("$pid is not the id of a process."))
+    # On a worker, Distributed would take any id for that of a new process.
+    haskey(Distributed.map_pid_wrkr, pid) || pid in Distributed.map_del_wrkr ||
+        pid in remotecall_fetch(procs, 1) || throw(ArgumentError("$pid is not the id of a process."))
     worker = Distributed.worker_from_id(pid)::Distributed.Worker
-    Distributed.check_worker_state(worker)
+    is_unconnected(worker) && await_connection(worker)
     stream = worker.r_stream
     stream isa Connection && return stream
     throw(ArgumentError("processes $(myid()) and $pid are not connected by Adverb. " *
                         "`Adverb.paths()` tells why."))
+end
+
+is_unconnected(worker::Distributed.Worker) = (@atomic worker.state) === Distributed.W_CREATED
+
+# The higher id dials, once it is free. Distributed would give it a minute and overlook its death,
+# but a receive may wait for a peer that computes for hours.
+@noinline function await_connection(worker::Distributed.Worker)
+    myid() != 1 && Distributed.isclusterlazy() || return Distributed.check_worker_state(worker)
+    asking = on_first_thread() do
+        myid() > worker.id && return Distributed.check_worker_state(worker)
+        remotecall_fetch(remotecall_fetch, 1, Distributed.exec_conn_func, worker.id, myid())
+        worker.ct_time = time()
+        Distributed.wait_for_conn(worker)
+    end
+    timedwait(() -> !is_unconnected(worker) || istaskdone(asking), Inf; pollint=0.02)
+    is_unconnected(worker) && throw(innermost(asking.exception))
+    return
+end
+
+# Distributed's dialling takes no lock, and its reader stays on the thread that has dialled.
+function on_first_thread(f::Function)
+    task = Task(f)
+    @ccall jl_set_task_tid(task::Any, 0::Cint)::Cint
+    return schedule(task)
 end
 
 connection_from(pid::Int) = pid == myid() ? mirror(node())[2] : connection_to(pid)

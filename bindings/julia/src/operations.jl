@@ -1,24 +1,26 @@
 # Posting an operation and waiting for it, as a task that may be interrupted at any time.
 
-function new_operation(engine::Engine)
-    exclusively(engine) do
-        isempty(engine.spare) || return pop!(engine.spare)
-        op = Op(engine, length(engine.operations) + 1, Ref(COptions()), Ref(CResult()),
-                Ref(C_NULL), Base.Event(true), CSegment[], CRange[], UInt64[], nothing, "", false,
-                false, false, false)
-        push!(engine.operations, op)
-        return op
-    end
+function new_operation(engine::Engine, interruptible::Bool)
+    op = Op(engine, length(engine.operations) + 1, interruptible, Ref(COptions()), Ref(CResult()),
+            Ref(C_NULL), Base.Event(true), CSegment[], CRange[], UInt64[], nothing, "", false,
+            false, false)
+    push!(engine.operations, op)
+    return op
 end
 
-# A buffer for packing that is longer than this is not kept for the next operation.
+# A buffer or a list that is longer than this is not kept for the next operation.
 const MOST_KEPT_BYTES = 16 << 20
 
 # Lends `f` an operation. However `f` ends, the library has let go of its buffers afterwards.
 function with_operation(f::F, engine::Engine; interruptible::Bool=true) where {F}
-    op = new_operation(engine)
-    op.posted = false
-    op.interruptible = interruptible
+    is_taken_over(engine) && survive_takeover(engine)
+    spare = interruptible ? engine.spare_transfers : engine.spare_others
+    op = exclusively(engine) do
+        taken = isempty(spare) ? new_operation(engine, interruptible) : pop!(spare)
+        taken.posted = false
+        @atomic taken.interrupted = false
+        taken
+    end
     try
         return f(op)
     finally
@@ -28,10 +30,10 @@ function with_operation(f::F, engine::Engine; interruptible::Bool=true) where {F
                 @ccall gc_safe=true libadverb.adv_request_destroy(op.request[]::Handle)::Cvoid
                 @atomic op.pending = false
             end
-            @atomic op.interrupted = false
             sizeof(op.packed) > MOST_KEPT_BYTES && (op.packed = UInt64[])
+            sizeof(op.ranges) > MOST_KEPT_BYTES && sizehint!(empty!(op.ranges), 0)
             op.temporary = nothing
-            push!(engine.spare, op)
+            push!(spare, op)
         end
     end
 end
@@ -45,7 +47,7 @@ function post!(call::F, op::Op; flags::UInt32=UInt32(0), ignore::UInt64=UInt64(0
         note_error!(op, status)
         op.posted = true
         @atomic op.pending = status == PENDING
-        @atomic :monotonic op.engine.active_at = time_ns()
+        rouse(op.engine)
         return status != PENDING
     end
 end
@@ -57,8 +59,10 @@ function hurry(op::Op)
 end
 
 function Base.wait(op::Op)
-    while @atomic op.pending
+    while true
+        # Also if it has ended: an interrupt often arrives in the call that ends it.
         (@atomicswap op.interrupted = false) && throw(InterruptException())
+        (@atomic op.pending) || return
         wait(op.wake)
     end
 end
@@ -98,7 +102,7 @@ function pass_interrupt_on()
     for engine in engines()
         exclusively(engine) do
             for op in engine.operations
-                op.interruptible && (@atomic op.pending) || continue
+                op.interruptible || continue
                 @atomic op.interrupted = true
                 notify(op.wake)
             end

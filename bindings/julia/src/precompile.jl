@@ -21,7 +21,7 @@ let D = Distributed, Serializer = Distributed.ClusterSerializer{Connection},
     NoKeywords = typeof(pairs((;))), Socket = Sockets.TCPSocket
 
     precompile(run_worker, ())
-    precompile(say_goodbye, (Engine,))
+    foreach(f -> precompile(f, (Engine,)), (exit_hook, say_goodbye))
     precompile(Base._atexit, (Cint,))  # A new method of `lock` invalidates it.
     precompile(AdverbManager, (Int,))
     precompile(D.addprocs, (AdverbManager,))
@@ -48,6 +48,7 @@ let D = Distributed, Serializer = Distributed.ClusterSerializer{Connection},
     precompile(D.redirect_worker_output, (Int, Base.PipeEndpoint))
     precompile(D.bind_client_port, (Socket, Type{Sockets.IPv4}))
     precompile(Base.julia_cmd, (String,))
+    precompile(D.interrupt, (Int,))
     precompile(D.set_valid_processes, (Vector{Int},))
     precompile(D.del_clients, (Vector{Any},))
     precompile(D.fetch_ref, (D.RRID,))

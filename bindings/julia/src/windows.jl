@@ -38,7 +38,7 @@ function expose(array::AbstractArray{T,N}; writable::Bool=true) where {T,N}
             location[1]::Handle, bytes::Csize_t, rights::UInt32, key::Ref{CKey})::Int32)
     end
     # A vector that is resized lets go of its memory.
-    owner = is_on_device(array) ? array : Base.cconvert(Ptr{T}, array)
+    owner = is_on_device(array) ? array : (array, Base.cconvert(Ptr{T}, array))
     @lock EXPOSED EXPOSED[][key[]] = (engine, owner)
     return Window{T,N}(myid(), key[], 0, size(array), Base.size_to_strides(1, size(array)...))
 end
@@ -56,18 +56,21 @@ function Base.close(window::Window)
 end
 
 function revoke(key::CKey)
-    entry = @lock EXPOSED pop!(EXPOSED[], key, nothing)
-    entry === nothing && return
-    engine = entry[1]
-    GC.@preserve entry exclusively(engine) do
-        isopen(engine) &&
-            check(@ccall libadverb.adv_revoke(engine.handle::Handle, key::Ref{CKey})::Int32)
+    @lock EXPOSED if haskey(EXPOSED[], key)
+        engine = EXPOSED[][key][1]
+        # In one step, so that no interrupt leaves the memory exposed and free.
+        exclusively(engine) do
+            isopen(engine) &&
+                check(@ccall libadverb.adv_revoke(engine.handle::Handle, key::Ref{CKey})::Int32)
+            delete!(EXPOSED[], key)
+        end
     end
     return
 end
 
 Base.eltype(::Type{<:Window{T}}) where {T} = T
 Base.size(window::Window) = window.dims
+Base.size(window::Window, axis::Integer) = length(axes(window, axis))
 Base.length(window::Window) = prod(window.dims)
 Base.axes(window::Window, axis::Integer) = axes(CartesianIndices(window.dims), axis)
 Base.firstindex(::Window, _...) = 1

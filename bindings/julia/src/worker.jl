@@ -73,7 +73,7 @@ end
 function join_cluster(masters_library::String, settings::Settings)
     load_library(() -> masters_library)
     listener = Listener(start_node(settings).engine, Distributed.LPROC.bind_addr)
-    errormonitor(@async accept_peers(listener))
+    errormonitor(@async disable_sigint(() -> accept_peers(listener)))
     return listener.address
 end
 

@@ -23,3 +23,23 @@
     @test on_all(() -> Adverb.allreduce!(+, [1], survivors), [A, B]) == [[2], [2]]
     close(survivors)
 end
+
+@everywhere function interrupt_twice(ospid::Integer, pid::Int)
+    signal_when_asleep(ospid, Base.SIGINT)
+    eventually(() -> remotecall_fetch(() -> Adverb.connection_to(pid).interrupted, 1))
+    signal_when_asleep(ospid, Base.SIGINT)
+end
+
+@testset "a second interrupt gives up on a worker that is stopped" begin
+    process = Distributed.worker_from_id(B).config.process
+    SIGSTOP = 19
+    kill(process, SIGSTOP)
+    eventually(() -> stat_fields(getpid(process))[1] == "T")
+    Base.exit_on_sigint(false)
+    remote_do(interrupt_twice, A, getpid(), B)
+    @test_throws InterruptException remotecall_fetch(length, B, zeros(MiB))
+    Base.exit_on_sigint(true)
+    @test eventually(() -> workers() == [A])
+    @test remotecall_fetch(myid, A) == A
+    kill(process, Base.SIGKILL)
+end

@@ -5,15 +5,6 @@ Base.exit_on_sigint(false)
 @everywhere begin
     using Serialization
 
-    function interrupt_when_asleep(ospid::Integer)
-        asleep = 0
-        while asleep < 20
-            asleep = stat_fields(ospid)[1] == "S" ? asleep + 1 : 0
-            Libc.systemsleep(0.005)
-        end
-        @ccall kill(ospid::Cint, Base.SIGINT::Cint)::Cint
-    end
-
     # Interrupts the process `victim` when the first MiB of `bytes` has arrived.
     struct Tripwire
         victim::Int
@@ -29,7 +20,7 @@ Base.exit_on_sigint(false)
     function Serialization.deserialize(serializer::AbstractSerializer, ::Type{Tripwire})
         victim, count = read(serializer.io, Int), read(serializer.io, Int)
         start = read(serializer.io, MiB)
-        interrupt_when_asleep(victim)
+        signal_when_asleep(victim, Base.SIGINT)
         return Tripwire(victim, vcat(start, read(serializer.io, count - MiB)))
     end
 
@@ -37,10 +28,45 @@ Base.exit_on_sigint(false)
     keep_and_hang(wire::Tripwire) = (put!(ARRIVED, wire.bytes); wait(Base.Event()))
     take_arrived() = hash(take!(ARRIVED))
 
+    # Interrupts the process `victim` in the midst of writing this value, or of reading it.
+    struct Snag
+        victim::Int
+    end
+
+    function interrupt_if_victim(snag::Snag)
+        getpid() == snag.victim || return
+        send_signal(snag.victim, Base.SIGINT)
+        for _ in 1:20  # Time for the signal to strike here, if it can.
+            Libc.systemsleep(0.005)
+            GC.safepoint()
+        end
+    end
+
+    function Serialization.serialize(serializer::AbstractSerializer, snag::Snag)
+        Serialization.serialize_type(serializer, Snag)
+        interrupt_if_victim(snag)
+        write(serializer.io, snag.victim)
+    end
+
+    function Serialization.deserialize(serializer::AbstractSerializer, ::Type{Snag})
+        snag = Snag(read(serializer.io, Int))
+        interrupt_if_victim(snag)
+        return snag
+    end
+
+    keep_and_hang(::Snag, bytes::Vector{UInt8}) = keep_and_hang(Tripwire(0, bytes))
+
+    function put_for_ever(window)
+        data = ones(size(window))
+        while true
+            Adverb.put!(window, data)
+        end
+    end
+
     function interrupt_sender(ospid::Integer)
         # A receive that is too short shows that the message is there, and leaves it.
         failure(() -> Adverb.recv!([0], 1; tag=5)) isa DimensionMismatch || error("no message")
-        interrupt_when_asleep(ospid)
+        signal_when_asleep(ospid, Base.SIGINT)
     end
 end
 
@@ -48,6 +74,27 @@ end
     bytes = rand(Xoshiro(1), UInt8, 64MiB)
     @test_throws InterruptException remotecall_fetch(keep_and_hang, A, Tripwire(getpid(), bytes))
     @test remotecall_fetch(take_arrived, A) == hash(bytes)
+end
+
+@testset "so does a call that is being serialized" begin
+    bytes = rand(Xoshiro(2), UInt8, 100_000)
+    @test_throws InterruptException remotecall_fetch(keep_and_hang, A, Snag(getpid()), bytes)
+    @test remotecall_fetch(take_arrived, A) == hash(bytes)
+end
+
+@testset "a worker goes on reading a call, and writing its result" begin
+    snag = Snag(remotecall_fetch(getpid, B))
+    @test remotecall_fetch(identity, B, snag) == snag
+end
+
+@testset "a worker stops in a series of transfers" begin
+    target = zeros(100)
+    window = Adverb.expose(target)
+    putting = remotecall(put_for_ever, C, window)
+    eventually(() -> target[end] == 1)
+    interrupt(C)
+    @test failure(() -> fetch(putting)) isa InterruptException
+    close(window)
 end
 
 @testset "a large send that nobody receives is withdrawn" begin
@@ -62,7 +109,7 @@ end
 @testset "a worker that waits in a receive takes no message afterwards" begin
     receiving = remotecall(Adverb.recv!, A, [0], 1)
     eventually(() -> remotecall_fetch(pending_transfers, A) == 1)
-    interrupt_when_asleep(remotecall_fetch(getpid, A))
+    signal_when_asleep(remotecall_fetch(getpid, A), Base.SIGINT)
     @test failure(() -> fetch(receiving)) isa InterruptException
     Adverb.send([43], A)
     @test remotecall_fetch(Adverb.recv!, A, [0], 1) == [43]
@@ -72,7 +119,7 @@ end
     group = Adverb.Group([A, B])
     waiting = remotecall(Adverb.allreduce!, A, +, [1], group)
     eventually(() -> remotecall_fetch(pending_transfers, A) == 1)
-    interrupt_when_asleep(remotecall_fetch(getpid, A))
+    signal_when_asleep(remotecall_fetch(getpid, A), Base.SIGINT)
     @test failure(() -> fetch(waiting)) isa InterruptException
     @test failure(() -> remotecall_fetch(Adverb.allreduce!, B, +, [1], group)) isa AdverbError
     close(group)

@@ -17,13 +17,23 @@ end
     @test_throws "TRANSPORT" addprocs(AdverbManager(1; transprot=:tcp))
 end
 
+children() = split(read("/proc/self/task/$(getpid())/children", String))
+leaves_no_process() = timedwait(isempty ∘ children, Distributed.worker_timeout() / 2) === :ok
+
 @testset "a transport that does not work is refused, and leaves no process" begin
-    children() = split(read("/proc/self/task/$(getpid())/children", String))
     eventually(isempty ∘ children)
     error = failure(() -> addprocs(AdverbManager(1; transport=:verbs, device="absent_0")))
     @test error isa AdverbError && occursin("verbs", error.msg)
     @test procs() == [1]
-    @test timedwait(isempty ∘ children, Distributed.worker_timeout() / 2) === :ok
+    @test leaves_no_process()
+end
+
+@testset "a tunnel is refused if the environment demands a transport" begin
+    withenv("ADVERB_TRANSPORT" => "shm") do
+        error = failure(() -> addprocs(AdverbManager(TunnelManager(); timeout="40s")))
+        @test error isa AdverbError && occursin("SSH tunnel", error.msg)
+        @test leaves_no_process()
+    end
 end
 
 @testset "over SSH, with a short cookie, eagerly, and beside other workers" begin

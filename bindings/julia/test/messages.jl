@@ -40,10 +40,12 @@ end
     wait(sending)
 end
 
-@testset "a wrong length loses nothing" begin
+@testset "a wrong array loses nothing" begin
     remotecall_wait(Adverb.send, A, [1.0, 2.0], 1)
     @test_throws "has 16 bytes, and the array has 8" Adverb.recv!(zeros(1), A)
     @test_throws DimensionMismatch Adverb.recv!(zeros(3), A)
+    @test_throws CanonicalIndexError Adverb.recv!(1.0:2.0, A)
+    @test_throws CanonicalIndexError Adverb.recv!(codeunits("sixteen letters."), A)
     @test Adverb.recv!(zeros(2), A) == [1, 2]
 end
 
@@ -51,7 +53,9 @@ end
     @test_throws "not plain bits" Adverb.send(["text"], A)
     @test_throws "a tag must be" Adverb.send([1], A; tag=-1)
     @test_throws "a tag must be" Adverb.recv!([1], A; tag=2^32)
-    @test_throws "no process with id 99" Adverb.send([1], 99)
+    @test_throws "99 is not the id of a process" Adverb.send([1], 99)
+    @test_throws "99 is not the id of a process" remotecall_fetch(Adverb.send, A, [1], 99)
+    @test sort(remotecall_fetch(procs, A)) == procs()
     @test_throws "not the id of a process" Adverb.recv!([1], 0)
 end
 

@@ -26,6 +26,7 @@ end
 @testset "bad arguments are refused before anything starts" begin
     @test_throws "cannot start -1 workers" AdverbManager(-1)
     @test_throws "cluster_cookie" AdverbManager(1; secret="0123456789abcdef")
+    @test_throws "cluster_cookie" AdverbManager(1; ADVERB_SECRET_FILE="secret")
     @test_throws "cannot wrap another" AdverbManager(AdverbManager(1))
     @test_throws "Invalid keyword argument exeflag" addprocs(AdverbManager(1); exeflag=``)
     @test_throws "Pass it in `exeflags`" Adverb.read_arguments(["--worker", "--threads=2"])

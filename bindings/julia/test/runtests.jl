@@ -5,7 +5,7 @@ using Adverb, Distributed, Random, SharedArrays, Test
 include("support.jl")
 
 const SHARING_WORKERS = ["traffic", "messages", "windows", "collectives", "interrupts", "death"]
-const PARTS = ["quality"; SHARING_WORKERS; "managers"]
+const PARTS = ["quality"; SHARING_WORKERS; "managers"; "exiting"]
 issubset(ARGS, PARTS) || error("the parts are: ", join(PARTS, ", "))
 const CHOSEN = isempty(ARGS) ? PARTS : intersect(PARTS, ARGS)
 

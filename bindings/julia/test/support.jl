@@ -30,6 +30,17 @@ on_all(f, pids) = fetch.([remotecall(f, pid) for pid in pids])
 stat_fields(ospid::Integer) = split(last(rsplit(read("/proc/$ospid/stat", String), ')'; limit=2)))
 cpu_ticks(ospid::Integer) = sum(field -> parse(Int, field), stat_fields(ospid)[12:13])
 
+send_signal(ospid::Integer, signal::Integer) = @ccall kill(ospid::Cint, signal::Cint)::Cint
+
+function signal_when_asleep(ospid::Integer, signal::Integer)
+    asleep = 0
+    while asleep < 20
+        asleep = stat_fields(ospid)[1] == "S" ? asleep + 1 : 0
+        Libc.systemsleep(0.005)
+    end
+    send_signal(ospid, signal)
+end
+
 # The local addresses of a process's listening TCP sockets, in the kernel's notation.
 function listening_hosts(ospid::Integer)
     links = map(readdir("/proc/$ospid/fd"; join=true)) do path

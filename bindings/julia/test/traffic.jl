@@ -1,3 +1,23 @@
+# `sender` makes no progress until `receiver` has waited for longer than Distributed would.
+function receive_from_a_late_stranger(receiver::Int, sender::Int)
+    gate = joinpath(mktempdir(), "gate")
+    remote_do(sender) do
+        while !isfile(gate)
+            Libc.systemsleep(0.01)
+        end
+        foreach(tag -> Adverb.send([tag], receiver; tag), 1:8)
+    end
+    received = remotecall_fetch(receiver) do
+        withenv("JULIA_WORKER_TIMEOUT" => "0.01") do
+            tasks = [Threads.@spawn only(Adverb.recv!([0], sender; tag)) for tag in 1:8]
+            timedwait(() -> any(istaskdone, tasks), 2)
+            touch(gate)
+            tasks
+        end .|> fetch
+    end
+    @test received == 1:8
+end
+
 @testset "every pair that talks uses Adverb" begin
     @test transports() == Dict((1, pid) => :shm for pid in (A, B, C))
     @test occursin("have not talked yet: 3", repr("text/plain", Adverb.paths()))
@@ -5,6 +25,7 @@
     @test remotecall_fetch(remotecall_fetch, A, myid, B) == B
     @test remotecall_fetch(remotecall_fetch, C, myid, B) == B
     @test length(Adverb.paths()) == 5
+    receive_from_a_late_stranger(A, C)
     paths = Adverb.paths(connect=true)
     @test [(path.from, path.to) for path in paths] == [(1, A), (1, B), (1, C), (A, B), (A, C), (B, C)]
     @test all(path -> path.transport === :shm, paths)

@@ -3,7 +3,7 @@ grid_of(pid) = remotecall_fetch(() -> Main.GRID, pid)
 
 @testset "putting and getting" begin
     window = remotecall_fetch(() -> Adverb.expose(Main.GRID), A)
-    @test (size(window), eltype(window)) == ((600, 12, 10), Float64)
+    @test (size(window), size(window, 2), eltype(window)) == ((600, 12, 10), 12, Float64)
     @test repr(window) == "600×12×10 Adverb.Window of Float64 on process $A"
     expected = noise(1, 600, 12, 10)
     Adverb.put!(window, expected)
