@@ -18,3 +18,10 @@ packets = sent_packets() - before
 println(packets, " packets")
 largest_payload = 4096
 expect(packets >= 2 * sizeof(data) ÷ largest_payload, "all data to go through rxe0, both ways")
+
+numbers = collect(1.0:1<<16)
+window = remotecall_fetch(Adverb.expose, pid, numbers)
+expect(Adverb.get!(zero(numbers), window) == numbers, "a window to be read")
+group = Adverb.Group([1, pid])
+remote_do(Adverb.allreduce!, pid, +, numbers, group)
+expect(Adverb.allreduce!(+, copy(numbers), group) == numbers + numbers, "a sum over the group")
