@@ -110,8 +110,9 @@ end
 
 # An interrupt in the reader would end the connection, so it waits for the next task that runs.
 function Distributed.process_messages(input::Connection, output::Connection, incoming::Bool)
-    serve() = Distributed.message_handler_loop(input, output, incoming)
-    return errormonitor(@async disable_sigint(serve))
+    return errormonitor(@async disable_sigint() do
+        Distributed.message_handler_loop(input, output, incoming)
+    end)
 end
 
 # Returns the number of bytes, which is short of what `flags` asks for only at the end.

@@ -48,6 +48,8 @@ let D = Distributed, Serializer = Distributed.ClusterSerializer{Connection},
     precompile(D.redirect_worker_output, (Int, Base.PipeEndpoint))
     precompile(D.bind_client_port, (Socket, Type{Sockets.IPv4}))
     precompile(Base.julia_cmd, (String,))
+    precompile(repeat, (Char, Int))
+    precompile(Base.put!, (Channel{Any}, WeakRef))
     precompile(D.interrupt, (Int,))
     precompile(D.set_valid_processes, (Vector{Int},))
     precompile(D.del_clients, (Vector{Any},))
@@ -93,7 +95,8 @@ let D = Distributed, Serializer = Distributed.ClusterSerializer{Connection},
     precompile(allreduce!, (typeof(+), Vector{Float64}, Group))
 
     precompile_closures(@__MODULE__, (engine=Engine, listener=Listener, server=Sockets.TCPServer,
-                                      socket=Socket))
+                                      socket=Socket, input=Connection, output=Connection,
+                                      incoming=Bool))
     for msg in D.msgtypes
         precompile_closures(D, (; msg, header=D.MsgHeader, r_stream=Connection, w_stream=Connection,
                                 incoming=Bool, manager=AdverbManager, params=Dict{Symbol,Any},
