@@ -38,9 +38,9 @@ bool Group::tick(os::Deadline now) noexcept {
       fail(current_failure());
     }
   }
-  if (failure_ && grace_ticks_ != 0 && --grace_ticks_ == 0) {
-    for (Run& each : runs_) {
-      each.abort();
+  if (failure_ && grace_ticks_ != 0) {
+    if (--grace_ticks_ == 0) {
+      std::ranges::for_each(runs_, &Run::abort);
     }
   }
   advance();

@@ -69,6 +69,7 @@ class Planner {
 
   [[nodiscard]] std::vector<Block> blocks_of(std::span<const std::uint64_t> counts) const {
     std::vector<Block> blocks;
+    blocks.reserve(layout_.size);
     for (std::uint32_t rank = 0; rank < layout_.size; ++rank) {
       blocks.push_back({rank == 0 ? 0 : end_of(blocks),
                         (counts.empty() ? call_.block : counts[rank]) * call_.element});
