@@ -31,6 +31,7 @@ mutable struct Engine
     const spare_others::Vector{Operation{Engine}}
     const results::Vector{CResult}
     @atomic active_at::UInt64
+    yielded_at::UInt64
     driver::Union{Task,Nothing}
     asleep::Bool
     abandoned::Bool  # By an exit that a signal has caused.
@@ -43,6 +44,8 @@ const Settings = Vector{Pair{String,String}}
 const POLL_NS = 200_000
 # Past this, it lets other processes have the core between polls.
 const SELFISH_NS = 20_000
+# Under steady traffic, it lets Julia look for timers and other I/O this often.
+const EVENTS_NS = 100_000
 
 function with_config(f::F, settings::Settings) where {F}
     config = create(out -> @ccall libadverb.adv_config_create(out::Ref{Handle})::Int32)
@@ -86,7 +89,7 @@ function Engine(context::Handle)
     end
     descriptor = check(@ccall libadverb.adv_engine_descriptor(handle::Handle)::Int32)
     engine = Engine(handle, ReentrantLock(), FDWatcher(RawFD(descriptor), true, false), Op[], Op[],
-                    Op[], fill(CResult(), 32), time_ns(), nothing, false, false)
+                    Op[], fill(CResult(), 32), time_ns(), 0, nothing, false, false)
     start_driver(engine)
     atexit(() -> exit_hook(engine))
     return finalizer(say_goodbye, engine)
@@ -137,7 +140,8 @@ function take_turn(engine::Engine)
         poll!(engine)
     end
     worked && @atomic :monotonic engine.active_at = time_ns()
-    idle = (time_ns() - @atomic :monotonic engine.active_at) % Int64
+    now = time_ns()
+    idle = (now - @atomic :monotonic engine.active_at) % Int64
     if idle > POLL_NS && exclusively(() -> arm(engine), engine)
         # Waiting for a descriptor leaves interrupts disabled until the end of such a block.
         try
@@ -145,9 +149,27 @@ function take_turn(engine::Engine)
         catch
             rethrow()
         end
-    else
+    elseif idle > SELFISH_NS || now - engine.yielded_at > EVENTS_NS
         idle > SELFISH_NS && @ccall sched_yield()::Cint
+        engine.yielded_at = now
         yield()
+    else
+        yield_to_waiting()
+    end
+    return
+end
+
+# As `yield`, but without the system call that looks for timers and other I/O.
+function yield_to_waiting()
+    queue = Base.workqueue_for(Threads.threadid())
+    isempty(queue) && return
+    try
+        Base.enq_work(current_task())
+        Base.poptask(queue)
+        Base.try_yieldto(Base.ensure_rescheduled)
+    catch
+        Base.list_deletefirst!(queue, current_task())
+        rethrow()
     end
     return
 end
