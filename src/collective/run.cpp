@@ -112,6 +112,9 @@ void Run::transfer(const Step& step) {
   part.key.channel = channel;
   part.key.tag = part.tag = tag;
   part.payload.assign(data, step.bytes);
+  // Both ranks are at work and the piece is in the cache, so a second copy costs less than having
+  // the kernel pin its pages.
+  part.framed = on_host && terms_.operation == ADV_ALLREDUCE;
   part.foremost = on_host && cursors_[step.lane].pending == 1;
   part.region = at.buffer == At::kScratch ? scratch_.region : nullptr;
   try {

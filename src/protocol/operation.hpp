@@ -81,6 +81,7 @@ struct Operation : Keyed {
   bool ended_plainly = false;
   Kind kind;
   bool foremost = false;   ///< A receive into one run on the host, and no older one has its key.
+  bool framed = false;     ///< A send that goes in frames unless a card can read it.
   bool settled = false;    ///< Its outcome is known, whatever becomes of the link.
   bool notify = false;     ///< A write that ends with a message.
   std::uint8_t rails = 0;  ///< If it is striped, a bit for each rail that it may use.

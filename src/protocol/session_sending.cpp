@@ -141,7 +141,7 @@ void Session::leave(Operation& op) noexcept {
 bool Session::write_announcement(Operation& op, Writer& out, bool copies) {
   const bool pushed = copies && !peer_congested_;
   // Each piece is offered on each rail, as far as a record has room.
-  const bool readable = !copies && traits_.max_transfer != 0;
+  const bool readable = !copies && traits_.max_transfer != 0 && (!op.framed || traits_.domain);
   const std::size_t pieces = readable ? op.payload.pieces().size() : 0;
   const std::size_t rails = pieces != 0 ? std::min(rails_for(op), kMaxRemoteRanges / pieces) : 0;
   if (!out.fits(sizeof(Announcement) + (rails * pieces * sizeof(RemoteRange)))) {

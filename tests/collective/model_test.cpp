@@ -31,6 +31,11 @@ TEST(OnTheModel, EveryFabricGivesWhatAPlainLoopDoes) {
   }
 }
 
+TEST(OnTheModel, TheCardReadsAnAllreducesPieces) {
+  on_model(model::infiniband(), {.size = 2},
+           [](Rank& rank) { expect_allreduce_by(rank.group, "rendezvous"); });
+}
+
 TEST(Crowd, SixtyFourRanksGiveWhatAPlainLoopDoes) {
   // The 2,016 connections of an all-to-all have both their ends in this process.
   rlimit files{};

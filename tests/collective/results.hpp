@@ -35,4 +35,13 @@ inline void expect_transport(const Group& group, const std::string& name) {
   EXPECT_EQ(connected > 0, group.size() > 1);
 }
 
+/// The protocol that the pieces of a long allreduce take between the two ranks of a new group.
+inline void expect_allreduce_by(const Group& group, const std::string& protocol) {
+  std::vector<float> values(1 << 20, 1);
+  group.allreduce(values, Reduction::sum).wait();
+  EXPECT_EQ(values.back(), 2);
+  EXPECT_EQ(group.endpoint(1 - group.rank()).counters().at("received_bytes." + protocol),
+            values.size() * sizeof(float));
+}
+
 }  // namespace adverb::test

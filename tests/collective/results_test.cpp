@@ -41,6 +41,12 @@ TEST(Collectives, LongOnesArePipelined) {
   });
 }
 
+TEST(Collectives, AnAllreduceGoesThroughTheSharedRing) {
+  run({.size = 2, .threads = kThreads}, [](Rank& rank) {
+    expect_allreduce_by(rank.group, transport() == "shm" ? "copied-rendezvous" : "rendezvous");
+  });
+}
+
 TEST(Collectives, WorkOnThreadedEngines) {
   run({.size = 3, .threads = kThreads, .mode = Mode::kThreaded}, [](Rank& rank) {
     check_every_collective(rank.group, {5, 40'001});
