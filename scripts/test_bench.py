@@ -14,7 +14,7 @@ from unittest import mock
 from xml.etree import ElementTree
 
 from bench import __main__ as main
-from bench import parsing, parts, plot, processes, record, sweep, table
+from bench import parsing, parts, plot, processes, programs, record, sweep, table
 from bench.comparison import (
     ADVERB,
     BANDWIDTH,
@@ -60,6 +60,18 @@ iterations,50.0_percentile_lat,avg_lat,overall_lat,avg_bw,overall_bw,avg_mr,over
         self.assertEqual(parsing.perftest(self.PERFTEST, True, 8, 300), 0.25)
         self.assertEqual(parsing.perftest(self.PERFTEST, False, 8, 300), 250_000)
         self.assertEqual(parsing.perftest(self.PERFTEST, False, MIB, 20), 44.5)
+
+    def test_perftest_runs_again_only_if_it_has_no_clock(self):
+        def latency(*outputs):
+            with mock.patch.object(programs, "client_output", side_effect=outputs):
+                runner = programs.Programs(Path(), Path(), Path(), 128)
+                return runner.perftest(programs.Work("verbs", True, 8, 300), "ib_send_lat")
+
+        no_clock = " 8 300 inf inf inf inf -nan\n"
+        self.assertEqual(latency(no_clock, no_clock, self.PERFTEST), 0.25)
+        for outputs in ([no_clock] * 3, ["Couldn't connect"]):
+            with self.assertRaisesRegex(MeasurementError, "no usable figure"):
+                latency(*outputs, self.PERFTEST)
 
     def test_adverb_must_have_taken_the_transport(self):
         report = '{"transport": "tcp", "results": [{"p50_us": 2.5}]}'

@@ -17,6 +17,7 @@ UCX_TRANSPORTS = {
 # ucx_perftest's default, which it also bounds at a tenth of a second.
 UCX_WARM_UP = 10_000
 COUNTED_MESSAGES = 1000
+PERFTEST_TRIES = 3
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,11 @@ class Programs:
         port = free_port()
         command = [test, "-d", LAB_DEVICE, "-x", 1, "-F", "-s", work.size, "-n", work.count]
         command += ["-p", port] if work.latency else ["-p", port, "-t", self.window]
-        text = client_output(command, [*command, LOOPBACK], port)
+        # A run whose calibration of the clock was disturbed prints every time as infinite.
+        for _ in range(PERFTEST_TRIES):
+            text = client_output(command, [*command, LOOPBACK], port)
+            if "inf" not in text.split():
+                break
         return parsing.perftest(text, work.latency, work.size, work.count)
 
     def bare(self, work: Work, mechanism: str) -> float:
