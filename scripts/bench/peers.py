@@ -77,7 +77,7 @@ def tcp(programs: Programs) -> Iterator[Comparison]:
 
 def lab(programs: Programs) -> Iterator[Comparison]:
     row = partial(messages, programs, "verbs")
-    yield row(LATENCY, 8, 3000, Rival(("ib_send_lat",)))
+    yield row(LATENCY, 8, 3000, Rival(("ib_send_lat",), 0.834))  # At most 1.2 times as long.
     yield row(MESSAGE_RATE, 8, 30_000, Rival(("ib_send_bw",), 5))
     yield row(BANDWIDTH, MIB, 150, Rival(("ib_write_bw",), 0.9))
 
