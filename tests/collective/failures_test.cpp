@@ -13,15 +13,21 @@ using namespace std::chrono_literals;
 // Long enough to wait for its receive on every link.
 constexpr std::uint64_t kLongCount = 300'000;
 
-// A rank that has left may be blamed in turn by one that it never reached.
-void leave_together(const Rank& rank, int absent = -1) {
-  rank.board.set("left" + std::to_string(rank.me));
+// A barrier that uses no group.
+void meet(const Rank& rank, const std::string& place, int absent = -1) {
+  rank.board.set(place + std::to_string(rank.me));
   for (int other = 0; other < rank.size; ++other) {
     if (other != absent) {
-      rank.serve_until("left" + std::to_string(other));
+      rank.serve_until(place + std::to_string(other));
     }
   }
 }
+
+// A failure also ends the collective before it, on a rank that is still in that one.
+void start_together(const Rank& rank) { meet(rank, "started"); }
+
+// A rank that has left may be blamed in turn by one that it never reached.
+void leave_together(const Rank& rank, int absent = -1) { meet(rank, "left", absent); }
 
 class EachOperation : public testing::TestWithParam<int> {};
 INSTANTIATE_TEST_SUITE_P(Death, EachOperation, testing::Range<int>(0, ADV_ALL_TO_ALL + 1),
@@ -108,6 +114,7 @@ void expect_mismatch(int size, const Trial& usual, const std::function<void(adv_
                      const std::vector<std::string>& words) {
   run({.size = size}, [&](Rank& rank) {
     rank.group.barrier().wait();
+    start_together(rank);
     Trial::Buffers buffers(usual, rank.me);
     if (rank.me == size - 1) {
       odd(buffers.call);
@@ -227,6 +234,7 @@ TEST(Cancelling, FailsTheGroupEverywhereAndSparesOthers) {
   run({.size = 3}, [](Rank& rank) {
     const Group named = rank.group.subset(std::array{0, 1, 2}, {.name = "a\033b"});
     check_every_collective(named, {1});
+    start_together(rank);
     std::vector<float> values(kLongCount);
     if (rank.me == 2) {
       rank.serve_until("cancelled");
