@@ -21,6 +21,7 @@ INHERITED = ("PATH", "HOME", "SLURM_CONF")
 ENVIRONMENT = {name: os.environ[name] for name in INHERITED if name in os.environ}
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
 MPIRUN += ["--mca", "oob_tcp_if_include", "lo"]  # The namespace has no other interface.
+SRUN = ["srun", "--quiet"]  # It would say so if it had to wait for the last job to end.
 # Only for jobs in which nobody need come in time.
 HASTY = {"ADVERB_GROUP_TIMEOUT": "300ms"}
 
@@ -207,12 +208,12 @@ class Srun(Launch):
     def test_joins(self):
         for plugin, name in (("none", "slurm"), ("pmi2", "pmi"), ("pmix", "pmix")):
             with self.subTest(plugin):
-                process = self.start(["srun", f"--mpi={plugin}", "-n", "5", JOIN])
+                process = self.start([*SRUN, f"--mpi={plugin}", "-n", "5", JOIN])
                 self.assertEqual(self.lines(process), sums(5, name))
 
     def test_does_without_libpmix(self):
         command = ["env", f"LD_LIBRARY_PATH={self.without_pmix()}", JOIN]
-        process = self.start(["srun", "--mpi=pmix", "-n", "3", *command])
+        process = self.start([*SRUN, "--mpi=pmix", "-n", "3", *command])
         self.assertEqual(self.lines(process), sums(3, "slurm"))
 
     def test_batch_script_is_alone_and_its_launchers_are_not(self):
@@ -226,10 +227,10 @@ class Srun(Launch):
         )
 
     def test_forked_child(self):
-        self.assert_child_is_harmless(["srun", "--mpi=pmi2"], "pmi")
+        self.assert_child_is_harmless([*SRUN, "--mpi=pmi2"], "pmi")
 
     def test_time_out(self):
-        self.assert_time_out_holds(["srun", "--mpi=pmi2"], "PMI_RANK")
+        self.assert_time_out_holds([*SRUN, "--mpi=pmi2"], "PMI_RANK")
 
 
 class Torchrun(Launch):
