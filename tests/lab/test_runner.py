@@ -82,6 +82,13 @@ class OneGuest(unittest.TestCase):
         self.assertIn("Read-only file system", self.written("outside"))
 
 
+class Emulated(unittest.TestCase):
+    def test_kernel_keeps_off_cmpxchg16b(self):
+        done = lab("--no-kvm", "--", "grep", "^flags", "/proc/cpuinfo")
+        self.assertIn(b"cx8", done.stdout.split(), done.stderr)
+        self.assertNotIn(b"cx16", done.stdout.split())
+
+
 class Endings(unittest.TestCase):
     def test_time_out_ends_the_command(self):
         done = lab("--timeout", "1", "--", "sleep", "10000")

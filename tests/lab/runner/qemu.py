@@ -13,8 +13,8 @@ from runner.plan import Plan
 # Room for AddressSanitizer and large messages. The host pays only for pages that are touched.
 _MEMORY = "3G"
 # QEMU 7.2's cmpxchg16b can leave garbage in the flags. The kernel's allocator uses it, and crashes
-# if an interrupt comes just then.
-_EMULATED_CPU = "max,cx16=off"
+# if an interrupt comes just then. The CPU keeps the feature (number 141), since Julia demands it.
+_WITHOUT_CMPXCHG16B = "clearcpuid=141"
 
 # A panic ends QEMU at once. Mitigations only slow down a guest that has a single tenant.
 _KERNEL_ARGUMENTS = "console=ttyS0 quiet panic=-1 oops=panic mitigations=off no_timer_check"
@@ -43,11 +43,11 @@ class Machine:
         """Ports and wires are descriptors of connected sockets. The console is QEMU's stdout."""
         line = [host.find(host.QEMU), "-nodefaults", "-no-user-config", "-no-reboot"]
         line += ["-accel", "kvm" if self.kvm else "tcg,thread=multi"]
-        line += ["-cpu", "max" if self.kvm else _EMULATED_CPU]
-        line += ["-smp", str(self.plan.options.cpus), "-m", _MEMORY]
+        line += ["-cpu", "max", "-smp", str(self.plan.options.cpus), "-m", _MEMORY]
         line += ["-display", "none", "-serial", "stdio"]
         line += ["-kernel", str(self.image.kernel), "-initrd", str(self.image.initramfs)]
-        line += ["-append", f"{_KERNEL_ARGUMENTS} LAB_GUEST={guest}"]
+        arguments = _KERNEL_ARGUMENTS if self.kvm else f"{_KERNEL_ARGUMENTS} {_WITHOUT_CMPXCHG16B}"
+        line += ["-append", f"{arguments} LAB_GUEST={guest}"]
         line += _share("host", Path("/"), ",readonly=on")
         for tag, folder in {"lab": self.plan.scratch, **self.plan.shares}.items():
             line += _share(tag, folder)
