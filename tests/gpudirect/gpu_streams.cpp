@@ -117,6 +117,7 @@ CASE(GpuStreams, WaitingOperationsCanBeCancelled) {
         request.cancel();
         EXPECT_TRUE(ends_with(request, Errc::cancelled));
       }
+      side.sync();  // Or the next message could match the last receive before it is cancelled.
       Bytes host(9);
       pass(side, 0, host, 1);
     }
