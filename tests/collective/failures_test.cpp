@@ -84,10 +84,7 @@ TEST(Death, LeavesTheOthersAbleToGoOnInANewGroup) {
     std::vector<float> values(kLongCount);
     EXPECT_TRUE(fails(rank.group.allreduce(values, Reduction::sum), Errc::peer_lost));
     EXPECT_TRUE(fails(rank.group.recv(0, 0, values), Errc::peer_lost, {"rank 0 of 4"}));
-    rank.board.set("failed" + std::to_string(rank.me));
-    for (const char* const other : {"failed1", "failed2", "failed3"}) {
-      rank.serve_until(other);
-    }
+    meet(rank, "failed", 0);
     check_every_collective(rank.group.subset(std::array{1, 2, 3}), {20'001});
   });
 }
