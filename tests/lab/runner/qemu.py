@@ -12,9 +12,14 @@ from runner.plan import Plan
 
 # Room for AddressSanitizer and large messages. The host pays only for pages that are touched.
 _MEMORY = "3G"
-# QEMU 7.2's cmpxchg16b can leave garbage in the flags. The kernel's allocator uses it, and crashes
-# if an interrupt comes just then. The CPU keeps the feature (number 141), since Julia demands it.
-_WITHOUT_CMPXCHG16B = "clearcpuid=141"
+_EMULATED_ARGUMENTS = (
+    # QEMU 7.2's cmpxchg16b can leave garbage in the flags. The kernel's allocator uses it, and
+    # crashes if an interrupt comes just then. The CPU keeps the feature, since Julia demands it.
+    "clearcpuid=141",  # cx16
+    # If its watchdog comes to distrust the TSC, the kernel patches the scheduler's clock while the
+    # other CPU runs it. Under QEMU 7.2 it can crash on the breakpoint that the patch uses.
+    "tsc=reliable",
+)
 
 # A panic ends QEMU at once. Mitigations only slow down a guest that has a single tenant.
 _KERNEL_ARGUMENTS = "console=ttyS0 quiet panic=-1 oops=panic mitigations=off no_timer_check"
@@ -46,8 +51,8 @@ class Machine:
         line += ["-cpu", "max", "-smp", str(self.plan.options.cpus), "-m", _MEMORY]
         line += ["-display", "none", "-serial", "stdio"]
         line += ["-kernel", str(self.image.kernel), "-initrd", str(self.image.initramfs)]
-        arguments = _KERNEL_ARGUMENTS if self.kvm else f"{_KERNEL_ARGUMENTS} {_WITHOUT_CMPXCHG16B}"
-        line += ["-append", f"{arguments} LAB_GUEST={guest}"]
+        workarounds = () if self.kvm else _EMULATED_ARGUMENTS
+        line += ["-append", " ".join([_KERNEL_ARGUMENTS, *workarounds, f"LAB_GUEST={guest}"])]
         line += _share("host", Path("/"), ",readonly=on")
         for tag, folder in {"lab": self.plan.scratch, **self.plan.shares}.items():
             line += _share(tag, folder)
