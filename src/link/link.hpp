@@ -159,6 +159,10 @@ class Link {
   /// link need not call on_ready: the engine also asks every few milliseconds.
   [[nodiscard]] virtual bool drained() = 0;
 
+  /// From its return on, no transfer of the peer's reaches this side's memory. Frames that were
+  /// flushed are still delivered, unless the peer breaks the link by trying such a transfer.
+  virtual void fence() noexcept {}
+
   /// Ends delivery, and the peer's reading of this side's memory: a read that ends later fails.
   /// True if the link has stopped; if false, on_stopped follows and nothing else. Called once.
   [[nodiscard]] virtual bool stop() = 0;
