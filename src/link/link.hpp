@@ -9,6 +9,7 @@
 
 #include "memory/domain.hpp"
 #include "os/bytes.hpp"
+#include "os/clock.hpp"
 #include "os/descriptor.hpp"
 #include "os/error.hpp"
 
@@ -25,6 +26,11 @@ inline constexpr std::size_t kMaxRails = 8;
 
 /// With three words before it and a header, it fills a cache line.
 inline constexpr std::size_t kShortBody = os::kShortCopy;
+
+/// The code of the failure of a link whose path takes no data. A program never sees it.
+inline constexpr adv_status kStalled = ADV_ERR_TIMED_OUT;
+/// The same, for a link that has carried next to nothing since it was made.
+inline constexpr adv_status kStalledAtOnce = ADV_ERR_UNREACHABLE;
 
 /// What a link can do. Both ends agree on `frame_bytes`, `floor` and `attachments`.
 struct Traits {
@@ -74,6 +80,8 @@ struct Transfer {
   std::uint64_t operand = 0;  ///< The addend, or the value to swap in.
   std::uint64_t expected = 0;
   void* cookie = nullptr;
+  /// A write or an atomic ends only when its data is in the peer's memory. See Link::placed.
+  bool until_placed = false;
 };
 
 /// Takes what a link delivers. Only Transport::poll calls it, never a method of Link; and it calls
@@ -130,10 +138,20 @@ class Link {
   [[nodiscard]] virtual std::byte* reserve(std::size_t bytes) = 0;
   /// Queues the first `bytes` of that room, at least one, as a frame.
   virtual void commit(std::size_t bytes) = 0;
+  /// As commit, for a frame that carries none of the program's sends: credits, acknowledgements and
+  /// replies. Such a frame never harms what a peer that has exited still has on its way.
+  virtual void commit_control(std::size_t bytes) { commit(bytes); }
   /// As commit, with `attachment` to follow uncopied. It is in use until `flush` returns true.
   virtual void attach(std::size_t /*bytes*/, std::span<const std::byte> /*attachment*/) {}
+  /// The attachment that is arriving was going to memory at `from`. Its rest goes to the same
+  /// offset from `to`.
+  virtual void move_attachment(const std::byte* /*from*/, std::byte* /*to*/) noexcept {}
   /// Queues a transfer, or returns false for now. Later frames arrive after a write's data.
   [[nodiscard]] virtual bool post(const Transfer& /*transfer*/) { return false; }
+  /// A write or an atomic may end once the peer's NIC has it, before its data is in memory. Only
+  /// what follows on the same link is then sure to see the data. True if all that have ended are
+  /// placed; if not, the link sees to that without the peer's engine, and on_ready follows.
+  [[nodiscard]] virtual bool placed() { return true; }
   /// The longest piece in which it now moves a transfer.
   [[nodiscard]] virtual std::size_t chunk_bytes() const noexcept { return traits_.max_transfer; }
   /// Sends what is queued. True if the kernel, ring or card has all of it.
@@ -159,8 +177,18 @@ class Link {
   /// link need not call on_ready: the engine also asks every few milliseconds.
   [[nodiscard]] virtual bool drained() = 0;
 
+  /// The link fails, with kStalled or kStalledAtOnce, when its path has taken no data for this long
+  /// although the peer has room. A card has a time-out of its own, and a ring has no path.
+  virtual void set_stall_timeout(os::Duration /*timeout*/) noexcept {}
+  /// True while frames of a peer that has gone may still arrive, however long the link is silent.
+  [[nodiscard]] virtual bool has_frames_under_way() noexcept { return false; }
+  /// For a link that has stopped: true while destroying it could still lose frames that were
+  /// flushed. No event tells when that ends.
+  [[nodiscard]] virtual bool lingers() noexcept { return false; }
+
   /// From its return on, no transfer of the peer's reaches this side's memory. Frames that were
-  /// flushed are still delivered, unless the peer breaks the link by trying such a transfer.
+  /// flushed are still delivered, which may take it up to 2 s on a dead path. A link may then carry
+  /// nothing more, and report on_failure. It comes before that of the rails, and may follow `stop`.
   virtual void fence() noexcept {}
 
   /// Ends delivery, and the peer's reading of this side's memory: a read that ends later fails.

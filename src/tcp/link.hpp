@@ -24,6 +24,9 @@ class Link final : public link::Link {
   void attach(std::size_t bytes, std::span<const std::byte> attachment) override {
     writer_.attach(bytes, attachment);
   }
+  void move_attachment(const std::byte* from, std::byte* to) noexcept override {
+    reader_.move_attachment(from, to);
+  }
   [[nodiscard]] bool flush() override;
   [[nodiscard]] bool drained() override;
   [[nodiscard]] bool stop() override;

@@ -17,6 +17,13 @@ class Reader {
   /// the bytes read. Throws an os::Error (ADV_ERR_PROTOCOL) for a bad length.
   std::size_t read(int fd, std::span<std::byte> buffer, link::Sink& sink);
 
+  /// As link::Link::move_attachment.
+  void move_attachment(const std::byte* from, std::byte* to) noexcept {
+    if (attachment_left_ != 0 && attachment_ != nullptr) {
+      attachment_ = to + (attachment_ - from);
+    }
+  }
+
   /// Set once the stream has ended: to errno, or to 0 if the peer closed it.
   [[nodiscard]] std::optional<int> end() const noexcept { return end_; }
 
