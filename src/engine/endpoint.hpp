@@ -40,6 +40,8 @@ class Endpoint final : public adv_endpoint, public protocol::Session::Owner {
   /// Acts on expired timers, and hands a stopped link to the control thread.
   /// Silence only counts if the link has just been `polled`.
   void tend(os::Deadline now, bool polled) noexcept;
+  /// The session has stopped, and the link has been handed to the control thread.
+  [[nodiscard]] bool stopped() const noexcept { return !connection_ && !link_; }
   [[nodiscard]] bool finished() const noexcept;
 
   /// Throws an os::Error if that stream is open.
