@@ -17,10 +17,10 @@ julia=$cache/julia-$julia_version
 declare -A packages=(
   [build]="g++:c++ cmake:cmake ninja-build:ninja pkg-config:pkg-config ccache python3:python3
            boost libibverbs-dev librdmacm-dev libfmt-dev libcli11-dev nlohmann-json3-dev
-           zlib1g-dev
-           libgtest-dev"
-  [test]="git:git dpkg-dev file groff-base:groff libsodium-dev"
-  [fuzz]="clang-19:clang++-19 libclang-rt-19-dev libsodium-dev"
+           libsodium-dev zlib1g-dev libgtest-dev"
+  [test]="git:git binutils:readelf ca-certificates dpkg-dev file groff-base:groff iproute2:ip
+          mount:mount util-linux:unshare"
+  [fuzz]="clang-19:clang++-19 libclang-rt-19-dev"
   [verbs]="ibverbs-providers"
   [lab]="python3:python3 qemu-system-x86 busybox-static kmod cpio zstd procps iproute2 perftest
          ibverbs-utils rdmacm-utils"
@@ -32,7 +32,8 @@ declare -A packages=(
   [torch]="util-linux:taskset"
   [julia]=""
   [mpi]="openmpi-bin:mpirun libopenmpi-dev"
-  [launchers]="slurmctld:slurmctld slurmd:slurmd slurm-client:srun openmpi-bin:mpirun iproute2:ip"
+  # Slurm's PMIx plug-in loads libpmix.so, a link that only the -dev package has.
+  [launchers]="slurmctld:slurmctld slurmd:slurmd slurm-client:srun openmpi-bin:mpirun libpmix-dev"
 )
 boost_version=1.81
 

@@ -108,6 +108,28 @@ class Summary(InFolder):
         self.assertEqual((status, lines[-1]), (1, "0 passed, 1 failed, 0 skipped"))
 
 
+class ContinuousIntegration(InFolder):
+    DEV = """#!/bin/sh
+        echo "$1 has run"
+        [ "$1" = lint ] && exit "$LINT"
+        echo "3 passed, $TESTS failed, 0 skipped"; exit "$TESTS"
+    """
+
+    def test_tests_come_before_lint_and_either_fails_the_run(self):
+        self.write("dev", self.DEV)
+        run = self.write(".ci/run", (HERE.parent / ".ci/run").read_text())
+        for tests, lint in ("00", "01", "10", "11"):
+            with self.subTest(tests=tests, lint=lint):
+                variables = os.environ | {"TESTS": tests, "LINT": lint}
+                done = subprocess.run(
+                    [run], capture_output=True, text=True, env=variables, check=False
+                )
+                summary = f"3 passed, {tests} failed, 0 skipped"
+                lines = ["test has run", summary, "lint has run", summary]
+                self.assertEqual(done.stdout.splitlines(), lines)
+                self.assertEqual(done.returncode, int("1" in (tests, lint)))
+
+
 class TidyStamps(InFolder):
     def test_fingerprint_follows_every_input_and_nothing_else(self):
         source = self.write("src/a.cpp", '#include "b/b.hpp"\n#include <vector>\n')
