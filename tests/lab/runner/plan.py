@@ -62,6 +62,8 @@ class Plan:
             "TMPDIR": "/run/tmp",
             "LAB_GUEST": str(guest),
             "LAB_SHARED": "/run/shared",
+            # The home folder is read-only, and both guests need the user's one default secret.
+            "XDG_CONFIG_HOME": "/run/shared/.config",
         }
         named = {"LAB": 0}
         if self.options.extra_interface:
