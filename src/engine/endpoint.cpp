@@ -106,7 +106,6 @@ void Endpoint::tend(os::Deadline now, bool polled) noexcept {
     }
     retire_next();
   }
-  std::erase_if(streams_, [](const auto& entry) { return entry.second->finished(); });
 }
 
 bool Endpoint::finished() const noexcept {
@@ -162,6 +161,11 @@ Stream& Endpoint::open_stream(std::uint32_t number) {
         fmt::format("{}: stream {} has been opened already. Use another number.", peer_, number));
   }
   return *streams_.emplace(number, std::make_unique<Stream>(*this, number)).first->second;
+}
+
+void Endpoint::erase_stream(std::uint32_t number) noexcept {
+  streams_.erase(number);
+  engine->tend_soon(*this);
 }
 
 protocol::RemoteKey Endpoint::unpack(const adv_key& key) const {

@@ -46,6 +46,8 @@ class Endpoint final : public adv_endpoint, public protocol::Session::Owner {
 
   /// Throws an os::Error if that stream is open.
   [[nodiscard]] Stream& open_stream(std::uint32_t number);
+  /// Deletes a stream that nobody owns and that has nothing under way.
+  void erase_stream(std::uint32_t number) noexcept;
   /// Throws an os::Error if another engine made the key, or if it is not one.
   [[nodiscard]] protocol::RemoteKey unpack(const adv_key& key) const;
 
