@@ -19,6 +19,7 @@ _MODULES = (
     "9p",
     "dummy",
     "veth",
+    "tcp_diag",  # Tells a listener which user a caller on the same host is.
     "sch_netem",
     "sch_tbf",
     "rdma_rxe",
