@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "bootstrap/socket.hpp"
 #include "os/text.hpp"
 
 namespace adverb::bootstrap {
@@ -12,125 +13,71 @@ namespace {
 // Enough for one lost SYN.
 constexpr os::Duration kResumeStreamPatience = std::chrono::seconds(2);
 
-struct Dial {
-  Dial(boost::asio::io_context& io, Registry& tethers) : task(io), registry(tethers) {}
-
-  Task task;
-  Registry& registry;
-  std::shared_ptr<Resolver> resolver;
-  Address address;
-  std::shared_ptr<const Profile> profile;
-  std::function<void(Outcome)> done;
-  os::Deadline deadline;
-};
-
-Awaitable<Addresses> look_up(Dial& dial) {
-  const std::shared_ptr<Resolver::Query> query = dial.resolver->ask(dial.address.name);
-  const pollfd interest{.fd = query->doorbell.descriptor(), .events = POLLIN};
-  while (!query->answered) {
-    if (os::Clock::now() >= dial.deadline) {
-      throw os::Error(ADV_ERR_UNREACHABLE,
-                      "the name was not resolved in time. Check DNS, or give an IP address.");
-    }
-    co_await dial.task.wait(interest, dial.deadline);
-  }
-  if (query->error) {
-    throw os::Error(*query->error);
-  }
-  co_return query->ips;
-}
-
-Race plan_race(const Address& address, const Profile& profile) {
-  Record hello{.kind = Kind::kHello, .body = introduce(profile)};
-  std::vector<Path> paths;
-  if (!address.identity) {
-    for (const os::SocketAddress& ip : address.ips) {
-      paths.push_back({.to = ip.with_port(address.port)});
-    }
-    return {paths, std::move(hello), std::nullopt};
-  }
-  paths = control_paths(address, address.identity->host_id == host_id(), os::interface_addresses());
-  if (paths.empty()) {
-    throw os::Error(ADV_ERR_UNREACHABLE,
-                    fmt::format("the listener is on another host, and none of its addresses ({}) "
-                                "leads there. Let it listen on one that this host can reach.",
-                                join_ips(address.ips)));
-  }
-  return {paths, std::move(hello), address.identity->engine_id};
-}
-
-// `subject` follows the progress, so that an error names the peer exactly once.
-Awaitable<Established> establish(Dial& dial, std::string& subject) {
-  const Profile& profile = *dial.profile;
-  dial.task.throw_if_cancelled();
-  if (!profile.interface.empty()) {
-    static_cast<void>(select_interface(os::interface_addresses(), profile.interface));
-  }
-  if (!dial.address.name.empty()) {
-    subject = fmt::format("{}:{}: ", dial.address.name, dial.address.port);
-    dial.address.ips = co_await look_up(dial);
-  }
-  Race race = plan_race(dial.address, profile);
-  os::Error late = no_answer(profile);
-  Race::Winner winner = co_await race.run(dial.task, dial.deadline, std::move(late));
-  if (subject.empty()) {
-    subject = os::SocketAddress::remote_end(winner.wire.descriptor()).text() + ": ";
-  }
-  DiallerHandshake handshake(dial.task, std::move(winner), profile, dial.deadline);
-  co_await handshake.prove_as_dialler();
-  co_return co_await handshake.agree(dial.registry, dial.profile, std::nullopt);
-}
-
-Awaitable<void> run(std::shared_ptr<Dial> dial) {
-  Outcome outcome;
-  std::string subject;
-  try {
-    outcome = co_await establish(*dial, subject);
-  } catch (const std::exception&) {
-    const os::Error error = current_error();
-    if (error.code() == ADV_ERR_CANCELLED) {
-      co_return;
-    }
-    outcome = os::Error(error.code(), "cannot connect: " + subject + error.message());
-  }
-  dial->done(std::move(outcome));
-}
-
-class DiallingHandle final : public Activity {
- public:
-  DiallingHandle(Mailbox mailbox, std::weak_ptr<Dial> dial)
-      : mailbox_(mailbox), dial_(std::move(dial)) {}
-  ~DiallingHandle() override {
-    mailbox_.post([weak = std::move(dial_)] {
-      if (const auto dial = weak.lock()) {
-        dial->task.cancel();
-      }
-    });
-  }
-
- private:
-  Mailbox mailbox_;
-  std::weak_ptr<Dial> dial_;
-};
-
 }  // namespace
 
+void DiallerHandshake::watch_for_cut(os::Duration silence) {
+  cut_after_ = silence;
+  probe_every_second(wire().descriptor(), profile_.timeout);
+}
+
+os::Deadline DiallerHandshake::check_time() {
+  if (silent_for(wire().descriptor()) > cut_after_) {
+    wire().fail_by(ETIMEDOUT);
+  }
+  if (countdown_.expired(true)) {
+    throw no_answer(profile_);
+  }
+  return countdown_.next_check();
+}
+
+os::Deadline DiallerHandshake::attempt_deadline() {
+  static_cast<void>(check_time());
+  if (countdown_.is_patient()) {
+    countdown_.extend();
+  }
+  return countdown_.deadline();
+}
+
+// The listener welcomes every data connection that comes, and is told which one has won.
 Awaitable<os::Descriptor> DiallerHandshake::open_stream() {
   link::Message nothing;
   link::Message offer = co_await exchange(std::move(nothing));
+  const auto token = offer.get<Token>();
   Record hello{.kind = Kind::kStreamHello};
-  hello.body.put(offer.get<Token>());
-  Race race(paths_for(offer), std::move(hello), std::nullopt);
-  // It gives up early enough for the peer to learn why.
-  os::Deadline deadline = meeting().deadline - (meeting().deadline - os::Clock::now()) / 8;
-  if (meeting().resuming) {
-    deadline = std::min(deadline, os::deadline_after(kResumeStreamPatience));
-  }
-  os::Error late(ADV_ERR_UNREACHABLE,
-                 "the data connection got no answer. Check ADVERB_INTERFACE and any firewall.");
-  Race::Winner winner = co_await race.run(task_, deadline, std::move(late));
+  hello.body.put(token.name);
+  std::vector<Path> paths = paths_for(offer);
+  // All connections of one link should share a path.
+  std::ranges::stable_partition(paths, [&](const Path& path) { return path == stream_path_; });
+  const Race::Sought sought{peer().engine_id, profile_.service, token.proof};
+  Race race(paths, std::move(hello), sought);
+  Race::Winner winner = co_await win(race);
+  stream_path_ = paths[winner.path];
+  link::Message choice;
+  choice.put(winner.welcome.get<std::uint32_t>());
+  co_await exchange(std::move(choice));
   guard_stream(winner.wire.descriptor());
   co_return winner.wire.release();
+}
+
+Awaitable<Race::Winner> DiallerHandshake::win(Race& race) {
+  // The race ends early enough for the peer to learn why.
+  os::Duration time = (countdown_.deadline() - os::Clock::now()) / 8 * 7;
+  time = std::clamp(time, os::Duration(1),
+                    meeting().resuming ? kResumeStreamPatience : os::Duration::max());
+  Countdown racing(time, countdown_.is_patient() ? Patience::kWhileAlive : Patience::kTimeout);
+  do {
+    poll_peer();
+    if (racing.is_patient()) {
+      race.keep_alive(profile_.timeout);
+    }
+    const os::Deadline until = std::min(racing.next_check(), check_time());
+    if (std::optional<Race::Winner> winner = co_await race.run(task_, until, racing.deadline())) {
+      co_return std::move(*winner);
+    }
+  } while (!race.all_failed() && !racing.expired(race.connected()));
+  throw race.failure(
+      {ADV_ERR_UNREACHABLE,
+       "the data connection got no answer. Check ADVERB_INTERFACE and any firewall."});
 }
 
 std::vector<Path> DiallerHandshake::paths_for(link::Message& offer) const {
@@ -159,25 +106,6 @@ std::vector<Path> DiallerHandshake::paths_for(link::Message& offer) const {
                                 chose ? os::printable(profile_.interface) : "the dialler"));
   }
   return paths;
-}
-
-std::unique_ptr<Activity> start_dialler(boost::asio::io_context& io, Registry& registry,
-                                        std::shared_ptr<Resolver> resolver,
-                                        const std::string& address,
-                                        std::shared_ptr<const Profile> profile,
-                                        std::function<void(Outcome)> done) {
-  auto dial = std::make_shared<Dial>(io, registry);
-  dial->address = parse_connect_address(address);
-  if (dial->address.name.empty() && dial->address.ips.empty()) {
-    dial->address.ips = split_ips("127.0.0.1,::1").value();
-  }
-  dial->resolver = std::move(resolver);
-  dial->deadline = os::deadline_after(profile->timeout);
-  dial->profile = std::move(profile);
-  dial->done = std::move(done);
-  auto handle = std::make_unique<DiallingHandle>(Mailbox(io), dial);
-  Task::start(io, run(std::move(dial)));
-  return handle;
 }
 
 }  // namespace adverb::bootstrap

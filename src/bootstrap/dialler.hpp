@@ -1,29 +1,32 @@
 #pragma once
 
+#include "bootstrap/countdown.hpp"
 #include "bootstrap/handshake.hpp"
 #include "bootstrap/race.hpp"
-#include "bootstrap/resolver.hpp"
 #include "bootstrap/service.hpp"
 
 namespace adverb::bootstrap {
 
 class DiallerHandshake final : public Handshake {
  public:
-  DiallerHandshake(Task& task, Race::Winner winner, const Profile& profile, os::Deadline deadline)
-      : Handshake(task, std::move(winner.wire), profile, winner.peer, true, deadline) {}
+  DiallerHandshake(Task& task, Race::Winner winner, const Profile& profile, Countdown& countdown)
+      : Handshake(task, std::move(winner.wire), profile, winner.peer, true),
+        countdown_(countdown) {}
+
+  /// Fails the wire with ETIMEDOUT once the peer's kernel has been silent for `silence`.
+  void watch_for_cut(os::Duration silence);
 
   [[nodiscard]] Awaitable<os::Descriptor> open_stream() override;
 
  private:
+  [[nodiscard]] os::Deadline check_time() override;
+  [[nodiscard]] os::Deadline attempt_deadline() override;
+  [[nodiscard]] Awaitable<Race::Winner> win(Race& race);
   [[nodiscard]] std::vector<Path> paths_for(link::Message& offer) const;
-};
 
-/// As Service::connect.
-[[nodiscard]] std::unique_ptr<Activity> start_dialler(boost::asio::io_context& io,
-                                                      Registry& registry,
-                                                      std::shared_ptr<Resolver> resolver,
-                                                      const std::string& address,
-                                                      std::shared_ptr<const Profile> profile,
-                                                      std::function<void(Outcome)> done);
+  Countdown& countdown_;
+  os::Duration cut_after_ = os::Duration::max();
+  std::optional<Path> stream_path_;  ///< Of the last data connection.
+};
 
 }  // namespace adverb::bootstrap

@@ -15,13 +15,14 @@ bool contains(const Addresses& ips, const os::SocketAddress& ip) {
 
 }  // namespace
 
-Doors open_doors(const Address& address, const std::string& interface) {
+Doors open_doors(const Address& address, const Profile& profile) {
+  const std::string& interface = profile.interface;
   const Interfaces all = os::interface_addresses();
   Addresses chosen;
   if (!interface.empty()) {
     chosen = covered_ips({wildcard()}, select_interface(all, interface));
   }
-  Addresses asked = address.name.empty() ? address.ips : resolve(address.name);
+  Addresses asked = address.name.empty() ? address.ips : resolve(address.name, profile.timeout);
   if (asked.empty()) {
     asked = interface.empty() ? Addresses{wildcard()} : chosen;
   }
@@ -34,7 +35,10 @@ Doors open_doors(const Address& address, const std::string& interface) {
   Doors doors;
   Addresses bound;
   Addresses bound_as_asked;
-  for (os::Descriptor& socket : listen_at(wanted, address.port)) {
+  std::vector<os::Descriptor> sockets = address.port == 0 && !profile.ports.empty()
+                                            ? listen_within(wanted, profile.ports)
+                                            : listen_at(wanted, address.port);
+  for (os::Descriptor& socket : sockets) {
     bound.push_back(os::SocketAddress::local_end(socket.get()));
     const bool as_asked = contains(asked, bound.back());
     if (as_asked) {

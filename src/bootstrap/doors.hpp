@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "bootstrap/address.hpp"
+#include "bootstrap/service.hpp"
 #include "os/descriptor.hpp"
 
 namespace adverb::bootstrap {
@@ -24,8 +25,8 @@ struct Doors {
   Addresses stream_ips;   ///< Where a data connection may end.
 };
 
-/// Listens at `address`, and on `interface` unless that is empty. Blocks while a host name is
-/// looked up. Throws an os::Error.
-[[nodiscard]] Doors open_doors(const Address& address, const std::string& interface);
+/// Listens at `address`, and on the profile's interfaces if it names any. Blocks while a host name
+/// is looked up. Throws an os::Error.
+[[nodiscard]] Doors open_doors(const Address& address, const Profile& profile);
 
 }  // namespace adverb::bootstrap

@@ -39,25 +39,14 @@ std::string why_not(const Candidate& candidate) {
   return candidate.why_not.empty() ? "it is ruled out" : candidate.why_not;
 }
 
-// A release without failover ends its record before the flag.
-bool read_flag(link::Message& message) {
-  try {
-    return message.get<std::uint8_t>() != 0;
-  } catch (const os::Error&) {
-    return false;
-  }
-}
-
-bool has_ticket(link::Message& ready) {
-  static_cast<void>(ready.get_text());
-  return read_flag(ready);
-}
+bool has_ticket(const link::Message& ready) { return !ready.bytes().empty(); }
 
 }  // namespace
 
 link::Message introduce(const Profile& profile) {
   link::Message message;
   message.put(Identity{.engine_id = profile.engine_id, .host_id = host_id()});
+  message.put(profile.service);
   return message;
 }
 
@@ -68,21 +57,7 @@ os::Error no_answer(const Profile& profile) {
                       std::chrono::duration<double>(profile.timeout).count())};
 }
 
-Awaitable<Record> next_record(Task& task, Wire& wire, const Profile& profile,
-                              os::Deadline deadline) {
-  for (;;) {
-    if (std::optional<Record> record = wire.receive()) {
-      co_return std::move(*record);
-    }
-    if (os::Clock::now() >= deadline) {
-      throw no_answer(profile);
-    }
-    co_await task.wait(wire.interest(), deadline);
-  }
-}
-
-Handshake::Handshake(Task& task, Wire wire, const Profile& profile, Identity peer, bool active,
-                     os::Deadline deadline)
+Handshake::Handshake(Task& task, Wire wire, const Profile& profile, Identity peer, bool active)
     : task_(task),
       profile_(profile),
       remote_(os::SocketAddress::remote_end(wire.descriptor())),
@@ -91,13 +66,19 @@ Handshake::Handshake(Task& task, Wire wire, const Profile& profile, Identity pee
       meeting_{.active = active,
                .same_host = peer.host_id == host_id(),
                .local = os::SocketAddress::local_end(wire_.descriptor()).storage(),
-               .remote = remote_.storage(),
-               .deadline = deadline} {
+               .remote = remote_.storage()} {
   keep_alive(wire_.descriptor(), profile.timeout);
 }
 
 Awaitable<Record> Handshake::next() {
-  return next_record(task_, wire_, profile_, meeting_.deadline);
+  for (;;) {
+    if (std::optional<Record> record = wire_.receive()) {
+      last_heard_ = os::Clock::now();
+      co_return std::move(*record);
+    }
+    const os::Deadline until = check_time();
+    co_await task_.wait(wire_.interest(), until);
+  }
 }
 
 Awaitable<Established> Handshake::agree(Registry& registry, std::shared_ptr<const Profile> profile,
@@ -108,20 +89,33 @@ Awaitable<Established> Handshake::agree(Registry& registry, std::shared_ptr<cons
   }
   const Demand nothing;
   Relinked made = co_await choose(offers, nothing);
-  std::unique_ptr<Connection> connection;
-  if (tether_ && made.link->traits().fallible && verdict_ && has_ticket(verdict_->body)) {
-    tether_->start(Ticket::read(verdict_->body), std::move(wire_), *made.link, made.candidate);
-    connection = make_connection(task_.io(), std::move(tether_));
-  } else {
-    tether_.reset();
-    connection = make_connection(task_.io(), wire_.release(), remote_.text());
-  }
+  std::unique_ptr<Connection> connection = co_await confirm(made);
   co_return Established{.link = std::move(made.link),
                         .candidate = made.candidate,
                         .connection = std::move(connection),
                         .peer_id = peer_.engine_id,
                         .peer_address = remote_.text(),
                         .refusals = std::move(made.refusals)};
+}
+
+// The listener ends last, so that an attempt which the dialler gives up leaves it no endpoint.
+Awaitable<std::unique_ptr<Connection>> Handshake::confirm(const Relinked& made) {
+  const std::shared_ptr<Tether> tether = std::move(tether_);
+  if (meeting_.active) {
+    wire_.send(Kind::kConfirm, {});
+  }
+  if (tether && made.link->traits().fallible && has_ticket(verdict_->body)) {
+    tether->start(Ticket::read(verdict_->body), std::move(wire_), made, stream_remote_);
+    std::unique_ptr<Connection> connection = make_connection(task_.io(), tether);
+    co_await tether->await_confirmation(task_);
+    co_return connection;
+  }
+  if (!meeting_.active) {
+    Record last = co_await next();
+    static_cast<void>(expect(Kind::kConfirm, std::move(last)));
+  }
+  keep_alive(wire_.descriptor(), profile_.timeout);
+  co_return make_connection(task_.io(), wire_.release(), remote_.text());
 }
 
 void Handshake::begin_resuming() {
@@ -187,7 +181,7 @@ Awaitable<std::vector<Handshake::Offer>> Handshake::exchange_candidates(
     offer.name = theirs.get_text();
     offer.why_not = theirs.get_text();
   }
-  both_fail_over_ = profile_.failover && read_flag(theirs);
+  both_fail_over_ = theirs.get<std::uint8_t>() != 0 && profile_.failover;
   if (!meeting_.active) {
     wire_.send(Kind::kCandidates, mine);
   }
@@ -199,6 +193,8 @@ Awaitable<Handshake::Result> Handshake::attempt(link::Transport& transport) {
   step_.reset();
   verdict_.reset();
   told_of_refusal_ = false;
+  stream_remote_ = {};
+  meeting_.deadline = attempt_deadline();
   Result result;
   try {
     result.link = co_await transport.connect(*this);
@@ -214,9 +210,7 @@ Awaitable<Handshake::Result> Handshake::attempt(link::Transport& transport) {
   // The peer must not think itself connected to a side that has given up.
   task_.throw_if_cancelled();
   wire_.throw_if_failed();
-  if (os::Clock::now() >= meeting_.deadline) {
-    throw no_answer(profile_);
-  }
+  static_cast<void>(check_time());
   if (result.link) {
     wire_.send(Kind::kReady, ready_body(*result.link));
   } else {
@@ -237,10 +231,7 @@ Awaitable<Handshake::Result> Handshake::attempt(link::Transport& transport) {
 
 link::Message Handshake::ready_body(const link::Link& link) {
   link::Message body;
-  body.put_text("");
-  const bool resumes = tether_ && link.traits().fallible;
-  body.put(static_cast<std::uint8_t>(resumes));
-  if (resumes) {
+  if (tether_ && link.traits().fallible) {
     tether_->enrol(os::SocketAddress::local_end(wire_.descriptor())).write(body);
   }
   return body;
@@ -273,7 +264,11 @@ Awaitable<bool> Handshake::wait_readable(int fd, os::Duration timeout) {
   pollfd entry{.fd = fd, .events = POLLIN};
   while (poll(&entry, 1, 0) <= 0) {
     // Even a wait of no time lets the other handshakes run.
-    co_await pause(copy.get(), until);
+    throw_if_refused();
+    std::vector<pollfd> interests{wire_.interest(), pollfd{.fd = copy.get(), .events = POLLIN}};
+    const os::Deadline wake = std::min(until, check_time());
+    co_await task_.wait(std::move(interests), wake);
+    poll_peer();
     if (os::Clock::now() >= until) {
       co_return poll(&entry, 1, 0) > 0;
     }
@@ -281,21 +276,15 @@ Awaitable<bool> Handshake::wait_readable(int fd, os::Duration timeout) {
   co_return true;
 }
 
-Awaitable<void> Handshake::pause(int fd, os::Deadline until) {
-  throw_if_refused();
-  if (os::Clock::now() >= meeting_.deadline) {
-    throw no_answer(profile_);
-  }
-  std::vector<pollfd> interests{wire_.interest(), pollfd{.fd = fd, .events = POLLIN}};
-  const os::Deadline deadline = std::min(until, meeting_.deadline);
-  co_await task_.wait(std::move(interests), deadline);
+void Handshake::poll_peer() {
   if (std::optional<Record> record = wire_.receive()) {
     file(std::move(*record));
   }
   throw_if_refused();
 }
 
-void Handshake::guard_stream(int fd) const {
+void Handshake::guard_stream(int fd) {
+  stream_remote_ = os::SocketAddress::remote_end(fd);
   if (!os::SocketAddress::local_end(fd).is_loopback()) {
     // The other half is for redialling.
     probe_when_idle(fd, both_fail_over_ ? profile_.timeout / 2 : profile_.timeout);

@@ -14,15 +14,11 @@ namespace adverb::bootstrap {
 class Registry;
 class Tether;
 
-/// The body of a hello or a welcome, which `get<Identity>` reads.
+/// The body of a hello or a welcome: an Identity and the profile's service.
 [[nodiscard]] link::Message introduce(const Profile& profile);
 
 /// "no answer within 10 s", with the remedy.
 [[nodiscard]] os::Error no_answer(const Profile& profile);
-
-/// Waits for the next record. Throws an os::Error if it has not come by `deadline`.
-[[nodiscard]] Awaitable<Record> next_record(Task& task, Wire& wire, const Profile& profile,
-                                            os::Deadline deadline);
 
 /// What both sides do once they know who the other is: prove the secret, and agree on a transport.
 /// The dialler and the listener each add their half of `open_stream`.
@@ -50,6 +46,8 @@ class Handshake : public link::Conversation {
   /// Makes a later link. The caller gives it its generation, and takes the wire.
   [[nodiscard]] Awaitable<Relinked> agree_again(const Demand& demand);
 
+  /// The far end of the link's TCP data connection; empty if it has none.
+  [[nodiscard]] const os::SocketAddress& stream_remote() const noexcept { return stream_remote_; }
   [[nodiscard]] Wire& wire() noexcept { return wire_; }
   [[nodiscard]] Awaitable<Record> next();
   [[noreturn]] void deny(std::string why);
@@ -59,14 +57,21 @@ class Handshake : public link::Conversation {
   [[nodiscard]] Awaitable<bool> wait_readable(int fd, os::Duration timeout) final;
 
  protected:
-  Handshake(Task& task, Wire wire, const Profile& profile, Identity peer, bool active,
-            os::Deadline deadline);
+  Handshake(Task& task, Wire wire, const Profile& profile, Identity peer, bool active);
   ~Handshake() = default;
 
-  /// Sleeps once, as Task::wait does. Throws if the peer has given up or the time is over.
-  [[nodiscard]] Awaitable<void> pause(int fd, os::Deadline until);
+  /// Throws an os::Error if the handshake's time is over. Returns when to ask again.
+  [[nodiscard]] virtual os::Deadline check_time() = 0;
+  /// By when a transport that starts now should have ended its attempt.
+  [[nodiscard]] virtual os::Deadline attempt_deadline() = 0;
+
+  /// Takes in what the peer has sent meanwhile. Throws if the peer has given up.
+  void poll_peer();
   /// For a new data connection, whose path may not be the control connection's.
-  void guard_stream(int fd) const;
+  void guard_stream(int fd);
+
+  [[nodiscard]] const Identity& peer() const noexcept { return peer_; }
+  [[nodiscard]] os::Deadline last_heard() const noexcept { return last_heard_; }
 
   Task& task_;
   const Profile& profile_;
@@ -88,6 +93,7 @@ class Handshake : public link::Conversation {
   Awaitable<std::vector<Offer>> exchange_candidates(std::optional<Record> first);
   Awaitable<Relinked> choose(const std::vector<Offer>& offers, const Demand& demand);
   Awaitable<Result> attempt(link::Transport& transport);
+  Awaitable<std::unique_ptr<Connection>> confirm(const Relinked& made);
   [[nodiscard]] link::Message ready_body(const link::Link& link);
   void file(Record record);
   void throw_if_refused();
@@ -95,6 +101,8 @@ class Handshake : public link::Conversation {
   Wire wire_;
   Identity peer_;
   link::Meeting meeting_;
+  os::Deadline last_heard_ = os::Clock::now();
+  os::SocketAddress stream_remote_;
   bool both_fail_over_ = false;
   std::shared_ptr<Tether> tether_;  ///< In a first handshake between such sides.
 

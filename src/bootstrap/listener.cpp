@@ -22,10 +22,13 @@ constexpr os::Duration kAcceptPause = std::chrono::milliseconds(100);
 // When every place is taken, a handshake that has lasted this long counts as stalled.
 constexpr os::Duration kStalled = std::chrono::seconds(2);
 
-/// A handshake that waits for its data connection.
+// Twice the addresses that a dialler is offered, which it may dial with and without a device.
+constexpr std::size_t kMaxRacingStreams = 2 * kMaxAddresses;
+
+/// The data connections that race for one handshake.
 struct StreamSlot {
-  Task* task = nullptr;
-  os::Descriptor stream;
+  Token::Half proof;
+  std::vector<os::Descriptor> streams;
 };
 
 /// Holds an entry in a map for as long as it lives.
@@ -45,7 +48,7 @@ class Entry {
   typename Map::key_type key_;
 };
 
-using StreamSlots = std::map<Token, StreamSlot*>;
+using StreamSlots = std::map<Token::Half, StreamSlot*>;
 /// When a connection was accepted, and a serial number.
 using Arrival = std::pair<os::Deadline, std::uint64_t>;
 using Tasks = std::map<Arrival, Task*>;
@@ -53,28 +56,43 @@ using Tasks = std::map<Arrival, Task*>;
 class ListenerHandshake final : public Handshake {
  public:
   ListenerHandshake(Task& task, Wire wire, const Profile& profile, Identity peer,
-                    os::Deadline deadline, const Doors& doors, StreamSlots& slots)
-      : Handshake(task, std::move(wire), profile, peer, false, deadline),
-        doors_(doors),
-        slots_(slots) {}
+                    const Doors& doors, StreamSlots& slots)
+      : Handshake(task, std::move(wire), profile, peer, false), doors_(doors), slots_(slots) {}
+
+  /// From here on the dialler decides how long the handshake may take, since it may be stopped.
+  /// Keepalive still ends the handshake if the dialler's kernel falls silent.
+  void wait_while_alive() noexcept { patient_ = true; }
 
   Awaitable<os::Descriptor> open_stream() override {
     const Token token = Token::random();
-    StreamSlot slot{.task = &task_};
-    const Entry<StreamSlots> entry(slots_, token, &slot);
+    StreamSlot slot{.proof = token.proof};
+    const Entry<StreamSlots> entry(slots_, token.name, &slot);
     link::Message offer;
     offer.put(token);
     offer.put(static_cast<std::uint8_t>(!profile_.interface.empty()));
     offer.put_text(join_ips(doors_.stream_ips));
     co_await exchange(std::move(offer));
-    while (!slot.stream) {
-      co_await pause(-1, os::kNever);
+    link::Message nothing;
+    link::Message choice = co_await exchange(std::move(nothing));
+    const auto winner = choice.get<std::uint32_t>();
+    if (winner >= slot.streams.size()) {
+      throw os::Error(ADV_ERR_PROTOCOL, "the peer chose a data connection that it never made");
     }
-    guard_stream(slot.stream.get());
-    co_return std::move(slot.stream);
+    guard_stream(slot.streams[winner].get());
+    co_return std::move(slot.streams[winner]);
   }
 
  private:
+  os::Deadline check_time() override {
+    const os::Deadline deadline = patient_ ? os::kNever : last_heard() + profile_.timeout;
+    if (os::Clock::now() >= deadline) {
+      throw no_answer(profile_);
+    }
+    return deadline;
+  }
+  os::Deadline attempt_deadline() override { return os::deadline_after(profile_.timeout); }
+
+  bool patient_ = false;
   const Doors& doors_;
   StreamSlots& slots_;
 };
@@ -233,20 +251,25 @@ class Listener : public std::enable_shared_from_this<Listener> {
   // Gives nothing unless the peer is new.
   Awaitable<std::optional<Outcome>> greet(Task& task, Arrival arrival, Wire& wire,
                                           bool streams_only) {
-    const os::Deadline deadline = os::deadline_after(profile_->timeout);
     const Entry<Tasks> entry(unproven_, arrival, &task);
-    Record hello = co_await next_record(task, wire, *profile_, deadline);
+    Record hello = co_await await_hello(task, wire);
     if (hello.kind == Kind::kStreamHello) {
-      hand_over(wire, hello.body.get<Token>());
+      hand_over(wire, hello.body.get<Token::Half>());
       co_return std::nullopt;
     }
-    const auto peer = expect(Kind::kHello, std::move(hello)).get<Identity>();
+    link::Message introduction = expect(Kind::kHello, std::move(hello));
+    const auto peer = introduction.get<Identity>();
+    const auto service = introduction.get<std::uint64_t>();
     if (streams_only) {
       wire.turn_away("this address only takes data connections. Use the one that it listens on.");
       co_return std::nullopt;
     }
     wire.send(Kind::kWelcome, introduce(*profile_));
-    ListenerHandshake handshake(task, std::move(wire), *profile_, peer, deadline, doors_, slots_);
+    if (service != profile_->service) {
+      // The welcome tells the dialler as much.
+      throw os::Error(ADV_ERR_UNREACHABLE, "it seeks another program or job.");
+    }
+    ListenerHandshake handshake(task, std::move(wire), *profile_, peer, doors_, slots_);
     Record first = co_await handshake.prove_as_listener();
     unproven_.erase(arrival);
     if (first.kind == Kind::kResume || first.kind == Kind::kKnock) {
@@ -256,8 +279,23 @@ class Listener : public std::enable_shared_from_this<Listener> {
     if (!accepted_) {
       handshake.deny("this port only resumes connections. Use the one that the peer listens on.");
     }
+    handshake.wait_while_alive();
     Established established = co_await handshake.agree(registry_, profile_, std::move(first));
     co_return Outcome(std::move(established));
+  }
+
+  Awaitable<Record> await_hello(Task& task, Wire& wire) const {
+    const os::Deadline deadline = os::deadline_after(profile_->timeout);
+    for (;;) {
+      const bool late = os::Clock::now() >= deadline;
+      if (std::optional<Record> record = wire.receive()) {
+        co_return std::move(*record);
+      }
+      if (late) {
+        throw no_answer(*profile_);
+      }
+      co_await task.wait(wire.interest(), deadline);
+    }
   }
 
   Awaitable<void> resume(Task& task, Handshake& handshake, Record call) {
@@ -274,17 +312,19 @@ class Listener : public std::enable_shared_from_this<Listener> {
     }
   }
 
-  // A token works once, so that of a dialler's racing connections both sides keep the same.
-  void hand_over(Wire& wire, const Token& token) {
-    const auto found = slots_.find(token);
-    if (found == slots_.end()) {
+  void hand_over(Wire& wire, const Token::Half& name) {
+    const auto found = slots_.find(name);
+    if (found == slots_.end() || found->second->streams.size() == kMaxRacingStreams) {
       throw os::Error(ADV_ERR_PROTOCOL, "no handshake waits for its token.");
     }
-    wire.send(Kind::kWelcome, introduce(*profile_));
+    StreamSlot& slot = *found->second;
+    slot.streams.reserve(slot.streams.size() + 1);
+    link::Message welcome = introduce(*profile_);
+    welcome.put(slot.proof);
+    welcome.put(static_cast<std::uint32_t>(slot.streams.size()));
+    wire.send(Kind::kWelcome, welcome);
     if (wire.sent_all()) {
-      found->second->stream = wire.release();
-      found->second->task->wake();
-      slots_.erase(found);
+      slot.streams.push_back(wire.release());
     }
   }
 
@@ -336,7 +376,7 @@ std::unique_ptr<Listening> start_listener(boost::asio::io_context& io, Registry&
                                           const std::string& address,
                                           std::shared_ptr<const Profile> profile,
                                           std::function<void(Outcome)> accepted) {
-  Doors doors = open_doors(parse_listen_address(address), profile->interface);
+  Doors doors = open_doors(parse_listen_address(address), *profile);
   const std::uint16_t port = doors.port;
   std::string opaque = opaque_address({.engine_id = profile->engine_id, .host_id = host_id()}, port,
                                       doors.control_ips);

@@ -15,6 +15,8 @@ using Interfaces = std::vector<os::InterfaceAddress>;
 struct Path {
   os::SocketAddress to;
   os::SocketAddress from;  ///< Empty for the kernel's choice.
+
+  bool operator==(const Path&) const = default;
 };
 
 /// The entries of the interface `name`, or all if it is empty. Throws an os::Error

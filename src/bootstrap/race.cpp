@@ -15,30 +15,29 @@ constexpr os::Duration kStagger = std::chrono::milliseconds(250);
 constexpr os::Duration kResumeStagger = std::chrono::milliseconds(50);
 
 // By closing, or by what it said. A path that falls silent may still lead to a stopped peer.
-bool ended_by_far_end(const Wire& wire) {
-  const int number = wire.ended_by().value_or(0);
-  return number == 0 || number == ECONNRESET || number == EPIPE;
-}
+bool ended_by_far_end(const Wire& wire) { return !wire.ended_by() || wire.hung_up(); }
 
 }  // namespace
 
-Race::Race(const std::vector<Path>& paths, Record hello, std::optional<std::uint64_t> engine_id,
-           bool resuming)
-    : hello_(std::move(hello)), engine_id_(engine_id), resuming_(resuming) {
+Race::Race(const std::vector<Path>& paths, Record hello, Sought sought, bool resuming)
+    : hello_(std::move(hello)), sought_(sought), resuming_(resuming) {
   for (const Path& path : paths) {
     runners_.push_back({.path = path});
   }
 }
 
-Awaitable<Race::Winner> Race::run(Task& task, os::Deadline deadline, os::Error late) {
-  // However many paths there are, the last one still gets half of the time.
-  const auto shares = static_cast<os::Duration::rep>(2 * runners_.size() + 1);
-  const os::Duration stagger =
-      std::min(resuming_ ? kResumeStagger : kStagger, (deadline - os::Clock::now()) / shares);
+Awaitable<std::optional<Race::Winner>> Race::run(Task& task, os::Deadline until,
+                                                 os::Deadline deadline) {
+  if (!stagger_) {
+    // However many paths there are, the last one still gets half of the time.
+    const auto shares = static_cast<os::Duration::rep>(2 * runners_.size() + 1);
+    stagger_ =
+        std::min(resuming_ ? kResumeStagger : kStagger, (deadline - os::Clock::now()) / shares);
+  }
   for (;;) {
-    if (std::optional<Winner> winner = advance(stagger)) {
+    if (std::optional<Winner> winner = advance(*stagger_)) {
       runners_.clear();
-      co_return std::move(*winner);
+      co_return winner;
     }
     std::vector<pollfd> interests;
     for (const Runner& runner : runners_) {
@@ -46,12 +45,29 @@ Awaitable<Race::Winner> Race::run(Task& task, os::Deadline deadline, os::Error l
         interests.push_back(runner.wire->interest());
       }
     }
-    if (interests.empty() || os::Clock::now() >= deadline) {
-      throw failure(late);
+    if (interests.empty() || os::Clock::now() >= until) {
+      co_return std::nullopt;
     }
-    const os::Deadline until =
-        started_ < runners_.size() ? std::min(next_start_, deadline) : deadline;
-    co_await task.wait(std::move(interests), until);
+    const os::Deadline wake = started_ < runners_.size() ? std::min(next_start_, until) : until;
+    co_await task.wait(std::move(interests), wake);
+  }
+}
+
+bool Race::Runner::connected() const {
+  return wire && os::SocketAddress::remote_end(wire->descriptor()).family() != AF_UNSPEC;
+}
+
+bool Race::all_failed() const {
+  return std::ranges::all_of(runners_, [](const Runner& one) { return one.error.has_value(); });
+}
+
+bool Race::connected() const { return std::ranges::any_of(runners_, &Runner::connected); }
+
+void Race::keep_alive(os::Duration timeout) const {
+  for (const Runner& runner : runners_) {
+    if (runner.connected()) {
+      bootstrap::keep_alive(runner.wire->descriptor(), timeout);
+    }
   }
 }
 
@@ -67,6 +83,7 @@ std::optional<Race::Winner> Race::advance(os::Duration stagger) {
     Runner& runner = runners_[i];
     try {
       if (std::optional<Winner> winner = runner.error ? std::nullopt : advance(runner)) {
+        winner->path = i;
         return winner;
       }
     } catch (const os::Error& error) {
@@ -95,13 +112,27 @@ std::optional<Race::Winner> Race::advance(Runner& runner) {
   if (answer->kind == Kind::kTurnedAway) {
     throw os::Error(ADV_ERR_UNREACHABLE, "on the peer: " + os::printable(answer->body.get_text()));
   }
-  const auto peer = expect(Kind::kWelcome, std::move(*answer)).get<Identity>();
-  if (engine_id_ && peer.engine_id != *engine_id_) {
+  link::Message welcome = expect(Kind::kWelcome, std::move(*answer));
+  const auto peer = welcome.get<Identity>();
+  const bool same_service = welcome.get<std::uint64_t>() == sought_.service;
+  if ((sought_.engine_id && peer.engine_id != *sought_.engine_id) ||
+      (sought_.proof && !same_half(welcome.get<Token::Half>(), *sought_.proof))) {
     runner.vacant = true;
     throw os::Error(ADV_ERR_UNREACHABLE,
                     "another engine listens there. Get the address from the peer again.");
   }
-  return Winner{.wire = std::move(*runner.wire), .peer = peer};
+  if (!same_service) {
+    runner.vacant = true;
+    throw os::Error(ADV_ERR_UNREACHABLE, "another program or job has this port. Check the port.");
+  }
+  return Winner{.wire = std::move(*runner.wire), .peer = peer, .welcome = std::move(welcome)};
+}
+
+// Loopback alone proves nothing beside other paths: the peer may be in another container.
+bool Race::was_refused() const {
+  const auto refused = [](const Runner& one) { return one.vacant && !one.path.to.is_loopback(); };
+  return std::ranges::any_of(runners_, refused) ||
+         (!runners_.empty() && std::ranges::all_of(runners_, &Runner::vacant));
 }
 
 bool Race::found_nobody(const os::SocketAddress& place) const {
@@ -119,8 +150,7 @@ bool Race::keep_connected(std::set<std::string>& hung_up, bool redial) {
     }
   }
   const auto connected = [&](const Runner& runner) {
-    return runner.wire && !hung_up.contains(runner.path.to.text()) &&
-           os::SocketAddress::remote_end(runner.wire->descriptor()).family() != AF_UNSPEC;
+    return runner.connected() && !hung_up.contains(runner.path.to.text());
   };
   const auto others = std::ranges::stable_partition(runners_, connected);
   started_ = runners_.size() - others.size();

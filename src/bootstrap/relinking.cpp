@@ -127,6 +127,10 @@ std::vector<Path> Tether::paths() const {
     // A firewall may let nothing else through.
     paths.push_back({.to = first_remote_});
   }
+  if (active_ && outage_ && outage_->stalled) {
+    const auto elsewhere = [&](const Path& path) { return !path.to.same_ip(stream_remote_); };
+    std::ranges::stable_partition(paths, elsewhere);
+  }
   return paths;
 }
 
@@ -140,26 +144,26 @@ bool Tether::is_gone(const Race& race) {
 }
 
 Awaitable<Race::Winner> Tether::reach(Task& task) {
-  Race race(paths(), {.kind = Kind::kHello, .body = introduce(*profile_)}, peer_.engine_id, true);
+  const Race::Sought sought{.engine_id = peer_.engine_id, .service = profile_->service};
+  Race race(paths(), {.kind = Kind::kHello, .body = introduce(*profile_)}, sought, true);
   const os::Deadline time_out = outage_ ? outage_->deadline : os::deadline_after(profile_->timeout);
   for (;;) {
     const os::Deadline now = os::Clock::now();
     const os::Duration round = outage_ && outage_->witness ? kShortRound : kRound;
     const os::Deadline until = std::clamp(deadline(), now + kLastRound, now + round);
-    try {
-      os::Error late(ADV_ERR_UNREACHABLE, "no answer.");
-      co_return co_await race.run(task, until, std::move(late));
-    } catch (const os::Error&) {
-      task.throw_if_cancelled();
-      spare_if_late(until);
-      const bool gone = is_gone(race);
-      // The peer chose the addresses, and must not have them dialled for ever.
-      if (!race.keep_connected(hung_up_, !control_ || os::Clock::now() < time_out)) {
-        if (gone) {
-          end_as_closed();
-        }
-        throw;
+    if (std::optional<Race::Winner> winner = co_await race.run(task, until, until)) {
+      co_return std::move(*winner);
+    }
+    task.throw_if_cancelled();
+    spare_if_late(until);
+    const os::Error error = race.failure({ADV_ERR_UNREACHABLE, "no answer."});
+    const bool gone = is_gone(race);
+    // The peer chose the addresses, and must not have them dialled for ever.
+    if (!race.keep_connected(hung_up_, !control_ || os::Clock::now() < time_out)) {
+      if (gone) {
+        end_as_closed();
       }
+      throw os::Error(error);
     }
     // The peer's kernel answers. Its connections are kept, since new ones would fill its backlog.
     spare();
@@ -171,6 +175,7 @@ link::Message Tether::call_body(std::uint64_t generation) const {
   body.put(theirs_ ? theirs_->token : Token{});
   body.put(generation);
   body.put_text(std::string_view(failure_).substr(0, kMaxFailureBytes));
+  body.put(static_cast<std::uint8_t>(outage_ && outage_->stalled));
   return body;
 }
 
@@ -241,8 +246,9 @@ Awaitable<void> Tether::relink(Task& task) {
   const Handshake::Demand demand{.transport = profile.candidates[grade_.candidate].name,
                                  .least_rails = probing_ ? grade_.rails + 1 : 1};
   Race::Winner winner = co_await reach(task);
-  const os::Deadline until = os::deadline_after(profile.timeout);
-  DiallerHandshake handshake(task, std::move(winner), profile, until);
+  Countdown countdown(profile.timeout);
+  const os::Deadline until = countdown.deadline();
+  DiallerHandshake handshake(task, std::move(winner), profile, countdown);
   const std::uint64_t generation = ++last_attempt_;
   link::Message body = call_body(generation);
   body.put_text(demand.transport);
@@ -251,6 +257,7 @@ Awaitable<void> Tether::relink(Task& task) {
     co_await call(handshake, Kind::kResume, std::move(body));
     Relinked made = co_await handshake.agree_again(demand);
     made.generation = generation;
+    stream_remote_ = handshake.stream_remote();
     adopt(std::move(made), std::move(handshake.wire()));
   } catch (const os::Error&) {
     if (os::Clock::now() >= until) {
@@ -267,13 +274,14 @@ Awaitable<void> Tether::knock(Task& task) {
     due_ = os::kNever;
   } else if (visitor_.expired()) {
     Race::Winner winner = co_await reach(task);
-    DiallerHandshake handshake(task, std::move(winner), *profile_,
-                               os::deadline_after(profile_->timeout));
+    Countdown countdown(profile_->timeout);
+    const os::Deadline until = countdown.deadline();
+    DiallerHandshake handshake(task, std::move(winner), *profile_, countdown);
     link::Message body = call_body(generation_);
     try {
       co_await call(handshake, Kind::kKnock, std::move(body));
     } catch (const os::Error&) {
-      if (os::Clock::now() >= handshake.meeting().deadline) {
+      if (os::Clock::now() >= until) {
         spare();
       }
       throw;
@@ -293,8 +301,10 @@ Awaitable<void> Tether::receive(Task& task, Handshake& handshake, Kind call) {
     on_knock(request);
     co_return;
   }
+  on_confirmed();
   const auto generation = request.get<std::uint64_t>();
   const std::string failure = request.get_text();
+  static_cast<void>(request.get<std::uint8_t>());  // Only the dialler acts on a stall.
   Handshake::Demand demand{.transport = request.get_text()};
   demand.least_rails = request.get<std::uint32_t>();
   if (generation <= last_attempt_) {

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "bootstrap/countdown.hpp"
 #include "bootstrap/task.hpp"
 #include "os/text.hpp"
 #include "os/thread.hpp"
@@ -15,9 +16,10 @@ namespace {
 // A few slow names do not hold up the rest, and a thousand peers do not start a thousand threads.
 constexpr int kMaxThreads = 8;
 
-}  // namespace
+// The C library turns to the second name server after 5 s.
+constexpr os::Duration kLookupTime = std::chrono::seconds(8);
 
-Addresses resolve(const std::string& name) {
+Addresses ask_system(const std::string& name) {
   const addrinfo hints{.ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
   errno = 0;
@@ -43,6 +45,37 @@ Addresses resolve(const std::string& name) {
   return ips;
 }
 
+}  // namespace
+
+os::Duration lookup_time(os::Duration timeout) {
+  return std::min(timeout, std::max(kLookupTime, timeout / 4));
+}
+
+os::Error no_name_server(const std::string& name) {
+  return {ADV_ERR_UNREACHABLE,
+          fmt::format("cannot resolve the name \"{}\": no name server answers. Check DNS, give an "
+                      "IP address, or raise ADVERB_TIMEOUT.",
+                      os::printable(name))};
+}
+
+Addresses resolve(const std::string& name, os::Duration timeout) {
+  const std::shared_ptr<Resolver::Query> query = std::make_shared<Resolver>()->ask(name);
+  pollfd interest{.fd = query->doorbell.descriptor(), .events = POLLIN};
+  Countdown countdown(lookup_time(timeout));
+  while (!query->answered) {
+    if (countdown.expired(false)) {
+      throw no_name_server(name);
+    }
+    const auto wait =
+        std::chrono::ceil<std::chrono::milliseconds>(countdown.next_check() - os::Clock::now());
+    poll(&interest, 1, std::max(static_cast<int>(wait.count()), 0));
+  }
+  if (query->error) {
+    throw os::Error(*query->error);
+  }
+  return query->ips;
+}
+
 std::shared_ptr<Resolver::Query> Resolver::ask(std::string name) {
   auto query = std::make_shared<Query>();
   query->name = std::move(name);
@@ -52,7 +85,7 @@ std::shared_ptr<Resolver::Query> Resolver::ask(std::string name) {
     os::start_thread("adverb-resolve", [self = shared_from_this()] {
       while (const std::shared_ptr<Query> job = self->next()) {
         try {
-          job->ips = resolve(job->name);
+          job->ips = ask_system(job->name);
         } catch (const std::exception&) {
           job->error = current_error();
         }

@@ -8,13 +8,20 @@
 #include <string>
 
 #include "bootstrap/address.hpp"
+#include "os/clock.hpp"
 #include "os/error.hpp"
 #include "os/poller.hpp"
 
 namespace adverb::bootstrap {
 
-/// Blocks while the system looks `name` up. Throws an os::Error (ADV_ERR_UNREACHABLE).
-[[nodiscard]] Addresses resolve(const std::string& name);
+/// How long a lookup may take, given ADVERB_TIMEOUT.
+[[nodiscard]] os::Duration lookup_time(os::Duration timeout);
+/// The error of a lookup that has taken longer.
+[[nodiscard]] os::Error no_name_server(const std::string& name);
+
+/// Blocks while `name` is looked up, at most for `lookup_time`. Throws an os::Error
+/// (ADV_ERR_UNREACHABLE).
+[[nodiscard]] Addresses resolve(const std::string& name, os::Duration timeout);
 
 /// Looks names up on threads that live only while there is work. Nobody joins them, since a lookup
 /// cannot be interrupted; they touch nothing but the resolver and the query.

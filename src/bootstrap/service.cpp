@@ -5,7 +5,7 @@
 #include <thread>
 #include <tuple>
 
-#include "bootstrap/dialler.hpp"
+#include "bootstrap/dial.hpp"
 #include "bootstrap/listener.hpp"
 #include "bootstrap/reactor.hpp"
 #include "bootstrap/registry.hpp"
@@ -77,9 +77,9 @@ std::unique_ptr<Listening> Service::listen(const std::string& address,
 
 std::unique_ptr<Activity> Service::connect(const std::string& address,
                                            std::shared_ptr<const Profile> profile,
-                                           std::function<void(Outcome)> done) {
-  return start_dialler(state_->io, state_->registry, state_->resolver, address, std::move(profile),
-                       std::move(done));
+                                           std::function<void(Outcome)> done, Patience patience) {
+  return start_dial(state_->io, state_->registry, state_->resolver, address, std::move(profile),
+                    std::move(done), patience);
 }
 
 void Service::retire(std::unique_ptr<link::Link> link, std::unique_ptr<Connection> connection) {

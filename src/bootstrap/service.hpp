@@ -30,6 +30,15 @@ struct Candidate {
   std::string why_not;                         ///< Then, which setting does.
 };
 
+/// How long a connect waits for a peer whose kernel has accepted the TCP connection.
+enum class Patience {
+  kTimeout,
+  /// For as long as that kernel answers, since the peer may be stopped. Such a connect fails with
+  /// ADV_ERR_PEER_LOST if the peer's host says that the listener is gone, and with
+  /// ADV_ERR_UNREACHABLE if there is no answer or no route.
+  kWhileAlive,
+};
+
 /// What an engine brings to every handshake.
 struct Profile {
   std::uint64_t engine_id = 0;
@@ -38,6 +47,8 @@ struct Profile {
   std::vector<Candidate> candidates;  ///< Best first.
   std::shared_ptr<const Secret> secret;  ///< What a peer must prove, and expect; or null.
   bool failover = false;                 ///< A link that fails may be replaced.
+  std::uint64_t service = 0;         ///< Only engines with the same value connect to each other.
+  std::vector<std::uint16_t> ports;  ///< For listeners on port 0, in order; or empty for any.
 };
 
 /// Something that goes on in the control thread until this handle is destroyed. Any thread may
@@ -105,7 +116,8 @@ class Service {
   /// Throws an os::Error if `address` is malformed. Otherwise calls `done` once.
   [[nodiscard]] std::unique_ptr<Activity> connect(const std::string& address,
                                                   std::shared_ptr<const Profile> profile,
-                                                  std::function<void(Outcome)> done);
+                                                  std::function<void(Outcome)> done,
+                                                  Patience patience = Patience::kTimeout);
 
   /// Closes `connection` and then destroys the stopped `link`, off the caller's thread. Either may
   /// be null.

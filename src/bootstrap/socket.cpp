@@ -28,6 +28,8 @@ os::Descriptor try_socket(int family) {
   auto result = os::Descriptor::try_open([&] { return socket(family, SOCK_STREAM | kFlags, 0); });
   if (result) {
     set_option(result.get(), IPPROTO_TCP, TCP_NODELAY, 1);
+    // On a dialling socket, this leaves its source port free for a listener.
+    set_option(result.get(), SOL_SOCKET, SO_REUSEADDR, 1);
   }
   return result;
 }
@@ -45,7 +47,6 @@ int add_listener(std::vector<os::Descriptor>& sockets, const os::SocketAddress& 
   if (!socket) {
     return errno;
   }
-  set_option(socket.get(), SOL_SOCKET, SO_REUSEADDR, 1);
   if (address.family() == AF_INET6) {
     set_option(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, 0);
   }
@@ -142,6 +143,23 @@ std::vector<os::Descriptor> listen_at(const Addresses& ips, std::uint16_t port) 
   }
 }
 
+std::vector<os::Descriptor> listen_within(const Addresses& ips,
+                                          const std::vector<std::uint16_t>& ports) {
+  for (const std::uint16_t port : ports) {
+    try {
+      return listen_at(ips, port);
+    } catch (const os::Error& error) {
+      if (error.code() != ADV_ERR_ADDRESS_IN_USE) {
+        throw os::Error(error.code(), "ADVERB_PORTS: " + error.message());
+      }
+    }
+  }
+  throw os::Error(ADV_ERR_ADDRESS_IN_USE,
+                  fmt::format("cannot listen: every port of ADVERB_PORTS ({} from {} to {}) is in "
+                              "use on this host. Allow two ports for each rank on a host.",
+                              ports.size(), ports.front(), ports.back()));
+}
+
 os::SocketAddress wildcard() {
   return os::SocketAddress::parse(try_socket(AF_INET6) ? "::" : "0.0.0.0").value();
 }
@@ -166,6 +184,12 @@ void keep_alive(int fd, os::Duration timeout) {
                                     std::numeric_limits<int>::max()));
 }
 
+void probe_every_second(int fd, os::Duration timeout) {
+  keep_alive(fd, timeout);
+  set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, 1);
+  set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, 1);
+}
+
 void hasten(int fd) {
   // The shortest in which the kernel sends a keepalive probe and gives up on it.
   keep_alive(fd, std::chrono::seconds(2));
@@ -181,7 +205,7 @@ os::Duration silent_for(int fd) {
   tcp_info info{};
   socklen_t size = sizeof info;
   getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size);
-  return std::chrono::milliseconds(info.tcpi_last_ack_recv);
+  return std::chrono::milliseconds(std::min(info.tcpi_last_ack_recv, info.tcpi_last_data_recv));
 }
 
 }  // namespace adverb::bootstrap

@@ -18,6 +18,10 @@ namespace adverb::bootstrap {
 /// Listens on one port at each of `ips` that this host has, at least one. Throws an os::Error.
 [[nodiscard]] std::vector<os::Descriptor> listen_at(const Addresses& ips, std::uint16_t port);
 
+/// As listen_at, on the first of `ports` that is free.
+[[nodiscard]] std::vector<os::Descriptor> listen_within(const Addresses& ips,
+                                                        const std::vector<std::uint16_t>& ports);
+
 /// Why listening at `address` failed with errno `number`.
 [[nodiscard]] os::Error listen_error(const os::SocketAddress& address, int number);
 
@@ -31,12 +35,15 @@ void probe_when_idle(int fd, os::Duration timeout);
 /// Makes the kernel fail the socket once the peer's kernel has been silent for `timeout`.
 void keep_alive(int fd, os::Duration timeout);
 
+/// As keep_alive, with a probe after each idle second, so that `silent_for` soon shows a cut path.
+void probe_every_second(int fd, os::Duration timeout);
+
 /// For a socket that is to replace a link: a dead path is soon given up, and closing resets.
 void hasten(int fd);
 
 void reset_on_close(int fd, bool reset);
 
-/// How long ago the peer's kernel last acknowledged anything.
+/// How long ago the peer's kernel last sent anything.
 [[nodiscard]] os::Duration silent_for(int fd);
 
 }  // namespace adverb::bootstrap

@@ -50,7 +50,8 @@ Tether::Tether(boost::asio::io_context& io, Registry& registry,
       active_(meeting.active),
       peer_(peer),
       first_remote_(reinterpret_cast<const sockaddr*>(&meeting.remote)),
-      token_(Token::random()) {}
+      token_(Token::random()),
+      confirmed_(active_) {}
 
 Tether::~Tether() { registry_.leave(*this, *profile_); }
 
@@ -58,10 +59,32 @@ Ticket Tether::enrol(const os::SocketAddress& local) {
   return {.token = token_, .door = registry_.enter(io_, *this, profile_, local)};
 }
 
-void Tether::start(Ticket theirs, Wire control, const link::Link& link, std::size_t candidate) {
+void Tether::start(Ticket theirs, Wire control, const Relinked& made,
+                   const os::SocketAddress& stream_remote) {
   theirs_ = std::move(theirs);
-  hold(std::move(control), link, candidate);
+  stream_remote_ = stream_remote;
+  hold(std::move(control), *made.link, made.candidate);
   read_control();
+}
+
+Awaitable<void> Tether::await_confirmation(Task& task) {
+  // The pointer owns nothing, and tells only whether this coroutine still lives.
+  const std::shared_ptr<Task> waiter(&task, [](Task* /*unowned*/) {});
+  first_handshake_ = waiter;
+  while (!confirmed_) {
+    if (ended_) {
+      throw os::Error(ADV_ERR_UNREACHABLE, "the peer gave up at the end of the handshake.");
+    }
+    const pollfd nothing{.fd = -1};
+    co_await task.wait(nothing, os::kNever);
+  }
+}
+
+void Tether::on_confirmed() {
+  confirmed_ = true;
+  if (const auto waiter = first_handshake_.lock()) {
+    waiter->wake();
+  }
 }
 
 void Tether::hold(Wire control, const link::Link& link, std::size_t candidate) {
@@ -119,11 +142,11 @@ void Tether::tell(Outcome outcome) {
   }
 }
 
-void Tether::link_failed(std::uint64_t generation, const std::string& why) {
+void Tether::link_failed(std::uint64_t generation, const os::Error& why) {
   if (ended_ || generation != generation_ || outage_) {
     return;
   }
-  begin_outage(why);
+  begin_outage(why.message()).stalled = why.code() == link::kStalled;
   if (!active_ && control_) {
     control_->send(Kind::kKnock, call_body(generation_));
     due_ = os::deadline_after(kKnockDelay);
@@ -134,7 +157,9 @@ void Tether::link_failed(std::uint64_t generation, const std::string& why) {
 // A later generation is of a handshake that only the peer has ended.
 void Tether::on_knock(link::Message& body) {
   if (body.get<std::uint64_t>() >= generation_) {
-    link_failed(generation_, "on the peer: " + os::printable(body.get_text()));
+    const std::string why = "on the peer: " + os::printable(body.get_text());
+    const bool stalled = body.get<std::uint8_t>() != 0;
+    link_failed(generation_, os::Error(stalled ? link::kStalled : ADV_ERR_SYSTEM, why));
   }
 }
 
@@ -162,11 +187,15 @@ void Tether::read_control() {
       if (record->kind == Kind::kMoved) {
         control_->fail_by(ECONNRESET);
       }
-      if (record->kind != Kind::kKnock || !active_) {
+      if (record->kind != (active_ ? Kind::kKnock : Kind::kConfirm)) {
         throw os::Error(ADV_ERR_PROTOCOL, "it sent a control record out of turn.");
       }
-      static_cast<void>(record->body.get<Token>());
-      on_knock(record->body);
+      if (active_) {
+        static_cast<void>(record->body.get<Token>());
+        on_knock(record->body);
+      } else {
+        on_confirmed();
+      }
     }
   } catch (const std::exception&) {
     on_control_ended(current_error());
@@ -245,6 +274,9 @@ void Tether::close() {
   }
   if (const auto visitor = visitor_.lock()) {
     visitor->cancel();
+  }
+  if (const auto waiter = first_handshake_.lock()) {
+    waiter->wake();
   }
   registry_.leave(*this, *profile_);
 }

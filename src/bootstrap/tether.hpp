@@ -37,12 +37,20 @@ class Tether : public std::enable_shared_from_this<Tether> {
 
   /// From here on its token is known, since the peer may end the first handshake earlier.
   [[nodiscard]] Ticket enrol(const os::SocketAddress& local);
-  void start(Ticket theirs, Wire control, const link::Link& link, std::size_t candidate);
+  /// `stream_remote` is the far end of the link's TCP data connection, if it has one.
+  void start(Ticket theirs, Wire control, const Relinked& made,
+             const os::SocketAddress& stream_remote);
+  /// Returns once the dialler is known to have ended the first handshake: by its confirmation, or
+  /// by a resume if the path was cut just then. Throws an os::Error if the peer is lost first.
+  [[nodiscard]] Awaitable<void> await_confirmation(Task& task);
   [[nodiscard]] const Token& token() const noexcept { return token_; }
 
   // As Connection.
   void watch(std::function<void(Outcome)> news);
-  void link_failed(std::uint64_t generation, const std::string& why);
+  void link_failed(std::uint64_t generation, const os::Error& why);
+  void link_failed(std::uint64_t generation, const std::string& why) {
+    link_failed(generation, os::Error(ADV_ERR_SYSTEM, why));
+  }
   void close();
 
   /// Serves a resume or a knock that has shown the token's name. Throws an os::Error.
@@ -67,6 +75,7 @@ class Tether : public std::enable_shared_from_this<Tether> {
     std::optional<os::SocketAddress> witness;
     /// Until then the dialler of a reset connection may be on its way, past a door that refuses.
     os::Deadline redial_due{};
+    bool stalled = false;  ///< The link's path takes no data, though a handshake may pass there.
     bool door_refused = false;
     bool listener_disowned = false;  ///< Whoever has the first address does not know the token.
   };
@@ -74,6 +83,7 @@ class Tether : public std::enable_shared_from_this<Tether> {
   // tether.cpp: the state, and the control socket.
   void hold(Wire control, const link::Link& link, std::size_t candidate);
   void adopt(Relinked made, Wire control);
+  void on_confirmed();
   void read_control();
   void on_control_ended(const os::Error& error);
   void on_knock(link::Message& body);
@@ -112,9 +122,12 @@ class Tether : public std::enable_shared_from_this<Tether> {
   std::function<void(Outcome)> news_;
   std::vector<Outcome> unheard_;
   bool ended_ = false;
+  bool confirmed_;
+  std::weak_ptr<Task> first_handshake_;  ///< While it awaits the confirmation.
 
   std::optional<Wire> control_;
   os::SocketAddress control_remote_;
+  os::SocketAddress stream_remote_;
   std::optional<Watch> watch_;
 
   std::uint64_t generation_ = 0;

@@ -17,7 +17,7 @@ namespace adverb::bootstrap {
 inline constexpr std::string_view kMagic =
     "\x89"
     "Adverb\n";
-inline constexpr std::uint32_t kWireVersion = 1;
+inline constexpr std::uint32_t kWireVersion = 2;
 
 inline constexpr const char* kRefused = "Connection refused. Check that the peer listens there.";
 
@@ -40,6 +40,7 @@ enum class Kind : std::uint32_t {
   kUnknown = 15,
   kMoved = 16,
   kRequest = 17,
+  kConfirm = 18,
 };
 
 /// Ties a new connection to a handshake or an endpoint. Each half is too long to guess.
@@ -95,6 +96,10 @@ class Wire {
   [[nodiscard]] bool other_version() const noexcept { return other_version_; }
   /// The errno with which the socket has failed, or 0 if the peer has closed it.
   [[nodiscard]] std::optional<int> ended_by() const noexcept { return ended_by_; }
+  /// The far end has closed or reset the connection, as against a path that fell silent.
+  [[nodiscard]] bool hung_up() const noexcept {
+    return ended_by_ == 0 || ended_by_ == ECONNRESET || ended_by_ == EPIPE;
+  }
 
  private:
   void flush();

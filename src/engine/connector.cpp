@@ -105,11 +105,13 @@ Listener& Connector::listen(const std::string& address) {
   return *listeners_.emplace(id, std::move(listener)).first->second;
 }
 
-void Connector::connect(const std::string& address, Request& request) {
+void Connector::connect(const std::string& address, Request& request,
+                        bootstrap::Patience patience) {
   engine_.require_open();
   request.agent = this;
   request.serial = ++last_id_;
-  auto activity = engine_.context().service().connect(address, profile_, mail_to(request.serial));
+  auto activity =
+      engine_.context().service().connect(address, profile_, mail_to(request.serial), patience);
   dials_.emplace(request.serial, Dial{&request, std::move(activity)});
 }
 

@@ -50,7 +50,8 @@ class Connector final : private Agent {
 
   /// These two throw an os::Error for a bad address.
   [[nodiscard]] Listener& listen(const std::string& address);
-  void connect(const std::string& address, Request& request);
+  void connect(const std::string& address, Request& request,
+               bootstrap::Patience patience = bootstrap::Patience::kTimeout);
 
   void on_letter(Mailbox::Letter letter);
   void erase(Listener& listener) noexcept;

@@ -142,8 +142,14 @@ std::shared_ptr<const bootstrap::Profile> Context::make_profile(
   add("verbs", [&] { return verbs_.make_transport(poller); });
   add("tcp", [&] { return tcp::make_transport(poller); });
   return std::make_shared<const bootstrap::Profile>(
-      bootstrap::Profile{engine_id, settings_.timeout, settings_.interface, std::move(candidates),
-                         secret_, settings_.failover});
+      bootstrap::Profile{.engine_id = engine_id,
+                         .timeout = settings_.timeout,
+                         .interface = settings_.interface,
+                         .candidates = std::move(candidates),
+                         .secret = secret_,
+                         .failover = settings_.failover,
+                         .service = settings_.service,
+                         .ports = pickable_ports(settings_)});
 }
 
 void throw_forked() {

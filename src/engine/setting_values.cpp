@@ -94,6 +94,17 @@ std::string show_quantity(std::uint64_t value, std::span<const Unit> units) {
   return std::to_string(value / unit->scale) + unit->names[0];
 }
 
+// Drops the first of `marks` that `text` starts with, and the blanks around it.
+bool take_mark(std::string_view& text, std::initializer_list<std::string_view> marks) {
+  text = without_blanks(text);
+  const auto* const mark =
+      std::ranges::find_if(marks, [&](auto one) { return text.starts_with(one); });
+  if (mark != marks.end()) {
+    text = without_blanks(text.substr(mark->size()));
+  }
+  return mark != marks.end();
+}
+
 }  // namespace
 
 std::string_view trimmed(std::string_view text) {
@@ -165,6 +176,46 @@ std::optional<std::chrono::milliseconds> parse_duration(std::string_view text) {
 
 std::string show_duration(std::chrono::milliseconds duration) {
   return show_quantity(duration.count(), kTimeUnits);
+}
+
+std::optional<std::vector<std::uint16_t>> parse_ports(std::string_view text) {
+  constexpr std::uint64_t kLargest = 0xffff;
+  std::vector<std::pair<std::uint64_t, std::uint64_t>> ranges;
+  do {
+    const auto first = parse_integer(take_digits(text), 1, kLargest);
+    // The marks of firewalld, iptables and Rust, and the en dash of pasted text.
+    const bool is_range = take_mark(text, {"-", ":", "..", "\u2013"});
+    const auto last = is_range ? parse_integer(take_digits(text), 1, kLargest) : first;
+    if (!first || !last || *first > *last) {
+      return std::nullopt;
+    }
+    ranges.emplace_back(*first, *last);
+    take_mark(text, {"/tcp", "/TCP"});
+    take_mark(text, {",", ";"});
+  } while (!text.empty());
+  std::ranges::sort(ranges);
+  std::vector<std::uint16_t> ports;
+  std::uint64_t port = 0;
+  for (const auto& [first, last] : ranges) {
+    for (port = std::max(port, first); port <= last; ++port) {
+      ports.push_back(static_cast<std::uint16_t>(port));
+    }
+  }
+  return ports;
+}
+
+std::string show_ports(const std::vector<std::uint16_t>& ports) {
+  std::string text;
+  for (auto first = ports.begin(); first != ports.end();) {
+    auto last = std::adjacent_find(first, ports.end(), [](int a, int b) { return a + 1 != b; });
+    last -= last == ports.end() ? 1 : 0;
+    text += (text.empty() ? "" : ",") + std::to_string(*first);
+    if (last != first) {
+      text += '-' + std::to_string(*last);
+    }
+    first = last + 1;
+  }
+  return text;
 }
 
 }  // namespace adverb::engine

@@ -35,4 +35,8 @@ namespace adverb::engine {
 [[nodiscard]] std::optional<std::chrono::milliseconds> parse_duration(std::string_view text);
 [[nodiscard]] std::string show_duration(std::chrono::milliseconds duration);
 
+/// "40000-40050", "40000:40050", "40000..40050", "40000 - 40050, 41000". The result is ascending.
+[[nodiscard]] std::optional<std::vector<std::uint16_t>> parse_ports(std::string_view text);
+[[nodiscard]] std::string show_ports(const std::vector<std::uint16_t>& ports);
+
 }  // namespace adverb::engine

@@ -199,7 +199,7 @@ bool store_text(std::string& field, Text text) {
   return true;
 }
 
-constexpr std::array<Setting, 32> kTable{{
+constexpr std::array<Setting, 33> kTable{{
     {"TRANSPORT", "auto, shm, verbs or tcp", "auto",
      "The only transport to use. With auto, the first of shm, verbs and tcp that reaches the peer.",
      parse_transport, [](const Settings& s) { return s.transport; }},
@@ -330,6 +330,12 @@ constexpr std::array<Setting, 32> kTable{{
      "The network interface for listening and for TCP connections.",
      [](Text text, Settings& s) { return store(s.interface, parse_name(text, kLongestInterface)); },
      [](const Settings& s) { return s.interface.empty() ? "auto" : s.interface; }},
+    {"PORTS", "auto, or ports from 1 to 65535 as ranges and lists, such as 40000-40050,41000",
+     "auto", "The ports that Adverb may pick to listen on. With auto, the kernel picks them.",
+     [](Text text, Settings& s) {
+       return store(s.ports, is_auto(text) ? std::vector<std::uint16_t>() : parse_ports(text));
+     },
+     [](const Settings& s) { return s.ports.empty() ? "auto" : show_ports(s.ports); }},
     {"SECRET", "none, or 16 to 4096 bytes of text", "none",
      "A secret that both sides of a connection must prove. It reads back as (hidden).",
      [](Text text, Settings& s) { return store_text(s.secret, text); },
@@ -400,6 +406,14 @@ void apply(const Setting& setting, Text value, Settings& settings) {
 
 std::span<const Setting> setting_table() { return kTable; }
 
+std::vector<std::uint16_t> pickable_ports(const Settings& settings) {
+  std::vector<std::uint16_t> ports = settings.ports;
+  if (ports.size() > 1) {
+    std::erase(ports, settings.master_port);
+  }
+  return ports;
+}
+
 Settings default_settings() {
   Settings settings;
   for (const Setting& setting : kTable) {
@@ -422,6 +436,9 @@ std::vector<std::string> apply_environment(Settings& settings, const char* const
     const Text entry = *environment;
     const std::size_t equals = entry.find('=');
     const Text name = trimmed(entry.substr(0, equals));
+    if (equals != Text::npos && name == "MASTER_PORT") {
+      store(settings.master_port, parse_integer(trimmed(entry.substr(equals + 1)), 1, 0xffff));
+    }
     if (equals == Text::npos || without_prefix(name) == name || name == kBindingsVariable) {
       continue;
     }

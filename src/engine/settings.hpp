@@ -29,6 +29,7 @@ struct Settings {
   bool gpu_staging{};
   bool failover{};
   std::string interface;
+  std::vector<std::uint16_t> ports;  ///< Ascending; empty for any.
   std::string secret;
   std::string secret_file;
   std::chrono::milliseconds timeout{};
@@ -37,7 +38,16 @@ struct Settings {
   std::uint64_t unmatched_total{};     ///< Bytes.
   std::uint64_t unmatched_limit{};     ///< Messages.
   std::int32_t log_level{};            ///< 0, or one of ADV_LOG_*.
+
+  // No row of the table sets these.
+  std::uint64_t service{};  ///< Only engines with the same value connect to each other.
+  /// A connect refuses a listener that is open to anyone, since anyone may have opened it.
+  bool demands_proof{};
+  std::uint16_t master_port{};  ///< From MASTER_PORT. Rank 0 needs it, so it is never picked.
 };
+
+/// The ports that Adverb may pick to listen on, in order; empty for any.
+[[nodiscard]] std::vector<std::uint16_t> pickable_ports(const Settings& settings);
 
 /// One row of the table that feeds the config, the variables and the manual.
 struct Setting {

@@ -36,6 +36,10 @@ class SocketAddress {
   /// Compares the family and the first `bits` of the IP, by default all.
   [[nodiscard]] bool same_ip(const SocketAddress& other, unsigned bits = 128) const noexcept;
 
+  bool operator==(const SocketAddress& other) const noexcept {
+    return same_ip(other) && port_ == other.port_ && zone_ == other.zone_;
+  }
+
   /// "10.0.0.1" or "fe80::1".
   [[nodiscard]] std::string ip() const;
   /// "10.0.0.1:7471" or "[fe80::1%ib0]:7471".
