@@ -83,6 +83,10 @@ bool set_address(PortState& port, const std::string& text) {
     port.address_gid = port.address_gid == kAddressGid ? kMovedAddressGid : kAddressGid;
     port.gids[0] = {link_local, IBV_GID_TYPE_ROCE_V1};
     port.gids[1] = {link_local, IBV_GID_TYPE_ROCE_V2};
+    if (Address foreign; !port.foreign_address.empty() && parse(port.foreign_address, foreign)) {
+      port.gids[2] = {foreign, IBV_GID_TYPE_ROCE_V1, true};
+      port.gids[3] = {foreign, IBV_GID_TYPE_ROCE_V2, true};
+    }
     port.gids[port.address_gid - 1] = {ip, IBV_GID_TYPE_ROCE_V1};
     port.gids[port.address_gid] = {ip, IBV_GID_TYPE_ROCE_V2};
   }

@@ -13,7 +13,7 @@ struct Tally {
   const char* objects;  ///< Null unless the field counts live objects.
 };
 
-constexpr std::array<Tally, 25> kTallies{{
+constexpr std::array<Tally, 26> kTallies{{
     {&Counters::doorbells},
     {&Counters::unlocked_doorbells},
     {&Counters::recv_doorbells},
@@ -26,6 +26,7 @@ constexpr std::array<Tally, 25> kTallies{{
     {&Counters::signalled},
     {&Counters::bytes},
     {&Counters::rnr_events},
+    {&Counters::last_wqe_events},
     {&Counters::registrations},
     {&Counters::cm_connections},
     {&Counters::fork_inits},

@@ -337,6 +337,13 @@ int ibv_dereg_mr(ibv_mr* mr) {
            "%zu bytes at %p deregistered while work posted to QP %#x uses them", mr->length,
            mr->addr, qp->qp_num);
   }
+  if (region.owner->profile.places_late) {
+    for (const auto& [number, qp] : world().qps) {
+      if (qp->owner == region.owner) {
+        place_held_writes(*qp);
+      }
+    }
+  }
   region.owner->counters.locked_bytes -= region.gpu ? 0 : pinned_bytes(mr->addr, mr->length);
   world().keys.erase(mr->handle);
   --self(mr->pd).users;

@@ -2,6 +2,7 @@
 // libibverbs.so.1 and librdmacm.so.1. README.md lists what it checks.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <iosfwd>
 #include <limits>
@@ -14,6 +15,13 @@
 namespace adverb::model {
 
 enum class Kind { infiniband, roce, iwarp };
+
+/// What a provider makes of a QP's `max_inline_data` and of IBV_SEND_INLINE.
+enum class Inlining {
+  honoured,
+  none_granted,  ///< As hfi1: any cap is answered with 0, and the flag is ignored.
+  ignored,       ///< As mana: any cap is left as it was asked for, and the flag is ignored.
+};
 
 /// A port. The defaults are those of a 200 Gb/s mlx5 port.
 struct Port {
@@ -28,6 +36,9 @@ struct Port {
   bool grh_required = false;               ///< InfiniBand only.
   bool roce_v1_reaches = false;            ///< False: the network is routed and carries only v2.
   uint32_t network = 0;                    ///< Ports reach each other only on the same network.
+  /// RoCE only: an address of another network namespace, whose GIDs are 2 and 3. As with NVIDIA's
+  /// driver the table lists them, and the move to RTR with one gives ENODEV.
+  std::string foreign_address;
 };
 
 /// A device. The defaults are those of an mlx5 adapter.
@@ -38,6 +49,7 @@ struct Profile {
   std::string sysfs;  ///< A folder that stands for the device's own in sysfs, or empty for none.
   std::optional<uint32_t> vendor;  ///< By default Mellanox's id, or on iWARP Intel's.
   uint32_t max_inline = 828;
+  Inlining inlining = Inlining::honoured;
   uint32_t max_msg_sz = 1U << 30;
   bool srq = true;
   bool atomics = true;
@@ -45,6 +57,11 @@ struct Profile {
   bool reuses_qp_numbers = false;  ///< A new QP gets the lowest number that is free.
   /// As on siw, inline SENDs complete while an earlier READ still waits for the peer.
   bool sends_complete_first = false;
+  /// As behind a busy PCIe path, an arriving WRITE is acknowledged and stays in the NIC. Only a
+  /// later SEND, READ or atomic on the same QP, the end of that QP or a deregistration places it.
+  bool places_late = false;
+  /// How long a QP on an SRQ takes from ERR to its last receive completion and LAST_WQE_REACHED.
+  std::chrono::microseconds srq_flush_time{0};
   /// How many doorbell registers there are for thread domains. With 0 it offers none.
   uint32_t thread_domains = 512;
   int max_qp_rd_atom = 16;
@@ -123,6 +140,7 @@ struct Counters {
   uint64_t signalled = 0;
   uint64_t bytes = 0;       ///< Moved by requests that this device started.
   uint64_t rnr_events = 0;  ///< SENDs of this device that found no receive.
+  uint64_t last_wqe_events = 0;
   uint64_t registrations = 0;
   uint64_t cm_connections = 0;  ///< Ends established through rdmacm.
   uint64_t fork_inits = 0;      ///< Calls of ibv_fork_init, which belong to no device.

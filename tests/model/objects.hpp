@@ -34,6 +34,7 @@ using Address = std::array<uint8_t, 16>;
 struct Gid {
   Address value{};
   ibv_gid_type type = IBV_GID_TYPE_IB;
+  bool foreign = false;  ///< Of another network namespace.
   bool operator==(const Gid&) const = default;
 };
 
@@ -208,6 +209,13 @@ struct UnplacedWrite {
   std::vector<std::byte> bytes;
 };
 
+/// A WRITE that its target's NIC has acknowledged, and not yet placed.
+struct HeldWrite {
+  std::byte* target;
+  GpuPin* gpu;
+  std::vector<std::byte> bytes;
+};
+
 using ReceiveRing = WorkRing<ibv_recv_wr>;
 
 struct Srq : ibv_srq, Object {
@@ -230,6 +238,9 @@ struct Qp : ibv_qp, Object {
   uint64_t issued = 0;  ///< Ahead of sends.completed while a READ's data is under way.
   int reads_in_flight = 0;
   std::vector<UnplacedWrite> unplaced;
+  std::vector<HeldWrite> held;
+  /// The SRQ's receive that a SEND had begun to fill when this QP failed.
+  std::optional<uint64_t> cut_receive;
   std::optional<std::chrono::steady_clock::time_point> deadline;
   bool scheduled = false;
   bool last_wqe_due = false;

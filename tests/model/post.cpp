@@ -73,7 +73,10 @@ void count(Counters& counters, const SendRequest& request) {
   counters.signalled += request.has(IBV_SEND_SIGNALED) ? 1 : 0;
 }
 
-int post_one(Qp& qp, const ibv_send_wr& wr) {
+int post_one(Qp& qp, ibv_send_wr wr) {
+  if (qp.owner->profile.inlining != Inlining::honoured) {
+    wr.send_flags &= ~IBV_SEND_INLINE;
+  }
   if (const char* why = find_malformed(qp, SendRequest{wr})) {
     return report(qp.owner, Rule::bad_work_request, "QP %#x, opcode %d: %s", qp.qp_num, wr.opcode,
                   why);

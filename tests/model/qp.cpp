@@ -1,4 +1,6 @@
 // Queue pairs, their state machine, and shared receive queues.
+#include <utility>
+
 #include "tests/model/world.hpp"
 
 namespace adverb::model {
@@ -107,7 +109,27 @@ const char* find_bad_value(Device& device, const ibv_qp_attr& attr, int mask) {
              : nullptr;
 }
 
+// A SEND of several packets takes its receive with the first. One that waits in the peer's queue
+// counts as having got that far.
+void cut_arriving_send(Qp& qp) {
+  Qp* const peer = find_qp(qp.attr.dest_qp_num);
+  ReceiveRing& ring = qp.receives();
+  if (peer == nullptr || peer->phase != IBV_QPS_RTS || peer->attr.dest_qp_num != qp.qp_num ||
+      peer->issued == peer->sends.posted || ring.completed == ring.posted) {
+    return;
+  }
+  const SendRequest& request = peer->sends.at(peer->issued);
+  if (request.is_send() && request.length > bytes_of(qp.attr.path_mtu)) {
+    qp.cut_receive = ring.at(ring.completed++).wr_id;
+  }
+}
+
 void stop(Qp& qp) {
+  place_held_writes(qp);
+  // mlx5 frees the SRQ's slot, but nothing tells the program of the buffer.
+  if (std::exchange(qp.cut_receive, std::nullopt)) {
+    ++qp.receives().retired;
+  }
   cm_qp_ended(qp);
   purge_completions(qp);
   std::erase(world().scheduled, &qp);
@@ -157,7 +179,7 @@ int check_creation(ibv_pd* pd, const ibv_qp_init_attr& init) {
                   slots, sges, profile.max_qp_wr, profile.max_sge);
   }
   // No violation: trying is the only way to learn the inline limit.
-  if (cap.max_inline_data > profile.max_inline) {
+  if (profile.inlining == Inlining::honoured && cap.max_inline_data > profile.max_inline) {
     return EINVAL;
   }
   return device->counters.qps >= static_cast<uint64_t>(profile.max_qp) ? ENOMEM : 0;
@@ -180,6 +202,9 @@ Qp* create_qp(ibv_pd* pd, ibv_qp_init_attr& init) {
   }
   if (init.srq != nullptr) {
     init.cap.max_recv_wr = init.cap.max_recv_sge = 0;
+  }
+  if (self(pd).owner->profile.inlining == Inlining::none_granted) {
+    init.cap.max_inline_data = 0;
   }
   auto& qp = create<Qp>(self(pd).owner, &Counters::qps);
   static_cast<ibv_qp&>(qp) = {.context = pd->context,
@@ -217,8 +242,13 @@ int destroy_qp(Call& call, Qp& qp) {
 
 void break_qp(Qp& qp) {
   if (qp.phase != IBV_QPS_ERR) {
+    place_held_writes(qp);
+    qp.last_wqe_due = qp.srq != nullptr && !qp.owner->is(Kind::iwarp);
+    if (qp.last_wqe_due && qp.receiving()) {
+      cut_arriving_send(qp);
+    }
     qp.phase = IBV_QPS_ERR;
-    qp.last_wqe_due = qp.srq != nullptr && qp.owner->is(Kind::infiniband);
+    qp.deadline.reset();
     schedule(qp);
     cm_qp_ended(qp);
   }
@@ -232,6 +262,10 @@ int modify_qp(Qp& qp, const ibv_qp_attr& attr, int mask) {
   const ibv_qp_attr next = merged(qp.attr, attr, mask);
   if (const char* why = find_bad_value(*qp.owner, next, mask)) {
     return report(qp.owner, Rule::bad_modify_qp, "QP %#x: %s", qp.qp_num, why);
+  }
+  if ((mask & IBV_QP_AV) != 0 && next.ah_attr.is_global != 0 &&
+      qp.owner->port(next.port_num)->gids[next.ah_attr.grh.sgid_index].foreign) {
+    return ENODEV;
   }
   qp.attr = next;
   if ((mask & IBV_QP_AV) != 0) {

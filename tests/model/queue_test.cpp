@@ -271,7 +271,7 @@ TEST(Flush, ErrorCompletesBothQueuesWithOnlyTheValidFields) {
   EXPECT_EQ(rig.a->events(), std::vector{IBV_EVENT_QP_FATAL});
 }
 
-TEST(Flush, SharedReceivesStayAndOnlyInfinibandSaysLastWqe) {
+TEST(Flush, SharedReceivesStayAndLastWqeIsRaised) {
   for (const Profile& profile : {infiniband(), roce()}) {
     ConnectedRig rig(profile, {.srq = true});
     ASSERT_EQ(rig.run(IBV_WR_SEND, 8), IBV_WC_SUCCESS);
@@ -281,7 +281,7 @@ TEST(Flush, SharedReceivesStayAndOnlyInfinibandSaysLastWqe) {
     ASSERT_EQ(ibv_modify_qp(rig.b->qp.get(), &attr, IBV_QP_STATE), 0);
     rig.fabric.settle();
     EXPECT_TRUE(rig.b->idle());
-    EXPECT_EQ(rig.b->events().size(), profile.kind == Kind::infiniband ? 1U : 0U);
+    EXPECT_EQ(rig.b->events().size(), 1U);
   }
 }
 

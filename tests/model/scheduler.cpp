@@ -1,4 +1,6 @@
 // When posted work runs, and in which order it completes.
+#include <utility>
+
 #include "tests/model/world.hpp"
 
 namespace adverb::model {
@@ -50,10 +52,23 @@ void fail(Qp& qp, const Outcome& outcome) {
   break_qp(qp);
 }
 
+void flush_shared_receive(Qp& qp) {
+  if (wait_or_fail(qp, qp.owner->profile.srq_flush_time, IBV_WC_WR_FLUSH_ERR).waits) {
+    return;
+  }
+  if (const auto receive = std::exchange(qp.cut_receive, std::nullopt)) {
+    const ibv_wc wc{.wr_id = *receive, .status = IBV_WC_WR_FLUSH_ERR, .qp_num = qp.qp_num};
+    push_completion(self(qp.recv_cq), {wc, &qp, true, 0}, false);
+  }
+  qp.deadline.reset();
+  qp.last_wqe_due = false;
+  ++qp.owner->counters.last_wqe_events;
+  raise_event(qp, IBV_EVENT_QP_LAST_WQE_REACHED);
+}
+
 void flush(Qp& qp) {
   qp.unplaced.clear();
   qp.reads_in_flight = 0;
-  qp.deadline.reset();
   while (qp.sends.completed < qp.sends.posted) {
     complete_send(qp, IBV_WC_WR_FLUSH_ERR);
   }
@@ -61,8 +76,7 @@ void flush(Qp& qp) {
     complete_receive(qp, {.status = IBV_WC_WR_FLUSH_ERR}, false);
   }
   if (qp.last_wqe_due) {
-    qp.last_wqe_due = false;
-    raise_event(qp, IBV_EVENT_QP_LAST_WQE_REACHED);
+    flush_shared_receive(qp);
   }
 }
 

@@ -121,6 +121,14 @@ Outcome receive_buffers(Qp& peer, uint64_t length, Buffers& out) {
   return {};
 }
 
+void hold_write(Qp& peer, const Buffers& source, const Buffers& target) {
+  HeldWrite& write = peer.held.emplace_back(
+      HeldWrite{target.data[0], target.gpus[0], std::vector<std::byte>(source.length)});
+  Buffers copy;
+  copy.add(write.bytes.data(), source.length);
+  source.copy_to(copy);
+}
+
 Outcome deliver(Qp& qp, Qp& peer, SendRequest& request, const Buffers& source) {
   const bool takes_receive = request.is_send() || request.has_immediate();
   Buffers target;
@@ -133,7 +141,11 @@ Outcome deliver(Qp& qp, Qp& peer, SendRequest& request, const Buffers& source) {
     return outcome;
   }
   check_unchanged(qp, request);
-  source.copy_to(target);
+  if (peer.owner->profile.places_late && !takes_receive && source.length > 0) {
+    hold_write(peer, source, target);
+  } else {
+    source.copy_to(target);
+  }
   if (takes_receive) {
     ibv_wc wc{.opcode = request.is_send() ? IBV_WC_RECV : IBV_WC_RECV_RDMA_WITH_IMM,
               .byte_len = static_cast<uint32_t>(request.length)};
@@ -189,10 +201,26 @@ void complete_receive(Qp& qp, ibv_wc wc, bool solicited) {
   push_completion(self(qp.recv_cq), {wc, &qp, true, 0}, solicited);
 }
 
+void place_held_writes(Qp& qp) {
+  for (HeldWrite& write : qp.held) {
+    Buffers source;
+    Buffers target;
+    source.add(write.bytes.data(), write.bytes.size());
+    target.add(write.target, write.bytes.size(), write.gpu);
+    if (!qp.owner->dead) {
+      source.copy_to(target);
+    }
+  }
+  qp.held.clear();
+}
+
 Outcome issue(Qp& qp, SendRequest& request) {
   const Ends ends(qp, request);
   if (!ends.outcome.done()) {
     return ends.outcome;
+  }
+  if (request.opcode != IBV_WR_RDMA_WRITE) {
+    place_held_writes(*ends.peer);
   }
   if (request.is_atomic()) {
     ends.remote.will_read();

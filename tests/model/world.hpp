@@ -228,6 +228,8 @@ Outcome land_read(Qp& qp, SendRequest& request);
 /// Copies an iWARP WRITE into `qp.unplaced`, which `place_writes` empties into the peer's memory.
 Outcome buffer_write(Qp& qp, SendRequest& request);
 Outcome place_writes(Qp& qp);
+/// Puts the WRITEs that the NIC holds for `qp` into memory.
+void place_held_writes(Qp& qp);
 /// Completes the oldest receive of `qp`; `wc` gives the fields that the request does not.
 void complete_receive(Qp& qp, ibv_wc wc, bool solicited);
 
