@@ -1,7 +1,5 @@
 #include "rdmacm/channel.hpp"
 
-#include <ifaddrs.h>
-
 #include <algorithm>
 #include <cerrno>
 
@@ -12,17 +10,10 @@ namespace {
 
 std::vector<topology::Address> host_addresses(const topology::Address& first) {
   std::vector<topology::Address> addresses{first};
-  ifaddrs* entries = nullptr;
-  if (getifaddrs(&entries) != 0) {
-    return addresses;
-  }
-  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(entries, freeifaddrs);
-  for (const ifaddrs* entry = entries; entry != nullptr; entry = entry->ifa_next) {
-    const auto address =
-        entry->ifa_addr != nullptr ? topology::address_of(*entry->ifa_addr) : std::nullopt;
-    if (address && topology::scope_of(*address) != topology::Scope::kLinkLocal &&
-        std::find(addresses.begin(), addresses.end(), *address) == addresses.end()) {
-      addresses.push_back(*address);
+  for (const topology::Address& address : topology::local_addresses()) {
+    if (topology::scope_of(address) != topology::Scope::kLinkLocal &&
+        std::ranges::find(addresses, address) == addresses.end()) {
+      addresses.push_back(address);
     }
   }
   return addresses;
@@ -58,13 +49,14 @@ Channel::Channel() {
   os::adopt_event_descriptor(channel_->fd);
 }
 
-Id Channel::bind(const topology::Address& address, std::uint32_t interface) const {
+Id Channel::bind(const topology::Address& address, std::uint32_t interface,
+                 std::uint16_t service) const {
   rdma_cm_id* made = nullptr;
   if (api().create_id(channel_.get(), &made, nullptr, RDMA_PS_TCP) != 0) {
     return nullptr;
   }
   Id id = own(made);
-  sockaddr_storage socket = topology::to_socket(address, 0, interface);
+  sockaddr_storage socket = topology::to_socket(address, service, interface);
   if (api().bind_addr(made, reinterpret_cast<sockaddr*>(&socket)) != 0) {
     const int number = errno;
     id.reset();

@@ -22,8 +22,9 @@ class Channel {
   /// Throws an os::Error.
   Channel();
 
-  /// A new id on a local address and any port, or null with errno set.
-  [[nodiscard]] Id bind(const topology::Address& address, std::uint32_t interface) const;
+  /// A new id on a local address and `service` (0 for any port), or null with errno set.
+  [[nodiscard]] Id bind(const topology::Address& address, std::uint32_t interface,
+                        std::uint16_t service = 0) const;
 
   [[nodiscard]] rdma_event_channel* get() const noexcept { return channel_.get(); }
 

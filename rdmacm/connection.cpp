@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 
@@ -37,25 +38,54 @@ struct Connection::Event {
   std::uint64_t token = 0;
 };
 
-Connection::Connection(const topology::Port& port, const topology::End& end)
+Connection::Connection(const topology::Port& port, const topology::End& end,
+                       std::optional<std::uint8_t> type_of_service)
     : subject_(fmt::format("{}: rdmacm on {}", port.name(), topology::to_text(end.address))),
+      address_(end.address),
       interface_(end.gid.interface),
-      id_(channel_.bind(end.address, interface_)) {
-  check(id_ ? 0 : -1, "bind");
+      type_of_service_(type_of_service) {
+  check(bind(0) ? 0 : -1, "bind");
   if (!is_on(*id_, port)) {
     throw os::Error(ADV_ERR_NO_TRANSPORT,
                     subject_ + " leads to another port. Choose that one with ADVERB_DEVICE.");
   }
 }
 
-void Connection::set_type_of_service(std::uint8_t value) {
-  check(api().set_option(id_.get(), RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &value, sizeof value),
-        "set the traffic class");
+bool Connection::bind(std::uint16_t service) {
+  id_.reset();
+  id_ = channel_.bind(address_, interface_, service);
+  if (!id_) {
+    check(errno == EADDRINUSE ? 0 : -1, "bind");
+    return false;
+  }
+  if (type_of_service_) {
+    check(api().set_option(id_.get(), RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &*type_of_service_,
+                           sizeof *type_of_service_),
+          "set the traffic class");
+  }
+  return true;
 }
 
-std::uint16_t Connection::listen() {
+// On iWARP only listening finds out that a TCP socket has the port.
+bool Connection::start_listening() {
+  const int result = api().listen(id_.get(), kBacklog);
+  check(result != 0 && errno == EADDRINUSE ? 0 : result, "listen");
+  return result == 0;
+}
+
+std::uint16_t Connection::listen(std::span<const std::uint16_t> services) {
+  if (services.empty()) {
+    check(start_listening() ? 0 : -1, "listen");
+  } else if (std::ranges::none_of(services, [this](std::uint16_t service) {
+               return bind(service) && start_listening();
+             })) {
+    throw os::Error(
+        ADV_ERR_NO_TRANSPORT,
+        fmt::format("{} cannot listen: all {} ports of ADVERB_PORTS are in use. Give it "
+                    "a wider range.",
+                    subject_, services.size()));
+  }
   listener_ = std::move(id_);
-  check(api().listen(listener_.get(), kBacklog), "listen");
   return ntohs(api().get_src_port(listener_.get()));
 }
 

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
+#include <span>
 #include <string>
 
 #include "rdmacm/channel.hpp"
@@ -25,14 +27,14 @@ struct Terms {
 /// so the deadline is the caller's too. Everything but `disconnect` throws an os::Error.
 class Connection {
  public:
-  /// Binds to the address of `end`, which must lead to `port`.
-  Connection(const topology::Port& port, const topology::End& end);
+  /// Binds to the address of `end`, which must lead to `port`. `type_of_service` is for the IP
+  /// header of what this end sends.
+  Connection(const topology::Port& port, const topology::End& end,
+             std::optional<std::uint8_t> type_of_service);
 
-  /// For the IP header of what this end sends. It comes before `listen` or `dial`.
-  void set_type_of_service(std::uint8_t value);
-
-  /// The passive end starts here, and tells the active end the service port that this returns.
-  [[nodiscard]] std::uint16_t listen();
+  /// The passive end starts here, and tells the active end the service port that this returns:
+  /// the first of `services` that is free, or any if there are none.
+  [[nodiscard]] std::uint16_t listen(std::span<const std::uint16_t> services);
   /// The active end starts here.
   void dial(const topology::Address& peer, std::uint16_t service);
 
@@ -45,13 +47,18 @@ class Connection {
  private:
   struct Event;
 
+  // These return false if the service port is taken.
+  [[nodiscard]] bool bind(std::uint16_t service);
+  [[nodiscard]] bool start_listening();
   void handle(const Event& event, const Terms& terms);
   void answer(const Event& event, const Terms& terms);
   void move_queue_pair(const Terms& terms, ibv_qp_state last);
   void check(int result, const char* action) const;
 
   std::string subject_;
+  topology::Address address_;
   std::uint32_t interface_;
+  std::optional<std::uint8_t> type_of_service_;
   Channel channel_;
   Id listener_;
   Id id_;

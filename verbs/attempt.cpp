@@ -23,7 +23,8 @@ bool Attempt::work(const LinkMaker& make_link) {
       ++step_;
     }
   } catch (const os::Error& error) {
-    failure_ = error;
+    unresolved_ = error.code() == ADV_ERR_TIMED_OUT;
+    failure_.emplace(unresolved_ ? ADV_ERR_NO_TRANSPORT : error.code(), error.message());
   }
   return has_news();
 }
@@ -48,12 +49,14 @@ int Attempt::descriptor() const {
 void Attempt::put_note(link::Message& message) const {
   message.put(step_);
   message.put_text(failure_ ? failure_->message().substr(0, kMaxReasonBytes) : "");
+  message.put<std::uint8_t>(unresolved_ ? 1 : 0);
   message.put(link_ ? link_->details() : LinkDetails{});
 }
 
 bool Attempt::get_note(link::Message& message) {
   const auto peer_step = message.get<std::uint8_t>();
   const std::string reason = message.get_text().substr(0, kMaxReasonBytes);
+  unresolved_ |= message.get<std::uint8_t>() != 0;
   peer_details_ = message.get<LinkDetails>();
   if (peer_step < peer_step_ || peer_step > std::min<int>(noted_step_ + 1, kDone)) {
     throw os::Error(ADV_ERR_PROTOCOL, "the peer is out of step in connecting a queue pair.");

@@ -39,6 +39,8 @@ class Attempt {
   [[nodiscard]] Role role() const { return role_; }
   [[nodiscard]] const Path& path() const { return path_; }
   [[nodiscard]] const std::optional<os::Error>& failure() const { return failure_; }
+  /// It failed because ARP or neighbour discovery timed out, at either side.
+  [[nodiscard]] bool unresolved() const { return unresolved_; }
   [[nodiscard]] std::unique_ptr<Link> take_link() { return std::move(link_); }
 
  private:
@@ -56,6 +58,7 @@ class Attempt {
   std::uint8_t noted_step_ = kMake;
   std::uint8_t peer_step_ = kMake;
   State state_ = State::kPending;
+  bool unresolved_ = false;
   std::optional<os::Error> failure_;
 };
 

@@ -13,6 +13,8 @@ using State = Attempt::State;
 
 // Three ways for each rail. Their notes fit in one message.
 constexpr std::size_t kMostAttempts = 3 * link::kMaxRails;
+// A large job's start loses ARP packets. Each try may block the control thread for a second.
+constexpr int kMostResolveRetries = 3;
 
 struct Patience {
   os::Duration grace;    // With no news for this long, what is still pending may be given up.
@@ -142,6 +144,18 @@ void Contest::start(std::size_t way, Role role) {
                         demands_partition(devices_.options()));
 }
 
+// Only the last hope is worth the wait: a rail that is really dead would slow every connect.
+bool Contest::retry_unresolved(const Indexes& best) {
+  Indexes unresolved = in_state(State::kFailed);
+  std::erase_if(unresolved, [&](std::size_t way) { return !attempts_.at(way).unresolved(); });
+  const Indexes next = extend(best, unresolved);
+  if (closed_ || next.size() == best.size() || resolve_retries_++ == kMostResolveRetries) {
+    return false;
+  }
+  start(next[best.size()], best.empty() ? Role::kMain : Role::kRail);
+  return true;
+}
+
 // Starts the attempts that are due. Returns false when the result stands.
 bool Contest::plan() {
   const Indexes best = passed();
@@ -161,6 +175,9 @@ bool Contest::plan() {
   }
   std::ranges::for_each(pending(), &Attempt::give_up);
   if (width(best) < least_) {
+    if (retry_unresolved(best)) {
+      return true;
+    }
     throw refusal();
   }
   // A queue pair's receive queue is fixed when it is made, so a rail that has won is made anew.

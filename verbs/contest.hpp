@@ -37,6 +37,7 @@ class Contest {
   [[nodiscard]] std::vector<Attempt*> pending();
   void start(std::size_t way, Role role);
   void start_extras();
+  [[nodiscard]] bool retry_unresolved(const Indexes& best);
   [[nodiscard]] bool plan();
   [[nodiscard]] link::Awaitable<void> work(const LinkMaker& make_link);
   [[nodiscard]] link::Awaitable<void> compare_notes();
@@ -55,6 +56,7 @@ class Contest {
   std::multimap<std::size_t, Attempt> extras_;  // The further queue pairs of the ways that won.
   std::uint8_t clocks_ = 0;                     // What either clock said at the last exchange.
   bool closed_ = false;                         // No other way is tried.
+  int resolve_retries_ = 0;
 
   os::Duration grace_;
   os::Duration stagger_;

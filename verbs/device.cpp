@@ -2,9 +2,12 @@
 
 #include <arpa/inet.h>
 #include <fmt/core.h>
+#include <poll.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
+#include <fstream>
 
 #include "os/random.hpp"
 #include "os/text.hpp"
@@ -18,9 +21,14 @@ using topology::Fabric;
 
 // The one partition of a RoCE port.
 constexpr topology::Pkey kDefaultPkey{.key = 0xffff};
+constexpr std::uint32_t kMellanoxVendor = 0x02c9;
 constexpr std::uint32_t kSoftRoceVendor = 0xffffff;
 // Up to a frame's size, data is not bulk: it takes too few PCIe writes for their order to matter.
 constexpr std::size_t kLargestOrdered = std::size_t{8} << 10;
+// A NIC raises LAST_WQE_REACHED within microseconds. The first is the wait on a device that has yet
+// to raise it, the second allows for a loaded machine.
+constexpr std::chrono::milliseconds kFirstLastWqePatience{20};
+constexpr std::chrono::milliseconds kLastWqePatience{250};
 
 class Region final : public memory::Registration {
  public:
@@ -45,6 +53,22 @@ os::Handle<ibv_mr> register_with(int flags, Attempt attempt) {
     region = attempt(needed);
   }
   return os::own(region, [](ibv_mr* old) { api().dereg_mr(old); });
+}
+
+// Each line of the list starts "START-END MODE".
+bool is_writable(const void* data, std::size_t size) {
+  const auto start = reinterpret_cast<std::uintptr_t>(data);
+  std::uintptr_t next = start;
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; next - start < size && std::getline(maps, line);) {
+    char* rest = line.data();
+    const std::uintptr_t low = std::strtoul(rest, &rest, 16);
+    const std::uintptr_t high = std::strtoul(rest + 1, &rest, 16);
+    if (low <= next && next < high && std::string_view(rest).starts_with(" rw")) {
+      next = high;
+    }
+  }
+  return next - start >= size;
 }
 
 void close_context(ibv_context* context) {
@@ -91,13 +115,21 @@ Device::Device(ibv_device* device, bool relaxed_ordering)
       id_(static_cast<std::uint32_t>(os::random_id()) | 1U),
       node_(topology::device_node(device->ibdev_path)),
       pci_path_(topology::pci_path_of_link(std::string(device->ibdev_path) + "/device")),
-      relaxed_ordering_(relaxed_ordering) {
+      relaxed_ordering_(relaxed_ordering),
+      last_wqe_patience_(kFirstLastWqePatience) {
   if (!iwarp_ && device->transport_type != IBV_TRANSPORT_IB) {
     throw os::Error(ADV_ERR_NO_TRANSPORT, name_ + ": the device has no reliable connections (RC).");
   }
   context_ = open_context(device);
   if (const int result = api().query_device(context(), &limits_)) {
     throw resource_error(name_, "query the device", errno_of(result));
+  }
+  if (const char* const value = std::getenv("MLX5_SINGLE_THREADED");
+      is_mellanox() && value != nullptr && std::string_view(value) == "1") {
+    throw os::Error(ADV_ERR_NO_TRANSPORT,
+                    name_ +
+                        ": MLX5_SINGLE_THREADED is 1, so the provider would abort the process "
+                        "when Adverb's control thread uses the device. Unset it.");
   }
   pd_ = os::own(api().alloc_pd(context()), [](ibv_pd* old) { api().dealloc_pd(old); });
   if (!pd_) {
@@ -123,8 +155,18 @@ int Device::flags_of(unsigned access, std::size_t size) const noexcept {
 }
 
 std::unique_ptr<memory::Registration> Device::add(const void* data, std::size_t size,
-                                                  unsigned access) {
+                                                  unsigned access) try {
   return std::make_unique<Region>(shared_from_this(), pin(data, size, flags_of(access, size)));
+} catch (const os::Error& error) {
+  // The memory is not at fault if the engine can write it in the NIC's place.
+  if (error.code() != ADV_ERR_INVALID_ARGUMENT ||
+      (access & (memory::kRemoteWrite | memory::kRemoteAtomic)) == 0 || !is_writable(data, size)) {
+    throw;
+  }
+  throw os::Error(ADV_ERR_NO_TRANSPORT,
+                  fmt::format("{}: the kernel does not pin {} at {} for writing, as with a shared "
+                              "mapping of a file on disk. Use anonymous memory or tmpfs.",
+                              name_, os::format_bytes(size), data));
 }
 
 std::unique_ptr<memory::Registration> Device::add_dmabuf(int descriptor, std::uint64_t offset,
@@ -175,6 +217,8 @@ os::Handle<ibv_mr> Device::pin(const void* data, std::size_t size, int flags) co
 }
 
 bool Device::is_soft_roce() const noexcept { return limits_.vendor_id == kSoftRoceVendor; }
+
+bool Device::is_mellanox() const noexcept { return limits_.vendor_id == kMellanoxVendor; }
 
 int Device::read_target_flags() const noexcept {
   // On iWARP the answer to a read arrives as a write.
@@ -274,6 +318,9 @@ void Device::read_events() {
   while (!gone_ && api().get_async_event(context(), &event) == 0) {
     Fault fault{.type = event.event_type};
     switch (event.event_type) {
+      case IBV_EVENT_QP_LAST_WQE_REACHED:
+        last_wqe_patience_ = kLastWqePatience;
+        [[fallthrough]];
       case IBV_EVENT_QP_FATAL:
       case IBV_EVENT_QP_REQ_ERR:
       case IBV_EVENT_QP_ACCESS_ERR:
@@ -311,6 +358,19 @@ void Device::read_events() {
   }
 }
 
+void Device::await_last_wqe(const std::function<bool()>& reached) {
+  const os::Deadline deadline = os::deadline_after(last_wqe_patience_);
+  for (read_events(); !gone_ && !reached(); read_events()) {
+    if (os::Clock::now() >= deadline) {
+      last_wqe_patience_ = os::Duration::zero();
+      return;
+    }
+    // For 1 ms at a time, since another thread may take the event.
+    pollfd events{.fd = context()->async_fd, .events = POLLIN};
+    poll(&events, 1, 1);
+  }
+}
+
 void Device::look_up_gids(Fault& fault) try {
   fault.gids = ports().at(fault.port - 1).gids;
 } catch (const std::exception&) {
@@ -319,7 +379,7 @@ void Device::look_up_gids(Fault& fault) try {
 
 void Device::announce(const Fault& fault) {
   const std::lock_guard lock(mutex_);
-  gone_ = fault.type == IBV_EVENT_DEVICE_FATAL;
+  gone_ = gone_ || fault.type == IBV_EVENT_DEVICE_FATAL;
   if (gone_ || fault.port != 0 || fault.qp_number != 0 || fault.queue != nullptr) {
     for (FaultObserver* observer : observers_) {
       observer->on_fault(fault);

@@ -2,20 +2,24 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "memory/domain.hpp"
+#include "os/clock.hpp"
 #include "os/handle.hpp"
 #include "topology/port.hpp"
 #include "verbs/api.hpp"
 
 namespace adverb::verbs {
 
-/// An asynchronous event that tells of a failure. Only the fields that it concerns are set.
+/// An asynchronous event that tells of a failure, or of its end. Only the fields that it concerns
+/// are set.
 struct Fault {
   ibv_event_type type{};
   std::uint8_t port = 0;
@@ -26,7 +30,7 @@ struct Fault {
 
 class FaultObserver {
  public:
-  /// Runs on the control thread.
+  /// Runs on the thread that reads the events.
   virtual void on_fault(const Fault& fault) = 0;
 
  protected:
@@ -63,14 +67,18 @@ class Device final : public memory::Domain, public std::enable_shared_from_this<
 
   void subscribe(FaultObserver& observer);
   void unsubscribe(FaultObserver& observer);
-  /// Reads and acknowledges the events so far. Only the control thread calls it.
+  /// Reads and acknowledges the events so far. The caller is not inside a poll.
   void read_events();
+  /// Reads events until `reached` returns true: a halted QP on an SRQ has had LAST_WQE_REACHED.
+  /// Some providers never raise that, so the wait is short, and skipped after it has been in vain.
+  void await_last_wqe(const std::function<bool()>& reached);
   /// Whether the device has failed or was removed.
   [[nodiscard]] bool gone() const noexcept { return gone_; }
 
   [[nodiscard]] const std::string& name() const noexcept { return name_; }
   [[nodiscard]] bool is_iwarp() const noexcept { return iwarp_; }
   [[nodiscard]] bool is_soft_roce() const noexcept;
+  [[nodiscard]] bool is_mellanox() const noexcept;
   /// Its NUMA node.
   [[nodiscard]] int node() const noexcept { return node_; }
   [[nodiscard]] const ibv_device_attr& limits() const noexcept { return limits_; }
@@ -78,6 +86,7 @@ class Device final : public memory::Domain, public std::enable_shared_from_this<
   [[nodiscard]] ibv_pd* pd() const noexcept { return pd_.get(); }
 
  private:
+  friend class QueuePair;
   friend class ThreadDomain;
 
   [[nodiscard]] int flags_of(unsigned access, std::size_t size) const noexcept;
@@ -98,6 +107,8 @@ class Device final : public memory::Domain, public std::enable_shared_from_this<
   ibv_device_attr limits_{};
   std::atomic<bool> gone_ = false;
   std::atomic<int> thread_domains_ = 0;
+  std::atomic<std::optional<bool>> has_inline_;  // Empty until a QueuePair has found out.
+  std::atomic<os::Duration> last_wqe_patience_;
 
   std::mutex mutex_;
   std::vector<FaultObserver*> observers_;

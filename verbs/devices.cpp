@@ -33,6 +33,18 @@ os::Error no_devices(int number) {
                              os::errno_text(number)));
 }
 
+void keep_local_gids(std::vector<topology::Port>& ports) {
+  std::vector<topology::Address> local;
+  for (topology::Port& port : ports) {
+    if (port.fabric == topology::Fabric::kRoce) {
+      if (local.empty()) {
+        local = topology::local_addresses();
+      }
+      topology::drop_foreign_gids(port, local);
+    }
+  }
+}
+
 }  // namespace
 
 // The one reader of a device's events. Its pending handler owns it, so it never outlives the
@@ -137,6 +149,9 @@ Survey Devices::survey(int node) {
                       : fmt::format("ADVERB_DEVICE is {}, which leaves none of the devices: {}.",
                                     options_.devices.show(), topology::list(all, name)));
   }
+  if (!options_.gid_index) {
+    keep_local_gids(result.ports);
+  }
   const topology::Demands demands = demands_of(options_, node);
   try {
     result.ports = topology::usable_ports(std::move(result.ports), demands, &result.unusable);
@@ -165,26 +180,26 @@ bool Devices::post(std::function<void()> work) {
   return control_ != nullptr;
 }
 
-void Devices::keep_while(std::function<bool()> busy) noexcept {
+void Devices::keep_while(std::function<bool()> busy) {
   const std::lock_guard lock(mutex_);
-  try {
-    if (control_ != nullptr) {
-      kept_.push_back(std::move(busy));
-    }
-  } catch (const std::bad_alloc&) {
-    log_.write(ADV_LOG_DEBUG, "verbs: out of memory, so a queue pair's end is waited for");
+  if (control_ != nullptr) {
+    kept_.push_back(std::move(busy));
   }
 }
 
-void Devices::close() {
+void Devices::close() noexcept {
   std::list<std::function<bool()>> kept;  // It may block, so it goes after the locks.
   const std::scoped_lock lock(mutex_, posting_);
-  for (const auto& [name, entry] : open_) {
-    asio::post(*control_, [weak = entry.watcher] {
-      if (const auto watcher = weak.lock()) {
-        watcher->cancel();
-      }
-    });
+  try {
+    for (const auto& [name, entry] : open_) {
+      asio::post(*control_, [weak = entry.watcher] {
+        if (const auto watcher = weak.lock()) {
+          watcher->cancel();
+        }
+      });
+    }
+  } catch (const std::bad_alloc&) {
+    // A watcher that is not cancelled ends with the control thread.
   }
   open_.clear();
   kept.swap(kept_);

@@ -36,9 +36,9 @@ class Devices {
   /// Leaves `work` to the control thread. Returns false if that can no longer be done.
   [[nodiscard]] bool post(std::function<void()> work);
   /// Keeps `busy`, and what it holds, until it returns false at a survey, or until `close`.
-  void keep_while(std::function<bool()> busy) noexcept;
+  void keep_while(std::function<bool()> busy);
   /// Ends the watching and every later use of the control thread.
-  void close();
+  void close() noexcept;
 
   [[nodiscard]] const Options& options() const noexcept { return options_; }
   [[nodiscard]] const os::Log& log() const noexcept { return log_; }

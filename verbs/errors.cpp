@@ -77,16 +77,25 @@ os::Error resource_error(std::string_view subject, std::string_view action, int 
                       start, os::format_bytes(limit.rlim_cur))};
 }
 
-os::Error completion_error(std::string_view subject, const ibv_wc& completion) {
-  const auto [code, cause] = cause_of(completion.status);
-  return {code, fmt::format("{}: {} (status {}, vendor error {:#x}): {}", subject,
-                            api().wc_status_str(completion.status),
-                            static_cast<int>(completion.status), completion.vendor_err, cause)};
+os::Error post_error(std::string_view subject, const char* what, int number) noexcept {
+  return describe(
+      [&] { return os::system_error(fmt::format("{}: cannot post {}", subject, what), number); });
 }
 
-os::Error event_error(std::string_view subject, ibv_event_type event) {
-  const auto [code, cause] = cause_of(event);
-  return {code, fmt::format("{}: {}: {}", subject, api().event_type_str(event), cause)};
+os::Error completion_error(std::string_view subject, const ibv_wc& completion) noexcept {
+  return describe([&]() -> os::Error {
+    const auto [code, cause] = cause_of(completion.status);
+    return {code, fmt::format("{}: {} (status {}, vendor error {:#x}): {}", subject,
+                              api().wc_status_str(completion.status),
+                              static_cast<int>(completion.status), completion.vendor_err, cause)};
+  });
+}
+
+os::Error event_error(std::string_view subject, ibv_event_type event) noexcept {
+  return describe([&]() -> os::Error {
+    const auto [code, cause] = cause_of(event);
+    return {code, fmt::format("{}: {}: {}", subject, api().event_type_str(event), cause)};
+  });
 }
 
 }  // namespace adverb::verbs

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <new>
 #include <string_view>
 
 #include "os/error.hpp"
@@ -12,9 +13,23 @@ namespace adverb::verbs {
 [[nodiscard]] os::Error resource_error(std::string_view subject, std::string_view action,
                                        int number);
 
-[[nodiscard]] os::Error completion_error(std::string_view subject, const ibv_wc& completion);
+/// The error that `make` returns. A link must be able to fail when there is no memory for words.
+template <class Make>
+[[nodiscard]] os::Error describe(Make make) noexcept {
+  try {
+    return make();
+  } catch (const std::bad_alloc&) {
+    return {ADV_ERR_NO_RESOURCES, "out of memory."};  // Short enough to need none.
+  }
+}
 
-[[nodiscard]] os::Error event_error(std::string_view subject, ibv_event_type event);
+/// For a post that failed with errno `number`. `what` is "a send" or "receives".
+[[nodiscard]] os::Error post_error(std::string_view subject, const char* what, int number) noexcept;
+
+[[nodiscard]] os::Error completion_error(std::string_view subject,
+                                         const ibv_wc& completion) noexcept;
+
+[[nodiscard]] os::Error event_error(std::string_view subject, ibv_event_type event) noexcept;
 
 /// Whether the peer's device denied access to its memory.
 [[nodiscard]] inline bool is_refusal(ibv_wc_status status) {

@@ -75,6 +75,7 @@ Path path_of(const topology::Pairing& way, const Offer& mine, const Offer& their
   path.service_level = options.service_level;
   path.traffic_class = options.traffic_class;
   path.inline_size = options.inline_size;
+  path.listen_ports = options.ports;
   return path;
 }
 

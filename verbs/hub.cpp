@@ -108,9 +108,9 @@ void Hub::recycle(Link& link, Buffer& buffer) {
 void Hub::post_receives() {
   Link* const link = std::exchange(recycling_, nullptr);
   if (const int number = (link != nullptr ? link->receiver_ : shared_).post()) [[unlikely]] {
-    const os::Error error = os::system_error(device_->name() + ": cannot post receives", number);
+    os::Error error = post_error(device_->name(), "receives", number);
     if (link != nullptr) {
-      link->fail(error);
+      link->fail(std::move(error));
     } else {
       fail(error);
     }
@@ -198,9 +198,11 @@ void Hub::read_backlog() {
       fail(event_error(device_->name(), IBV_EVENT_CQ_ERR));
     }
     for (int index = 0; index < count; ++index) {
-      if (Link* const link = admit(batch[index])) {
-        link->backlog_.push_back(batch[index]);
+      Link* const link = admit(batch[index]);
+      if (link != nullptr && store_.push(link->backlog_, batch[index])) {
         add_to_list(*link);
+      } else if (link != nullptr) {
+        fail(event_error(device_->name(), IBV_EVENT_CQ_ERR));
       }
     }
   }
@@ -254,11 +256,16 @@ void Hub::end_polling() {
 // The last resort for a queue pair that may still touch memory is to destroy it. That can take
 // long, so the control thread does it if there still is one. Returns whether it is gone.
 bool Hub::condemn(Link& link) {
-  const bool posted = devices_->post([weak = weak_from_this()] {
-    if (const std::shared_ptr<Hub> hub = weak.lock()) {
-      hub->evict_condemned();
-    }
-  });
+  bool posted = false;
+  try {
+    posted = devices_->post([weak = weak_from_this()] {
+      if (const std::shared_ptr<Hub> hub = weak.lock()) {
+        hub->evict_condemned();
+      }
+    });
+  } catch (const std::bad_alloc&) {
+    // The engine's thread can destroy the queue pair too.
+  }
   if (posted) {
     condemned_.push_back(&link);
   } else {
@@ -272,7 +279,7 @@ void Hub::fail(const os::Error& error) {
   if (!std::exchange(failed_, true)) {
     poller_->remove(channel_->fd);  // That of a removed device is ready for ever.
     for (const auto& [number, link] : links_) {
-      link->fail(error);
+      link->fail(describe([&] { return error; }));
     }
   }
 }

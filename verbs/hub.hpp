@@ -9,6 +9,7 @@
 #include <boost/unordered/unordered_flat_map.hpp>
 
 #include "os/poller.hpp"
+#include "verbs/completion_store.hpp"
 #include "verbs/devices.hpp"
 #include "verbs/reaper.hpp"
 #include "verbs/receiver.hpp"
@@ -67,16 +68,18 @@ class Hub final : public FaultObserver, public std::enable_shared_from_this<Hub>
   }
   std::size_t serve();
   void on_fault(const Fault& fault) override;
-  // Where receipts land. Nothing reads it.
+  // Target of the 1-byte READ that proves earlier WRITEs were placed. Nothing reads it.
   [[nodiscard]] Buffer& scrap() noexcept { return send_buffers_.buffers().back(); }
 
   // For the control thread, under `membership_`. They pass the turnstile.
   [[nodiscard]] ibv_srq* provide_floor();
   void attach(Link& link);
   void detach(Link& link);
+  void await_last_wqe(Link& link);
   void destroy_queue_pair(Link& link);
-  // Takes `membership_` itself.
+  // These take `membership_` themselves. The second is the engine's, for a halted link.
   void evict_condemned();
+  void evict_now(Link& link);
 
   // Makes the next poll look beyond the completion queue, and wakes the engine.
   void alert();
@@ -90,7 +93,7 @@ class Hub final : public FaultObserver, public std::enable_shared_from_this<Hub>
   void forget(Link& link);
   void begin_polling(std::vector<Hub*>& polled);
   void end_polling();
-  [[nodiscard]] std::vector<ibv_wc> take_completions(Link& link);
+  [[nodiscard]] CompletionStore::List take_completions(Link& link);
   std::size_t serve_fully();
   std::size_t take_batch(const ibv_wc* batch, int count);
   std::size_t follow_up(std::size_t events);
@@ -131,10 +134,12 @@ class Hub final : public FaultObserver, public std::enable_shared_from_this<Hub>
   std::atomic<bool> rung_ = false;
 
   Turnstile turnstile_;
+  CompletionStore store_;
   Receiver shared_;
   boost::unordered_flat_map<std::uint32_t, Link*> links_;
-  Link* recent_ = nullptr;       // Whose completion came last.
-  Link* recycling_ = nullptr;    // Without a shared queue, whose receives are not yet posted.
+  Link* recent_ = nullptr;     // Whose completion came last.
+  Link* recycling_ = nullptr;  // Without a shared queue, whose receives are not yet posted.
+  // These three have capacity for all members, so that neither failing nor ending allocates.
   std::vector<Link*> enlisted_;  // Those that have started, failed, a backlog, or are stopping.
   std::vector<Link*> attended_;
   std::vector<Link*> condemned_;

@@ -1,6 +1,8 @@
 // The control thread's part of a hub's life.
 #include <unistd.h>
 
+#include <bit>
+
 #include "memory/room.hpp"
 #include "verbs/errors.hpp"
 #include "verbs/hub.hpp"
@@ -45,7 +47,8 @@ Hub::Hub(std::shared_ptr<Devices> devices, std::shared_ptr<Device> device,
       identity_(new_identity()),
       pattern_(*device_, 1, IBV_ACCESS_REMOTE_READ),
       send_buffers_(*device_, sizes.send_buffers + 1, device_->read_target_flags()),
-      channel_(open_channel(*device_)) {
+      channel_(open_channel(*device_)),
+      store_(sizes.completions) {
   memory::with_room(0, [&] {
     cq_ = os::own(api().create_cq(device_->context(), static_cast<int>(sizes.completions), nullptr,
                                   channel_.get(), 0),
@@ -64,6 +67,7 @@ Hub::Hub(std::shared_ptr<Devices> devices, std::shared_ptr<Device> device,
   for (Buffer& buffer : send_buffers_.buffers().first(sizes.send_buffers)) {
     pool_.buffers.push_back(&buffer);
   }
+  inherited_.buffers.reserve(sizes.send_buffers);
   // Mute until a link starts.
   poller_->add(doorbell_.descriptor(), 0);
   poller_->add(channel_->fd, EPOLLET);
@@ -87,7 +91,11 @@ void Hub::on_fault(const Fault& fault) {
       }
     }
   } else if (const auto found = links_.find(fault.qp_number); found != links_.end()) {
-    found->second->fail(event_error(found->second->name_, fault.type));
+    if (fault.type == IBV_EVENT_QP_LAST_WQE_REACHED) {
+      found->second->last_wqe_reached_ = true;
+    } else {
+      found->second->fail(event_error(found->second->name_, fault.type));
+    }
   }
   if (fatal) {
     fail(event_error(device_->name(), fault.type));
@@ -120,12 +128,16 @@ ibv_srq* Hub::provide_floor() {
 
 void Hub::attach(Link& link) {
   const std::lock_guard turn(turnstile_);
+  for (std::vector<Link*>* list : {&enlisted_, &attended_, &condemned_}) {
+    list->reserve(std::bit_ceil(members_ + 1));
+  }
   links_[link.number()] = &link;
   ++members_;
 }
 
 void Hub::detach(Link& link) {
   if (link.queue_pair_.get() != nullptr) {
+    await_last_wqe(link);
     destroy_queue_pair(link);
   }
   const std::lock_guard turn(turnstile_);
@@ -138,9 +150,19 @@ void Hub::detach(Link& link) {
   }
 }
 
+// A frame that was arriving when the QP halted holds a buffer of the SRQ, and its completion may
+// come later. Destroying the QP before then would erase the completion, and so lose the buffer.
+void Hub::await_last_wqe(Link& link) {
+  if (link.queue_pair_.halt() && shared_.srq() != nullptr) {
+    device_->await_last_wqe([&] {
+      const std::lock_guard turn(turnstile_);
+      return link.last_wqe_reached_;
+    });
+  }
+}
+
 void Hub::destroy_queue_pair(Link& link) {
   // Some devices erase the completions of a destroyed queue pair, and others still add some.
-  std::ignore = link.queue_pair_.halt();
   std::unique_lock turn(turnstile_);
   discard_completions(link);
   turn.unlock();
@@ -152,13 +174,32 @@ void Hub::destroy_queue_pair(Link& link) {
 void Hub::evict_condemned() {
   const std::lock_guard membership(membership_);
   std::unique_lock turn(turnstile_);
-  for (Link* link : std::exchange(condemned_, {})) {
+  while (!condemned_.empty()) {
+    Link& link = *condemned_.back();
+    condemned_.pop_back();
     turn.unlock();
-    destroy_queue_pair(*link);
+    if (link.queue_pair_.get() != nullptr) {
+      await_last_wqe(link);
+      destroy_queue_pair(link);
+    }
     turn.lock();
-    link->phase_ = Link::Phase::kEvicted;
-    enlist(*link);
+    link.phase_ = Link::Phase::kEvicted;
+    enlist(link);
   }
+}
+
+void Hub::evict_now(Link& link) {
+  const std::lock_guard membership(membership_);
+  if (link.queue_pair_.get() == nullptr) {
+    return;
+  }
+  std::unique_lock turn(turnstile_);
+  const Link::Phase phase = link.phase_;
+  turn.unlock();
+  destroy_queue_pair(link);
+  turn.lock();
+  link.phase_ = phase;
+  enlist(link);
 }
 
 // The link's queue pair is gone, and another may get its number.
@@ -170,8 +211,8 @@ void Hub::forget(Link& link) {
 
 void Hub::discard_completions(Link& link) {
   link.phase_ = Link::Phase::kStopped;
-  for (const ibv_wc& completion : take_completions(link)) {
-    if (Buffer::is_receive(completion)) {
+  for (CompletionStore::List pending = take_completions(link); !pending.empty();) {
+    if (const ibv_wc completion = store_.pop(pending); Buffer::is_receive(completion)) {
       dispatch(link, completion);
     }
   }
@@ -179,13 +220,13 @@ void Hub::discard_completions(Link& link) {
   post_receives();
 }
 
-std::vector<ibv_wc> Hub::take_completions(Link& link) {
+CompletionStore::List Hub::take_completions(Link& link) {
   read_backlog();
   delist(link);
   if (!enlisted_.empty()) {
     alert();
   }
-  return std::exchange(link.backlog_, {});
+  return std::move(link.backlog_);
 }
 
 }  // namespace adverb::verbs

@@ -50,20 +50,41 @@ bool Link::post(const link::Transfer& transfer) {
   const std::size_t most =
       transfer.registration != nullptr ? traits_.max_transfer : traits_.bounce_bytes;
   if (transfer.size > most && !halted_) [[unlikely]] {
-    break_now({ADV_ERR_INVALID_ARGUMENT,
-               fmt::format("{}: a transfer of {} bytes is over the limit of {}.", name_,
-                           transfer.size, most)});
+    break_now(describe([&] {
+      return os::Error(ADV_ERR_INVALID_ARGUMENT,
+                       fmt::format("{}: a transfer of {} bytes is over the limit of {}.", name_,
+                                   transfer.size, most));
+    }));
   }
   if (halted_) [[unlikely]] {
     return false;
   }
   const bool with_buffer = sends_.needs_buffer(transfer);
-  if (!sends_.has_room(with_buffer)) {
+  // While `placed` waits, a stream of later writes must not keep its answer false.
+  const bool until_placed = (transfer.until_placed || awaits_placement_) && !iwarp_ &&
+                            transfer.kind != link::Transfer::Kind::kRead;
+  if (!sends_.has_room(with_buffer, until_placed)) {
     wait_for_room(with_buffer);
     return false;
   }
-  sends_.add(transfer, true);
+  if (until_placed) {
+    sends_.add_until_placed(transfer, flush_read_);
+  } else {
+    sends_.add(transfer);
+  }
   return true;
+}
+
+bool Link::placed() {
+  if (sends_.has_unplaced() && !awaits_placement_ && !halted_) {
+    if (sends_.has_room(false)) {
+      awaits_placement_ = true;
+      post_flush_read();
+    } else {
+      wait_for_room(false);
+    }
+  }
+  return !sends_.has_unplaced();
 }
 
 bool Link::flush() {
@@ -95,8 +116,8 @@ adv_status Link::send_short(std::uint64_t first, std::uint64_t second, std::uint
 }
 
 void Link::post_staged() {
-  if (sends_.owes_receipt()) {
-    sends_.add(receipt_, false);
+  if (sends_.owes_flush_read()) {
+    sends_.add_flush_read(flush_read_);
   }
   const int number = sends_.post(queue_pair_.get());
   // On iWARP a completion says only that the local TCP has the bytes.
@@ -107,20 +128,24 @@ void Link::post_staged() {
   }
 }
 
+void Link::post_flush_read() {
+  sends_.add_flush_read(flush_read_);
+  post_staged();
+  unconfirmed_ = halted_;
+}
+
 [[gnu::noinline]] void Link::fail_to_post(int number) {
   unconfirmed_ = true;
-  break_now(os::system_error(name_ + ": cannot post a send", number));
+  break_now(post_error(name_, "a send", number));
 }
 
 bool Link::drained() {
-  if (unconfirmed_ && !halted_) {
+  if (lacks_proof() && !halted_) {
     if (!sends_.has_room(false)) {
       wait_for_room(false);
       return false;
     }
-    sends_.add(receipt_, false);
-    post_staged();
-    unconfirmed_ = halted_;
+    post_flush_read();
   }
   awaits_arrival_ = !all_arrived();
   return !awaits_arrival_;
@@ -161,7 +186,7 @@ bool Link::stop() {
   // Its credits go to other links once it has stopped. On iWARP a frame that finds no buffer is
   // fatal, so a poll must first take back the shared ones that its unread frames hold.
   const bool holds_credits = iwarp_ && traits_.pool != nullptr;
-  const bool stopped = !sends_.has_transfers() && !runaway_ && !holds_credits;
+  const bool stopped = evicted_ || (!sends_.has_transfers() && !runaway_ && !holds_credits);
   const std::lock_guard turn(hub_.turnstile_);
   phase_ = stopped ? Phase::kStopped : Phase::kStopping;
   hub_.running_ -= stopped ? 1 : 0;
@@ -180,20 +205,22 @@ void Link::halt() {
   }
 }
 
-void Link::break_now(const os::Error& error) {
+void Link::break_now(os::Error error) {
   halt();
   const std::lock_guard turn(hub_.turnstile_);
-  fail(error);
+  fail(std::move(error));
 }
 
 bool Link::on_unusual_receive(const ibv_wc& completion) {
   if (completion.status != IBV_WC_SUCCESS) {
     fail(completion);
   } else if (completion.opcode != IBV_WC_RECV) {
-    fail({ADV_ERR_PROTOCOL, name_ + ": the peer sent immediate data, which is not in use."});
+    fail(describe([&] {
+      return os::Error(ADV_ERR_PROTOCOL,
+                       name_ + ": the peer sent immediate data, which is not in use.");
+    }));
   } else if (phase_ == Phase::kNew) {
-    early_.push_back(completion);
-    return false;
+    return !hub_.store_.push(early_, completion);
   }
   return true;
 }
@@ -215,8 +242,13 @@ void Link::on_sent(const ibv_wc& completion) {
     if (delivering) {
       halt();
     }
-  } else if (awaits_arrival_ && delivering && !sends_.has_posted()) {
-    awaits_arrival_ = false;
+    return;
+  }
+  const bool arrived = awaits_arrival_ && !sends_.has_posted();
+  const bool all_placed = awaits_placement_ && !sends_.has_unplaced();
+  if ((arrived || all_placed) && delivering) {
+    awaits_arrival_ &= !arrived;
+    awaits_placement_ &= !all_placed;
     sink_->on_ready();
   }
 }
@@ -229,9 +261,9 @@ void Link::fail(const ibv_wc& completion) {
   }
 }
 
-void Link::fail(const os::Error& error, bool vague) {
+void Link::fail(os::Error error, bool vague) {
   if (!error_ || (error_is_vague_ && !vague)) {
-    error_ = error;
+    error_ = std::move(error);
     error_is_vague_ = vague;
     if (phase_ == Phase::kStarted) {
       hub_.enlist(*this);
@@ -240,12 +272,13 @@ void Link::fail(const os::Error& error, bool vague) {
 }
 
 std::size_t Link::deliver_early() {
-  const std::vector<ibv_wc> early = std::exchange(early_, {});
-  for (const ibv_wc& completion : early) {
+  std::size_t count = 0;
+  for (; !early_.empty(); ++count) {
+    const ibv_wc completion = hub_.store_.pop(early_);
     std::ignore = on_received(completion);
     hub_.recycle(*this, Buffer::of(completion));
   }
-  return early.size();
+  return count;
 }
 
 void Link::halt_if_failed() {
@@ -256,11 +289,10 @@ void Link::halt_if_failed() {
 }
 
 std::size_t Link::catch_up() {
-  const std::size_t events = (phase_ == Phase::kNew ? 0 : deliver_early()) + backlog_.size();
-  for (const ibv_wc& completion : backlog_) {
-    hub_.dispatch(*this, completion);
+  std::size_t events = phase_ == Phase::kNew ? 0 : deliver_early();
+  for (; !backlog_.empty(); ++events) {
+    hub_.dispatch(*this, hub_.store_.pop(backlog_));
   }
-  backlog_.clear();
   return events;
 }
 
@@ -276,7 +308,8 @@ std::size_t Link::report() {
   if (phase_ != Phase::kStopping && phase_ != Phase::kEvicted) {
     return 0;
   }
-  const bool restless = phase_ == Phase::kStopping && (sends_.has_transfers() || runaway_);
+  const bool restless =
+      phase_ == Phase::kStopping && !evicted_ && (sends_.has_transfers() || runaway_);
   if (restless && !runaway_ && !hub_.failed_ && os::Clock::now() < stop_by_) {
     hub_.enlist(*this);
     return 0;

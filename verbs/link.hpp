@@ -48,10 +48,12 @@ class Link final : public link::Link, public Waiter {
   std::byte* reserve(std::size_t bytes) override;
   void commit(std::size_t bytes) override;
   bool post(const link::Transfer& transfer) override;
+  bool placed() override;
   bool flush() override;
   adv_status send_short(std::uint64_t first, std::uint64_t second, std::uint64_t third,
                         const void* body, std::size_t size) noexcept override;
   bool drained() override;
+  void fence() noexcept override;
   bool stop() override;
 
  private:
@@ -67,11 +69,19 @@ class Link final : public link::Link, public Waiter {
   [[nodiscard]] bool is_cut_by(const Fault& fault) const;
   void start_trial();
   void post_staged();
+  void post_flush_read();
   void fail_to_post(int number);
   void wait_for_room(bool with_buffer);
   void halt();
-  void break_now(const os::Error& error);
-  [[nodiscard]] bool all_arrived() const { return !sends_.has_posted() && !unconfirmed_; }
+  void break_now(os::Error error);
+  void await_acknowledgements() noexcept;
+  // False once the link has failed.
+  [[nodiscard]] bool retire_sends() noexcept;
+  // True if only a new flush READ can prove that all that was posted has arrived.
+  [[nodiscard]] bool lacks_proof() const {
+    return unconfirmed_ || (sends_.has_unplaced() && !sends_.has_posted());
+  }
+  [[nodiscard]] bool all_arrived() const { return !sends_.has_posted() && !lacks_proof(); }
 
   // The caller of all these has passed the hub's turnstile.
   [[nodiscard]] bool receiving() const { return phase_ == Phase::kStarted && !error_; }
@@ -90,7 +100,7 @@ class Link final : public link::Link, public Waiter {
   }
   [[nodiscard]] bool on_unusual_receive(const ibv_wc& completion);
   void on_sent(const ibv_wc& completion);
-  void fail(const os::Error& error, bool vague = false);
+  void fail(os::Error error, bool vague = false);
   void fail(const ibv_wc& completion);
   void halt_if_failed();
   // These return how much they did.
@@ -109,9 +119,9 @@ class Link final : public link::Link, public Waiter {
   std::unique_ptr<Slab> trial_;  // Where the pattern lands.
   QueuePair queue_pair_;
   LinkDetails details_;
-  memory::Registration receipt_key_;
-  // A read of the peer's pattern: it ends after all before it has arrived.
-  link::Transfer receipt_;
+  memory::Registration flush_read_key_;
+  // A 1-byte READ of the peer's pattern, which ends after all earlier requests are placed.
+  link::Transfer flush_read_;
 
   // The engine's alone.
   SendQueue sends_;
@@ -119,20 +129,23 @@ class Link final : public link::Link, public Waiter {
   os::Deadline stop_by_;
   bool halted_ = false;
   bool runaway_ = false;  // The device refused to halt the queue pair.
+  bool evicted_ = false;  // `fence` has destroyed the queue pair.
   bool needs_buffer_ = false;
   bool unconfirmed_ = false;  // No completion that is to come will prove that everything arrived.
   bool awaits_arrival_ = false;
+  bool awaits_placement_ = false;  // `placed` has posted a flush READ.
 
   // Behind the turnstile.
   link::Sink* sink_ = nullptr;
   Phase phase_ = Phase::kNew;
-  std::vector<ibv_wc> early_;    // Frames that came before the start.
-  std::vector<ibv_wc> backlog_;  // Read from the completion queue, and not yet looked at.
+  CompletionStore::List early_;    // Frames that came before the start.
+  CompletionStore::List backlog_;  // Read from the completion queue, and not yet looked at.
   std::optional<std::size_t> enlisted_at_;
   std::optional<os::Error> error_;
   bool error_is_vague_ = false;
   bool reportable_ = false;  // It was halted before the completion queue was last emptied.
   bool tried_ = false;
+  bool last_wqe_reached_ = false;  // The halted QP takes nothing more from the SRQ.
 };
 
 }  // namespace adverb::verbs

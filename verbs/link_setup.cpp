@@ -67,6 +67,10 @@ Link::Link(Hub& hub, std::shared_ptr<std::vector<Hub*>> polled, const Path& path
   if (hub.role() == Role::kMain && path.traffic_class && !iwarp_ && !path.global()) {
     add_caveat("ADVERB_TRAFFIC_CLASS has no effect within an InfiniBand subnet");
   }
+  if (hub.role() == Role::kMain && path.inline_size > queue_pair_.max_inline()) {
+    add_caveat(fmt::format("ADVERB_INLINE_SIZE is {}, but {} sends at most {} bytes inline",
+                           *path.inline_size, name_, queue_pair_.max_inline()));
+  }
   if (hub.role() == Role::kMain && queue_pair_.get()->srq == nullptr) {
     receiver_.open_private(device, queue_pair_.get(), details_.floor);
   }
@@ -135,12 +139,12 @@ void Link::agree(const LinkDetails& peer) {
              .atomics = details_.atomics != 0 && peer.atomics != 0,
              .megabits = traits_.megabits,
              .fallible = true};
-  receipt_key_.local_key = hub_.scrap().piece.lkey;
-  receipt_ = {.local = hub_.scrap().data(),
-              .size = 1,
-              .registration = &receipt_key_,
-              .remote_address = peer.pattern_address,
-              .remote_key = peer.pattern_key};
+  flush_read_key_.local_key = hub_.scrap().piece.lkey;
+  flush_read_ = {.local = hub_.scrap().data(),
+                 .size = 1,
+                 .registration = &flush_read_key_,
+                 .remote_address = peer.pattern_address,
+                 .remote_key = peer.pattern_key};
 }
 
 // A whole frame is more than one packet, so it also finds a path that drops full packets.
@@ -153,7 +157,7 @@ void Link::start_trial() {
                       .num_sge = 1,
                       .opcode = IBV_WR_RDMA_READ,
                       .send_flags = IBV_SEND_SIGNALED};
-  request.wr.rdma = {.remote_addr = receipt_.remote_address, .rkey = receipt_.remote_key};
+  request.wr.rdma = {.remote_addr = flush_read_.remote_address, .rkey = flush_read_.remote_key};
   ibv_send_wr* rejected = nullptr;
   if (const int result = ibv_post_send(queue_pair_.get(), &request, &rejected)) {
     const int number = errno_of(result);
@@ -167,8 +171,8 @@ bool Link::try_out() {
   }
   {
     const std::lock_guard turn(hub_.turnstile_);
-    for (const ibv_wc& completion : hub_.take_completions(*this)) {
-      hub_.dispatch(*this, completion);
+    for (CompletionStore::List pending = hub_.take_completions(*this); !pending.empty();) {
+      hub_.dispatch(*this, hub_.store_.pop(pending));
     }
     hub_.post_receives();
     if (error_) {

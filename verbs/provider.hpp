@@ -34,6 +34,7 @@ struct Options {
   std::optional<std::uint8_t> service_level;
   std::optional<std::uint8_t> traffic_class;
   std::optional<std::uint32_t> inline_size;  ///< In bytes.
+  std::vector<std::uint16_t> ports;  ///< Those on which rdma_cm may listen, in the order to try.
 };
 
 /// A context's RDMA devices. Nothing is loaded or opened until it is needed. Any thread may call

@@ -19,6 +19,8 @@ namespace {
 // No attribute gives the limit. 220 bytes fill a 256-byte request of mlx5; the others suit irdma,
 // siw and hfi1.
 constexpr std::array kInlineRequests{220U, 128U, 96U, 64U, 48U, 32U, 0U};
+// No WQE holds this much: the largest take about 1 KiB.
+constexpr std::uint32_t kAbsurdInline = 16 << 10;
 // mlx5's limit, and enough large reads to fill any link.
 constexpr int kReadDepth = 16;
 // Seven tries of 4.096 µs × 2^16 give up on a dead path after 1.9 s. Soft-RoCE would take seven
@@ -33,6 +35,10 @@ constexpr std::uint8_t kRnrTimer = 12;
 constexpr std::uint8_t kHopLimit = 255;
 // Packet sequence numbers have 24 bits.
 constexpr std::uint32_t kPacketMask = 0xffffff;
+
+os::Handle<ibv_qp> own(ibv_qp* qp) {
+  return os::own(qp, [](ibv_qp* old) { api().destroy_qp(old); });
+}
 
 ibv_mtu mtu_code(std::uint32_t bytes) {
   return static_cast<ibv_mtu>(std::countr_zero(bytes / 128));
@@ -80,27 +86,54 @@ QueuePair::QueuePair(Device& device, const Path& path, const Sizes& sizes, ibv_c
       throw resource_error(path.port.name(), "make a queue pair", number);
     }
   });
-  qp_ = os::own(made, [](ibv_qp* old) { api().destroy_qp(old); });
+  qp_ = own(made);
+  if (max_inline_ > 0 && !has_inline(device, cq)) {
+    max_inline_ = 0;
+  }
 
   const ibv_device_attr& limits = device.limits();
   details_.number = made->qp_num;
   details_.first_packet = static_cast<std::uint32_t>(os::random_id()) & kPacketMask;
   details_.read_depth = std::min({kReadDepth, limits.max_qp_rd_atom, limits.max_qp_init_rd_atom});
   if (path.rdmacm) {
-    cm_ = std::make_unique<rdmacm::Connection>(path.port, path.end);
     // On InfiniBand the type of service would ask the subnet manager for another path.
-    if (path.traffic_class && path.port.fabric != topology::Fabric::kInfiniBand) {
-      cm_->set_type_of_service(*path.traffic_class);
-    }
+    cm_ = std::make_unique<rdmacm::Connection>(
+        path.port, path.end,
+        path.port.fabric != topology::Fabric::kInfiniBand ? path.traffic_class : std::nullopt);
     if (!path.active) {
       details_.token = os::random_id();
-      details_.service = cm_->listen();
+      details_.service = cm_->listen(path.listen_ports);
     }
   }
   // It takes receives from here on.
   ibv_qp_attr attributes{
       .qp_state = IBV_QPS_INIT, .pkey_index = path.end.pkey.index, .port_num = path.port.number};
   modify(path, attributes, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS, 0);
+}
+
+// A provider without inline data, such as mana, may leave the cap as it was asked for and ignore
+// IBV_SEND_INLINE. Its NIC would then read a buffer that has been reused. A provider that copies
+// into the WQE must refuse or lower an absurd cap.
+bool QueuePair::has_inline(Device& device, ibv_cq* cq) {
+  if (const std::optional<bool> known = device.has_inline_) {
+    return *known;
+  }
+  ibv_qp_init_attr wanted{.send_cq = cq,
+                          .recv_cq = cq,
+                          .cap = {.max_send_wr = 1,
+                                  .max_recv_wr = 1,
+                                  .max_send_sge = 1,
+                                  .max_recv_sge = 1,
+                                  .max_inline_data = kAbsurdInline},
+                          .qp_type = IBV_QPT_RC};
+  errno = EINVAL;  // Some providers refuse without setting it.
+  const os::Handle<ibv_qp> probe = own(api().create_qp(device.pd(), &wanted));
+  if (!probe && errno != EINVAL) {
+    return false;  // A want of resources proves nothing, so the next queue pair asks again.
+  }
+  const bool checks_cap = !probe || wanted.cap.max_inline_data < kAbsurdInline;
+  device.has_inline_ = checks_cap;
+  return checks_cap;
 }
 
 ibv_qp* QueuePair::create(ibv_pd* pd, const Path& path, const Sizes& sizes, ibv_cq* cq,
@@ -119,8 +152,8 @@ ibv_qp* QueuePair::create(ibv_pd* pd, const Path& path, const Sizes& sizes, ibv_
                                     .max_inline_data = bytes},
                             .qp_type = IBV_QPT_RC};
     if (ibv_qp* const made = api().create_qp(pd, &wanted)) {
-      // A device may grant more than it was asked for.
-      max_inline_ = path.inline_size.value_or(wanted.cap.max_inline_data);
+      // A device may grant more than it was asked for, or less.
+      max_inline_ = std::min(path.inline_size.value_or(UINT32_MAX), wanted.cap.max_inline_data);
       return made;
     }
   }
@@ -197,7 +230,7 @@ void QueuePair::modify(const Path& path, ibv_qp_attr& attributes, int mask,
   if (const int result = api().modify_qp(qp_.get(), &attributes, mask)) {
     const int number = errno_of(result);
     throw os::Error(
-        ADV_ERR_NO_TRANSPORT,
+        number == ETIMEDOUT ? ADV_ERR_TIMED_OUT : ADV_ERR_NO_TRANSPORT,
         fmt::format("{}: cannot connect a queue pair to {}: {}. Check the route between "
                     "the ports, or choose with ADVERB_DEVICE and ADVERB_GID_INDEX.",
                     path.port.name(), path.peer_port.name(), os::errno_text(number)));

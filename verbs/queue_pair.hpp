@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "rdmacm/connection.hpp"
@@ -34,6 +35,7 @@ struct Path {
   std::optional<std::uint8_t> service_level;
   std::optional<std::uint8_t> traffic_class;
   std::optional<std::uint32_t> inline_size;
+  std::span<const std::uint16_t> listen_ports;
 };
 
 /// What a queue pair's peer must know of it.
@@ -54,7 +56,8 @@ class QueuePair {
   [[nodiscard]] const QueuePairDetails& details() const noexcept { return details_; }
 
   /// Call it until it returns true, each time that `descriptor` is readable. A `demanded_pkey`
-  /// is one that rdmacm may not replace.
+  /// is one that rdmacm may not replace. ADV_ERR_TIMED_OUT says that the peer's MAC address was
+  /// not resolved within the kernel's one second.
   [[nodiscard]] bool connect(const Path& path, const QueuePairDetails& peer, bool demanded_pkey);
   [[nodiscard]] int descriptor() const noexcept { return cm_ ? cm_->descriptor() : -1; }
 
@@ -68,6 +71,7 @@ class QueuePair {
   [[nodiscard]] std::uint32_t max_inline() const noexcept { return max_inline_; }
 
  private:
+  [[nodiscard]] static bool has_inline(Device& device, ibv_cq* cq);
   [[nodiscard]] ibv_qp* create(ibv_pd* pd, const Path& path, const Sizes& sizes, ibv_cq* cq,
                                ibv_srq* srq);
   void connect_directly(const Path& path, const QueuePairDetails& peer, std::uint8_t read_depth);

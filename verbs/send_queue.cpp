@@ -26,7 +26,22 @@ SendQueue::SendQueue(SendPool& pool, const Sizes& sizes, std::uint32_t max_inlin
   }
 }
 
-void SendQueue::add(const link::Transfer& transfer, bool reported) {
+void SendQueue::add(const link::Transfer& transfer) { stage_transfer(transfer, Report::kAll); }
+
+void SendQueue::add_flush_read(const link::Transfer& read) {
+  stage_transfer(read, Report::kNothing).flush_read = true;
+  ++flush_reads_;
+}
+
+void SendQueue::add_until_placed(const link::Transfer& transfer, const link::Transfer& read) {
+  stage_transfer(transfer, Report::kRefusal);
+  Slot& slot = stage_transfer(read, Report::kAll);
+  slot.cookie = transfer.cookie;
+  slot.flush_read = true;
+  ++flush_reads_;
+}
+
+SendQueue::Slot& SendQueue::stage_transfer(const link::Transfer& transfer, Report report) {
   // In the order of Kind.
   constexpr std::array kOpcodes{IBV_WR_RDMA_READ, IBV_WR_RDMA_WRITE, IBV_WR_ATOMIC_FETCH_AND_ADD,
                                 IBV_WR_ATOMIC_CMP_AND_SWP};
@@ -37,14 +52,14 @@ void SendQueue::add(const link::Transfer& transfer, bool reported) {
   Slot& slot = stage(kOpcodes[static_cast<std::size_t>(transfer.kind)], !registered && !bounced);
   awaited_ = unsignalled_ != 0;
   if (iwarp_) {
-    owe_receipt(transfer.kind == Kind::kWrite);
-    if (!owes_receipt_) {
+    owe_flush_read(transfer.kind == Kind::kWrite);
+    if (!owes_flush_read_) {
       signal(slot);
     }
   }
   slot.cookie = transfer.cookie;
-  slot.reported = reported;
-  transfers_ += reported ? 1 : 0;
+  slot.report = report;
+  transfers_ += report != Report::kNothing ? 1 : 0;
 
   if (bounced) {
     ++buffers_held_;
@@ -70,6 +85,7 @@ void SendQueue::add(const link::Transfer& transfer, bool reported) {
                               .swap = transfer.operand,
                               .rkey = transfer.remote_key};
   }
+  return slot;
 }
 
 int SendQueue::post(ibv_qp* qp) {
@@ -95,7 +111,7 @@ int SendQueue::post(ibv_qp* qp) {
 }
 
 void SendQueue::discard() {
-  owe_receipt(false);
+  owe_flush_read(false);
   while (staged_ != posted_) {
     free_slot(at(--staged_));
   }
@@ -125,7 +141,7 @@ void SendQueue::complete(const ibv_wc& completion, link::Sink* sink) {
 
 // `status` is that of the last of them.
 void SendQueue::retire(std::uint32_t count, ibv_wc_status status, link::Sink* sink) {
-  if (transfers_ == 0 && buffers_held_ == 0) {
+  if ((transfers_ | buffers_held_ | flush_reads_) == 0) {
     retired_ += count;
     pool_.slots += count;
     return;
@@ -137,11 +153,18 @@ void SendQueue::retire(std::uint32_t count, ibv_wc_status status, link::Sink* si
     Slot& slot = at(retired_);
     const bool arrived = count == 1 ? succeeded : earlier_succeeded;
     const bool refused = count == 1 && is_refusal(status);
-    if (slot.reported && sink != nullptr && (arrived || refused)) {
+    if (arrived && slot.flush_read) {
+      unplaced_ = false;
+    } else if (arrived && slot.report == Report::kAll && !iwarp_) {
+      unplaced_ |= slot.request.opcode != IBV_WR_RDMA_READ;
+    }
+    if (slot.report != Report::kNothing && sink != nullptr) {
       if (slot.copy_to != nullptr && arrived) {
         std::memcpy(slot.copy_to, slot.buffer->data(), slot.piece.length);
       }
-      sink->on_transfer(slot.cookie, refused);
+      if (refused || (arrived && slot.report == Report::kAll)) {
+        sink->on_transfer(slot.cookie, refused);
+      }
     }
     free_slot(slot);
   }
@@ -152,7 +175,8 @@ void SendQueue::free_slot(Slot& slot) {
   if (slot.buffer != nullptr) {
     release(slot.buffer);
   }
-  transfers_ -= std::exchange(slot.reported, false) ? 1 : 0;
+  transfers_ -= std::exchange(slot.report, Report::kNothing) != Report::kNothing ? 1 : 0;
+  flush_reads_ -= std::exchange(slot.flush_read, false) ? 1 : 0;
   slot.copy_to = nullptr;
 }
 

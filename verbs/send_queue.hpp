@@ -29,6 +29,9 @@ struct SendPool {
 /// The requests of one queue pair, from staging to completion. A device frees a slot only when that
 /// request or a later one has completed, so every one is counted until then.
 ///
+/// On InfiniBand and RoCE the completion of a WRITE or an atomic says that the peer's NIC has it,
+/// not that its data has crossed PCIe. A later flush READ on the same QP proves that.
+///
 /// On iWARP the completion of a send or write says only that the local TCP has the bytes, and siw
 /// gives it even before that of an earlier read. There, only a read's completion ends transfers.
 class SendQueue {
@@ -36,12 +39,14 @@ class SendQueue {
   SendQueue(SendPool& pool, const Sizes& sizes, std::uint32_t max_inline, bool iwarp);
 
   /// A link takes less than is left, so stalled peers leave something for the others. On iWARP
-  /// it also leaves a slot for a receipt.
-  [[nodiscard]] bool has_room(bool with_buffer) const {
-    const std::uint32_t used = staged_ - retired_ + (room_ != nullptr ? 1 : 0) + (iwarp_ ? 1 : 0);
+  /// it always leaves a slot for a flush READ.
+  [[nodiscard]] bool has_room(bool with_buffer, bool with_flush_read = false) const {
+    const std::uint32_t used =
+        staged_ - retired_ + (room_ != nullptr ? 1 : 0) + (iwarp_ || with_flush_read ? 1 : 0);
     return used <= mask_ && used < pool_.slots &&
            (!with_buffer || 2 * std::size_t{buffers_held_} < pool_.buffers.size());
   }
+  [[nodiscard]] bool is_full() const { return staged_ - retired_ > mask_; }
   [[nodiscard]] bool needs_buffer(const link::Transfer& transfer) const {
     return transfer.registration == nullptr &&
            (transfer.kind != link::Transfer::Kind::kWrite || transfer.size > max_inline_);
@@ -96,11 +101,17 @@ class SendQueue {
   }
   [[nodiscard]] std::uint32_t max_inline() const { return max_inline_; }
 
-  /// There must be room. The sink hears of its end only if it is `reported`.
-  void add(const link::Transfer& transfer, bool reported);
+  /// There must be room for these three.
+  void add(const link::Transfer& transfer);
+  /// `read` is of strictly ordered memory at the peer. The sink hears nothing of it.
+  void add_flush_read(const link::Transfer& read);
+  /// Adds a transfer and a flush READ, and the transfer ends with that READ.
+  void add_until_placed(const link::Transfer& transfer, const link::Transfer& read);
 
-  /// Whether a read must be added before the next `post`, to end the writes. It has its room.
-  [[nodiscard]] bool owes_receipt() const { return owes_receipt_; }
+  /// On iWARP, whether a flush READ must be added before the next `post`. It has its room.
+  [[nodiscard]] bool owes_flush_read() const { return owes_flush_read_; }
+  /// True if a WRITE or an atomic has completed, and no later flush READ has.
+  [[nodiscard]] bool has_unplaced() const { return unplaced_; }
 
   /// Posts what is staged, with one doorbell. Returns 0, or an errno value.
   [[nodiscard]] int post(ibv_qp* qp);
@@ -116,17 +127,21 @@ class SendQueue {
   [[nodiscard]] bool has_staged() const { return staged_ != posted_; }
   [[nodiscard]] bool has_posted() const { return posted_ != retired_; }
   [[nodiscard]] bool has_transfers() const { return transfers_ != 0; }
-  /// Whether the last request will complete without a word.
+  /// True if the last posted WQE is unsignalled, so no CQE will free its slot.
   [[nodiscard]] bool ends_unsignalled() const { return unsignalled_ != 0; }
 
  private:
+  // What the sink hears of a request.
+  enum class Report : std::uint8_t { kNothing, kRefusal, kAll };
+
   struct Slot {
     ibv_send_wr request{};
     ibv_sge piece{};
     Buffer* buffer = nullptr;
     std::byte* copy_to = nullptr;  // Where a transfer's result belongs, if it lands in `buffer`.
     void* cookie = nullptr;
-    bool reported = false;
+    Report report = Report::kNothing;
+    bool flush_read = false;
   };
 
   [[nodiscard]] Slot& at(std::uint32_t count) { return slots_[count & mask_]; }
@@ -157,10 +172,11 @@ class SendQueue {
     pool_.buffers.push_back(std::exchange(buffer, nullptr));
     --buffers_held_;
   }
-  void owe_receipt(bool owes) {
-    pool_.slots += std::exchange(owes_receipt_, owes) ? 1 : 0;
+  void owe_flush_read(bool owes) {
+    pool_.slots += std::exchange(owes_flush_read_, owes) ? 1 : 0;
     pool_.slots -= owes ? 1 : 0;
   }
+  Slot& stage_transfer(const link::Transfer& transfer, Report report);
   void retire(std::uint32_t count, ibv_wc_status status, link::Sink* sink);
   void free_slot(Slot& slot);
 
@@ -181,8 +197,10 @@ class SendQueue {
   std::uint32_t unsignalled_ = 0;
   std::uint32_t buffers_held_ = 0;
   std::uint32_t transfers_ = 0;
+  std::uint32_t flush_reads_ = 0;
   std::uint32_t sent_ = 0;  // On iWARP, how many of the oldest requests the local TCP has taken.
-  bool owes_receipt_ = false;
+  bool owes_flush_read_ = false;
+  bool unplaced_ = false;
   bool awaited_ = false;  // A request since the last signal holds a buffer or is a transfer.
 };
 

@@ -63,7 +63,7 @@ Sizes::Sizes(const Device& device, Role links_role, bool srq, std::uint32_t cut)
   if (srq) {
     links = std::min(links, (shared_receives - pool) / floor);
   }
-  if (links == 0 || send_slots < 2 || send_depth < link::kMinFloor) {
+  if (links == 0 || send_slots < 4 || send_depth < link::kMinFloor) {
     throw os::Error(
         ADV_ERR_NO_TRANSPORT,
         fmt::format("{}: its queues are too small (max_cqe {}, max_qp_wr {}, max_srq_wr "

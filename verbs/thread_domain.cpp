@@ -6,14 +6,13 @@ namespace {
 // All processes on a card share its doorbell pages, and once they are gone no queue pair can be
 // made at all.
 constexpr int kMostPerDevice = 16;
-// The control thread may poll a queue pair's completions while the engine posts to it. mlx5 takes
-// no lock of the queue pair for that, but other providers, such as ionic, rely on one.
-constexpr std::uint32_t kMellanox = 0x02c9;
 
 }  // namespace
 
 ThreadDomain::ThreadDomain(Device& device) : device_(device) {
-  if (++device.thread_domains_ > kMostPerDevice || device.limits().vendor_id != kMellanox) {
+  // The control thread may poll a queue pair's completions while the engine posts to it. mlx5 takes
+  // no lock of the queue pair for that, but other providers, such as ionic, rely on one.
+  if (++device.thread_domains_ > kMostPerDevice || !device.is_mellanox()) {
     return;
   }
   ibv_td_init_attr plain{};

@@ -18,8 +18,13 @@ constexpr std::size_t kSpareFloors = 3;
 // This is usually the control thread, which other engines need.
 Transport::~Transport() {
   for (const std::shared_ptr<Hub>& hub : hubs_) {
-    if (hub->reaping()) {
-      devices_->keep_while([hub] { return hub->reaping(); });
+    try {
+      if (hub->reaping()) {
+        devices_->keep_while([hub] { return hub->reaping(); });
+      }
+    } catch (const std::bad_alloc&) {
+      devices_->log().write(ADV_LOG_DEBUG,
+                            "verbs: out of memory, so a queue pair's end is waited for");
     }
   }
 }

@@ -14,7 +14,9 @@ class Transport final : public link::Transport, public std::enable_shared_from_t
  public:
   /// `node` is the NUMA node whose ports it prefers.
   Transport(std::shared_ptr<Devices> devices, std::shared_ptr<os::Poller> poller, int node)
-      : devices_(std::move(devices)), poller_(std::move(poller)), node_(node) {}
+      : devices_(std::move(devices)), poller_(std::move(poller)), node_(node) {
+    polled_.reserve(kUsualHubs);
+  }
   ~Transport() override;
 
   link::Awaitable<std::unique_ptr<link::Link>> connect(link::Conversation& conversation) override;
@@ -22,6 +24,9 @@ class Transport final : public link::Transport, public std::enable_shared_from_t
   bool arm() override;
 
  private:
+  // Main links and rails on each device, with room for siblings. Starting a link must not throw.
+  static constexpr std::size_t kUsualHubs = 8 * link::kMaxRails;
+
   std::size_t poll_all();
   [[nodiscard]] std::unique_ptr<Link> make_link(const std::shared_ptr<Device>& device,
                                                 const Path& path, Role role);

@@ -142,6 +142,10 @@ void Session::post_accesses() {
       end(op);
       continue;
     }
+    // Another rail could overtake a write that has ended on the main link.
+    if ((op.rails != 0 || *rail != 0) && op.moved == 0 && !link_->placed()) {
+      return;
+    }
     while (op.moved < op.size) {
       const Payload::Piece& piece = op.payload.piece_at(op.moved);
       const link::Transfer transfer{

@@ -145,6 +145,8 @@ bool Session::post_transfer(Operation& op, link::Transfer transfer, std::uint64_
     transfer.size = std::min(transfer.size, rails_->traits(rail).max_transfer);
     transfer.remote_key = key_on(rail, op.ranges, range);
   }
+  // A later frame follows the writes of the main link, but could overtake those of other rails.
+  transfer.until_placed = op.rails != 0 || rail != 0;
   transfer.registration = op.payload.piece_at(op.moved).pin_on(rail);
   if (!post_on(rail, transfer, op.rails != 0)) {
     return false;

@@ -1,9 +1,11 @@
 #include "topology/address.hpp"
 
 #include <arpa/inet.h>
+#include <ifaddrs.h>
 
 #include <algorithm>
 #include <cstring>
+#include <memory>
 
 namespace adverb::topology {
 namespace {
@@ -47,6 +49,22 @@ std::optional<Address> address_of(const sockaddr& socket) {
     return std::nullopt;
   }
   return address;
+}
+
+std::vector<Address> local_addresses() {
+  std::vector<Address> addresses;
+  ifaddrs* entries = nullptr;
+  if (getifaddrs(&entries) != 0) {
+    return addresses;
+  }
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(entries, freeifaddrs);
+  for (const ifaddrs* entry = entries; entry != nullptr; entry = entry->ifa_next) {
+    if (const auto address =
+            entry->ifa_addr != nullptr ? address_of(*entry->ifa_addr) : std::nullopt) {
+      addresses.push_back(*address);
+    }
+  }
+  return addresses;
 }
 
 sockaddr_storage to_socket(const Address& address, std::uint16_t port, std::uint32_t interface) {

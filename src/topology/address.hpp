@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace adverb::topology {
 
@@ -24,6 +25,9 @@ enum class Scope { kIpv4, kIpv6, kLinkLocal };
 
 /// Empty unless it is IPv4 or IPv6.
 [[nodiscard]] std::optional<Address> address_of(const sockaddr& socket);
+
+/// The IP addresses of this network namespace. Empty if they cannot be listed.
+[[nodiscard]] std::vector<Address> local_addresses();
 
 /// `interface` is the index of the network interface, which a link-local address needs.
 [[nodiscard]] sockaddr_storage to_socket(const Address& address, std::uint16_t port,

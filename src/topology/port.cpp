@@ -124,6 +124,21 @@ const char* name_of(Fabric fabric) {
   return std::array{"InfiniBand", "RoCE", "iWARP"}.at(static_cast<std::size_t>(fabric));
 }
 
+void drop_foreign_gids(Port& port, const std::vector<Address>& local) {
+  const auto is_local = [&](const Gid& gid) {
+    return std::ranges::find(local, gid.address) != local.end();
+  };
+  for (const bool link_local : {false, true}) {
+    const auto is_alike = [&](const Gid& gid) {
+      return (scope_of(gid.address) == Scope::kLinkLocal) == link_local;
+    };
+    if (std::ranges::any_of(port.gids,
+                            [&](const Gid& gid) { return is_alike(gid) && is_local(gid); })) {
+      std::erase_if(port.gids, [&](const Gid& gid) { return is_alike(gid) && !is_local(gid); });
+    }
+  }
+}
+
 std::vector<Port> usable_ports(std::vector<Port> ports, const Demands& demands,
                                std::vector<std::string>* unusable) {
   if (!keep_only(ports, [&](const Port& port) {

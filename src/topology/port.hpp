@@ -79,6 +79,11 @@ struct Demands {
 /// "InfiniBand", "RoCE" or "iWARP".
 [[nodiscard]] const char* name_of(Fabric fabric);
 
+/// A RoCE port's table may also list the GIDs of other network namespaces, which cannot be used
+/// from this one. Drops the GIDs that are not `local`, among link-local ones and among the others,
+/// wherever that leaves any.
+void drop_foreign_gids(Port& port, const std::vector<Address>& local);
+
 /// The active ports that meet `demands`, best first, each cut down to the GIDs (best first),
 /// partition keys and MTU that it may use. If there is none, throws an os::Error that says why.
 /// `unusable` gets a sentence for each other port that the demands allow.

@@ -2,7 +2,7 @@ add_library(failover_traffic OBJECT traffic.cpp)
 target_link_libraries(failover_traffic PUBLIC adverb GTest::gtest)
 target_include_directories(failover_traffic PUBLIC ${PROJECT_SOURCE_DIR})
 
-add_executable(failover_test model.cpp)
+add_executable(failover_test model.cpp placement.cpp)
 target_link_libraries(failover_test PRIVATE failover_traffic adverb_with_model GTest::gtest_main)
 add_test(NAME failover COMMAND failover_test)
 set_tests_properties(failover PROPERTIES LABELS failover TIMEOUT 600)

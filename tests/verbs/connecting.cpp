@@ -1,4 +1,5 @@
 #include <cerrno>
+#include <cstdlib>
 
 #include "tests/verbs/rig.hpp"
 #include "verbs/api.hpp"
@@ -104,6 +105,42 @@ TEST(Connecting, DemandedRoceV1IsUsedByBothSides) {
   const Pair pair = rig.open();
   expect_round_trip(rig, pair);
   EXPECT_TRUE(contains(pair.a.link->route().description, "RoCE v1"));
+}
+
+TEST(Connecting, GidOfAnotherNetworkNamespaceIsNotChosen) {
+  // The hosts' addresses share a subnet and the pods' do not, as with macvlan.
+  Rig rig({with_ports(model::roce(), {{.address = "127.1.0.1", .foreign_address = "127.9.0.1"}}),
+           with_ports(model::roce(), {{.address = "127.2.0.1", .foreign_address = "127.9.0.2"}})});
+  const Pair pair = rig.open();
+  expect_round_trip(rig, pair);
+  EXPECT_EQ(pair.a.link->route().caveat, "");
+}
+
+TEST(Connecting, ArpThatTimesOutIsTriedAgainButNotForEver) {
+  for (const int side : {0, 1}) {
+    for (const int timeouts : {3, 4}) {
+      Rig rig(model::roce(), {{{.gid_index = 5}, {.gid_index = 5}}});
+      // Each try moves its queue pair to INIT, then to RTR, and after the failure to ERR. A fault
+      // counts a call only if no earlier fault has taken it.
+      for (int count = 0; count < timeouts; ++count) {
+        rig.fabric.fail_next("ibv_modify_qp", ETIMEDOUT, 1 + (2 * count), side);
+      }
+      if (timeouts == 3) {
+        expect_round_trip(rig, rig.open());
+      } else {
+        EXPECT_TRUE(contains(rig.refusal(), os::errno_text(ETIMEDOUT)));
+      }
+    }
+  }
+}
+
+TEST(Connecting, ProviderThatForbidsThreadsIsRefused) {
+  setenv("MLX5_SINGLE_THREADED", "1", 1);
+  const std::string mlx5 = Rig().refusal();
+  const std::string irdma = Rig(model::iwarp()).refusal();
+  unsetenv("MLX5_SINGLE_THREADED");
+  EXPECT_TRUE(contains(mlx5, "MLX5_SINGLE_THREADED is 1"));
+  EXPECT_EQ(irdma, "");
 }
 
 TEST(Connecting, NextPairIsTriedWhenTheBestDoesNotReach) {

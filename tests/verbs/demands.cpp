@@ -73,6 +73,31 @@ TEST(Demands, InlineSizeIsExactOrRefused) {
   EXPECT_TRUE(contains(rig.refusal(), "ADVERB_INLINE_SIZE is 220, but"));
 }
 
+TEST(Demands, NothingIsSentInlineWhereTheProviderWouldNotCopyIt) {
+  for (const auto inlining : {model::Inlining::none_granted, model::Inlining::ignored}) {
+    for (const auto demand : {std::optional<std::uint32_t>(), std::optional(64U)}) {
+      Profile profile = model::roce();
+      profile.inlining = inlining;
+      Rig rig(profile, {{{.inline_size = demand}, {}}});
+      const auto [a, b] = rig.open();
+      // A frame that counted as inline would leave its buffer to the next one.
+      rig.fabric.pause(0);
+      while (a.sent < kMinFloor) {
+        ASSERT_TRUE(a.try_queue(pattern(40, a.sent)) && a.link->flush());
+      }
+      EXPECT_FALSE(a.link->takes_short());
+      rig.fabric.resume(0);
+      rig.deliver(a, b);
+      for (std::size_t number = 0; number < kMinFloor; ++number) {
+        EXPECT_EQ(b.frames.at(number), pattern(40, number));
+      }
+      EXPECT_EQ(
+          a.link->route().caveat,
+          demand ? "ADVERB_INLINE_SIZE is 64, but model_0:1 sends at most 0 bytes inline" : "");
+    }
+  }
+}
+
 TEST(Demands, PartitionIndexOnOneSideIsFoundByKeyOnTheOther) {
   Rig rig({with_pkeys({0xffff, 0x8012}), with_pkeys({0xffff, 0, 0x8005, 0x12})},
           {{{.pkey_index = 1}, {}}});

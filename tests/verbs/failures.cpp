@@ -253,6 +253,38 @@ TEST(Failures, QueuePairThatCannotBeHaltedAnswersNoReadOnceStopped) {
   EXPECT_TRUE(a.transfers.empty());
 }
 
+TEST(Failures, QueuePairThatCannotBeHaltedTakesNoWriteOnceFenced) {
+  for (const bool stopped_first : {false, true}) {
+    Bytes source = pattern(64, 1);
+    Bytes target(64);
+    Rig rig;
+    const auto [a, b] = rig.open();
+    const auto offered = b.traits().domain->add(target.data(), target.size(), memory::kRemoteWrite);
+    Transfer write = read_of(source, target, offered->remote_key);
+    write.kind = Transfer::Kind::kWrite;
+    rig.fabric.fail_next("ibv_modify_qp", EIO, 0, 1);
+    if (stopped_first) {
+      b.stop();
+    }
+    b.link->fence();
+    ASSERT_TRUE(a.link->post(write) && a.link->flush());
+    rig.fabric.settle();
+    EXPECT_EQ(target, Bytes(64));
+  }
+}
+
+TEST(Failures, FenceEndsThoughThePeersDeviceNeverAnswers) {
+  for (const model::Profile& profile : {model::infiniband(), model::iwarp()}) {
+    Rig rig(profile);
+    const auto [a, b] = rig.open();
+    rig.fabric.pause(1);
+    rig.send(a, b, pattern(8, 0));
+    a.link->fence();
+    EXPECT_FALSE(a.link->drained());
+    EXPECT_EQ(Rig::failure_of(a).code(), ADV_ERR_CLOSED);
+  }
+}
+
 TEST(Failures, UnregisteredTransferOverTheBounceLimitIsNeverPosted) {
   Rig rig;
   const auto [a, b] = rig.open();

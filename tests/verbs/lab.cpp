@@ -10,6 +10,7 @@
 
 #include "tests/link/suite.hpp"
 #include "tests/verbs/providers.hpp"
+#include "verbs/link.hpp"
 
 namespace adverb::link::test {
 namespace {
@@ -132,6 +133,17 @@ TEST(Rxe, PortHasOneQueuePairUnlessMoreAreDemanded) {
       EXPECT_EQ(1 + pair.a.rails.size(), options.queue_pairs.value_or(1));
       expect_all_rails_work(harness, pair);
     }
+  }
+}
+
+TEST(Rxe, OneRdmacmPortServesLinkAfterLink) {
+  constexpr std::uint16_t kPort = 20'000;
+  const verbs::Options options{.devices = only("rxe0"), .rdmacm = true, .ports = {kPort}};
+  Harness harness(std::make_unique<Providers>(BothOptions{options, options}));
+  for (int count = 0; count < 3; ++count) {
+    const Pair pair = harness.open();
+    EXPECT_EQ(dynamic_cast<verbs::Link&>(*pair.b.link).details().queue_pair.service, kPort);
+    expect_round_trip(harness, pair);
   }
 }
 

@@ -281,6 +281,32 @@ TEST(Sharing, DestroyedLinksGiveBackWhatTheyHeld) {
   EXPECT_EQ(taken, std::vector(taken.size(), taken[0]));
 }
 
+TEST(Sharing, FrameThatIsCutOffLosesNoSharedBuffer) {
+  for (model::Profile profile : {model::infiniband(), model::roce()}) {
+    profile.srq_flush_time = std::chrono::milliseconds(5);
+    Rig rig(profile, {{{.queue_pairs = 1}, {}}});
+    const Pair lasting = rig.open();
+    // A device that has shown that it raises LAST_WQE_REACHED is waited for longer.
+    const Pair first = rig.open();
+    first.b.stop();
+    rig.until("the event", [&] { return rig.fabric.counters(1).last_wqe_events > 0; });
+    rig.destroy(first.b);
+    rig.destroy(first.a);
+    const std::uint64_t locked = rig.fabric.counters(1).locked_bytes;
+    for (int cycle = 0; cycle < 10; ++cycle) {
+      const auto [a, b] = rig.open();
+      rig.fabric.pause(0);
+      ASSERT_TRUE(a.try_queue(pattern(a.traits().frame_bytes, 0)) && a.link->flush());
+      rig.destroy(b);
+      rig.fabric.resume(0);
+      rig.destroy(a);
+      expect_round_trip(rig, lasting);
+    }
+    // Lost buffers would have been replaced by new ones.
+    EXPECT_EQ(rig.fabric.counters(1).locked_bytes, locked);
+  }
+}
+
 TEST(Memory, EngineTakesUnderHalfOfEightMiBAndEachPeer32KiB) {
   Rig rig;
   std::ignore = rig.open();
@@ -344,6 +370,11 @@ TEST(Memory, FailedRegistrationTellsALimitFromBadMemory) {
   void* const pages = mmap(nullptr, 2 * kMiB, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   EXPECT_EQ(outcome(pages, kMiB, memory::kRemoteRead).code(), ADV_OK);
   EXPECT_EQ(outcome(pages, kMiB, memory::kLocalWrite).code(), ADV_ERR_INVALID_ARGUMENT);
+  EXPECT_EQ(outcome(pages, kMiB, memory::kRemoteWrite).code(), ADV_ERR_INVALID_ARGUMENT);
+  // What the kernel says of a shared mapping of a file on disk, which the engine can still write.
+  const Bytes writable(kMiB);
+  rig.fabric.fail_next("ibv_reg_mr", EFAULT);
+  EXPECT_EQ(outcome(writable.data(), kMiB, memory::kRemoteWrite).code(), ADV_ERR_NO_TRANSPORT);
   rig.fabric.set_memlock(0, kMiB);
   const os::Error error = outcome(pages, 2 * kMiB, 0);
   EXPECT_EQ(error.code(), ADV_ERR_NO_RESOURCES);

@@ -1,0 +1,140 @@
+// One-sided writes over one rail or two, to NICs that place data as late as they may.
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <chrono>
+#include <thread>
+
+#include "adverb/adverb.hpp"
+#include "tests/model/model.hpp"
+
+namespace adverb::failover {
+namespace {
+
+constexpr std::size_t kStriped = std::size_t{2} << 20;
+constexpr std::size_t kUnstriped = std::size_t{4} << 10;
+
+// Side S has device 2S on network 0, and 2S + 1 on network 1. Side 0 writes.
+std::vector<model::Profile> late_devices(model::Kind kind) {
+  std::vector<model::Profile> devices(4, model::profile_of(kind));
+  for (std::uint32_t index = 0; model::Profile & device : devices) {
+    device.places_late = true;
+    device.ports[0].network = index++ % 2;
+  }
+  return devices;
+}
+
+class Placement : public testing::TestWithParam<model::Kind> {
+ protected:
+  void SetUp() override {
+    for (const char* devices : {"model_0,model_1", "model_2,model_3"}) {
+      engines_.emplace_back(Context(Config{{"device", devices}, {"transport", "verbs"}}));
+    }
+    const Listener listener = engines_[1].listen("127.0.0.1:0");
+    writer_ = engines_[0].connect(listener.address()).wait();
+    target_ = listener.accept().wait();
+    exposure_ = engines_[1].expose(memory_, ADV_RIGHT_READ | ADV_RIGHT_WRITE);
+    ASSERT_EQ(writer_.path().device, "model_0:1,model_1:1");
+  }
+
+  void TearDown() override {
+    exposure_ = {};
+    writer_ = {};
+    target_ = {};
+    engines_.clear();
+    for (const model::Violation& violation : fabric_.finish()) {
+      ADD_FAILURE() << violation;
+    }
+  }
+
+  void finish(Request request) {
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
+    while (!request.test()) {
+      ASSERT_LT(std::chrono::steady_clock::now(), deadline);
+      engines_[0].progress();
+      engines_[1].progress();
+      std::this_thread::yield();
+    }
+    request.wait();
+  }
+
+  // Starts a write, and keeps in `expected_` what the memory must become.
+  [[nodiscard]] Request write(std::size_t offset, std::size_t size, int value,
+                              const Options& options = {}) {
+    const auto part = std::span(expected_).subspan(offset, size);
+    std::ranges::fill(part, std::byte(value));
+    return writer_.write(exposure_.key(), offset, part, options);
+  }
+
+  // Wherever the second rail takes over, it meets one of them.
+  void write_unstriped_everywhere(int value) {
+    for (std::size_t offset = 0; offset < kStriped; offset += kStriped / 32) {
+      finish(write(offset, kUnstriped, value));
+    }
+  }
+
+  model::Fabric fabric_{late_devices(GetParam())};
+  std::vector<std::byte> memory_ = std::vector<std::byte>(kStriped);
+  std::vector<std::byte> expected_ = memory_;
+  std::vector<Engine> engines_;
+  Endpoint writer_;
+  Endpoint target_;
+  Exposure exposure_;
+};
+
+TEST_P(Placement, StripedWriteIsInMemoryWhenItEnds) {
+  finish(write(0, kStriped, 1));
+  EXPECT_GT(fabric_.counters(1).writes, 0U);
+  EXPECT_TRUE(memory_ == expected_);
+}
+
+TEST_P(Placement, WriteIsInMemoryAtItsNotification) {
+  for (int value = 0; const std::size_t size : {kStriped, kUnstriped}) {
+    Request written = write(0, size, ++value, {.notify = 5});
+    finish(target_.recv(5, MutableBuffer()));
+    EXPECT_TRUE(memory_ == expected_) << size;
+    finish(std::move(written));
+  }
+}
+
+TEST_P(Placement, WriteIsInMemoryWhenALaterMessageArrives) {
+  for (int value = 0; const std::size_t size : {kStriped, kUnstriped}) {
+    finish(write(0, size, ++value));
+    finish(writer_.send(5, ConstBuffer()));
+    finish(target_.recv(5, MutableBuffer()));
+    EXPECT_TRUE(memory_ == expected_) << size;
+  }
+}
+
+TEST_P(Placement, WriteIsInMemoryWhenACloseEnds) {
+  finish(write(0, kUnstriped, 1));
+  finish(writer_.close());
+  EXPECT_TRUE(memory_ == expected_);
+}
+
+TEST_P(Placement, StripedReadSeesWritesThatEndedOnTheMainLink) {
+  write_unstriped_everywhere(1);
+  std::vector<std::byte> read(kStriped);
+  finish(writer_.read(exposure_.key(), 0, read));
+  EXPECT_TRUE(read == expected_);
+}
+
+TEST_P(Placement, StripedWriteIsNotUndoneByWritesThatEndedOnTheMainLink) {
+  write_unstriped_everywhere(1);
+  // The main link's NIC is the slower, as far as that can be arranged from outside.
+  fabric_.pause(0);
+  Request written = write(0, kStriped, 2);
+  engines_[0].progress();
+  fabric_.settle();
+  fabric_.resume(0);
+  finish(std::move(written));
+  EXPECT_TRUE(memory_ == expected_);
+}
+
+INSTANTIATE_TEST_SUITE_P(Model, Placement,
+                         testing::Values(model::Kind::infiniband, model::Kind::roce,
+                                         model::Kind::iwarp));
+
+}  // namespace
+}  // namespace adverb::failover
