@@ -8,6 +8,11 @@ find_package(GTest REQUIRED)
 # The time goes into the library, so optimizing tests further would only slow the build.
 add_compile_options($<$<NOT:$<CONFIG:Debug>>:-O1>)
 
+# A test that needs the per-user secret must not make it in the user's own folder.
+set(environment ${CMAKE_CURRENT_BINARY_DIR}/environment.cmake)
+file(WRITE ${environment} "set(ENV{XDG_CONFIG_HOME} [[${CMAKE_CURRENT_BINARY_DIR}/config]])\n")
+set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES ${environment})
+
 # adverb_test(NAME LABEL folder SOURCES files... [USES targets...]) builds the GoogleTest program
 # NAME_test and runs it as one CTest test.
 function(adverb_test name)

@@ -469,7 +469,7 @@ typedef struct adv_group_info {
   uint32_t local_rank; /* Among the members on this host. */
   uint32_t local_size;
   uint32_t hosts;
-  const char* launcher; /* "torchrun", "pmix", "pmi", "slurm" or "none". Always valid. */
+  const char* launcher; /* "torchrun", "pmix", "pmi", "mpirun", "slurm" or "none"; static. */
 } adv_group_info;
 
 ADV_API adv_status adv_group_describe(adv_group* group, adv_group_info* info);

@@ -114,6 +114,8 @@ class Draft {
     if (posting_.request != nullptr) {
       request_->engine->hand_out(*request_);
       *posting_.request = request_;
+    } else {
+      request_->detach();
     }
     request_ = nullptr;
     return ADV_PENDING;

@@ -2,6 +2,6 @@ adverb_component(settings SOURCES nearest_setting.cpp setting_values.cpp setting
 adverb_component(engine
   SOURCES connector.cpp context.cpp endpoint.cpp endpoint_failover.cpp engine.cpp
           engine_progress.cpp engine_waiting.cpp mailbox.cpp path.cpp secret_source.cpp
-          standby.cpp stream.cpp
+          standby.cpp starvation_watch.cpp stream.cpp
   USES adverb_settings adverb_protocol adverb_bootstrap adverb_shm adverb_verbs adverb_tcp
        adverb_gpudirect)

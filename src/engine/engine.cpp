@@ -118,18 +118,17 @@ void Engine::release(Handle& handle) noexcept {
 void Engine::give_up(Handle& handle, bool detach) noexcept {
   if (handle.type == Type::kRequest) [[likely]] {
     auto& request = static_cast<Request&>(handle);
-    // A send that has been copied needs no fence, and is not worth its endpoint.
-    if (!detach && !request.ended() && request.stage != Request::Stage::kCopied) {
-      cancel(request);
-      request.callback = nullptr;
-      request.queued = false;
-      await_end(request);
-    }
-    request.held = request.plain = false;
     if (!detach) {
       request.callback = nullptr;
       request.queued = false;
     }
+    request.plain = false;
+    if (detach) {
+      request.detach();
+    } else if (!request.ended() && !abandon(request)) {
+      await_end(request);
+    }
+    request.held = false;
     if (request.ended() && (!detach || !request.queue_hook.is_linked())) {
       free(request);
     }
@@ -141,9 +140,10 @@ void Engine::give_up(Handle& handle, bool detach) noexcept {
   } else if (handle.type == Type::kListener) {
     connector_.erase(static_cast<Listener&>(handle));
   } else if (handle.type == Type::kStream) {
-    static_cast<Stream&>(handle).abandon();
+    static_cast<Stream&>(handle).give_up();
   } else if (handle.type == Type::kGroup) {
     mailbox_->ring();
+    tenant_->on_given_up(static_cast<adv_group&>(handle));
   }
   tend_endpoints();
 }
@@ -227,14 +227,19 @@ void Engine::shut_down() noexcept {
     thread_.join();
   }
   const Access access(*this);
+  shutdown_ends_ = linger_ends();
+  if (tenant_) {
+    await_tenants_sends();
+  }
   closed_ = true;
   unguarded_in_ = generation_ - 1;
   if (tenant_) {
     tenant_->close();
   }
+  // This fences every peer, so their links may go on delivering.
+  hub_.exposures.clear();
   connector_.close();
   hub_.fail_receives(hub_.matcher.any_source_receives(), closed_error());
-  hub_.exposures.clear();
   await_links_stopped();
   mailbox_->close();
   transports_.clear();
@@ -242,6 +247,10 @@ void Engine::shut_down() noexcept {
   while (advance() || run_callbacks()) {
   }
   announce();
+}
+
+os::Deadline Engine::linger_ends() const noexcept {
+  return std::min(shutdown_ends_, os::deadline_after(context_->settings().timeout));
 }
 
 void Engine::require_open() const {
@@ -297,8 +306,12 @@ adv_key Engine::expose(void* data, std::size_t size, std::uint32_t rights) {
     }
   }
   const memory::Place place = context_->place_of(data, size);
+  const bool was_writable = hub_.exposures.any_writable();
   const auto refusals = hub_.exposures.add(key, domains, place, hub_.accelerator);
   hub_.chores = true;
+  if (!was_writable && hub_.exposures.any_writable()) {
+    hub_.fence_dropped();
+  }
   if (!place.on_host() && !hub_.limits.may_stage && key.rails.front().domain == 0) {
     hub_.exposures.remove(key.id);
     throw os::Error(

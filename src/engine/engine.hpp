@@ -12,6 +12,7 @@
 #include "engine/context.hpp"
 #include "engine/spare_requests.hpp"
 #include "engine/standby.hpp"
+#include "engine/starvation_watch.hpp"
 #include "engine/uncounted.hpp"
 #include "link/transport.hpp"
 #include "memory/block_cache.hpp"
@@ -25,8 +26,14 @@ namespace adverb::engine {
 class Tenant {
  public:
   virtual ~Tenant() = default;
-  /// Called with all mail, so also after Engine::attend_tenant_after and when a group is given up.
+  /// Called with all mail, so also after Engine::attend_tenant_soon and attend_tenant_after.
   virtual void attend() noexcept = 0;
+  /// The program has destroyed or released a group, which may be freed now.
+  virtual void on_given_up(adv_group& /*group*/) noexcept {}
+  /// Whether a send still waits for its connection. An engine that is destroyed waits for those.
+  [[nodiscard]] virtual bool has_unsent() const noexcept { return false; }
+  /// The engine has begun to wait for those sends.
+  virtual void hasten_sends() noexcept {}
   /// The engine is about to end every connection. Nothing may wait for anything else.
   virtual void close() noexcept = 0;
 };
@@ -136,6 +143,10 @@ class Engine final : public adv_engine {
   /// Describes an ended request. The first call that `may_give` gets its endpoint, if it has one.
   [[nodiscard]] adv_result result_of(Request& request, bool may_give) noexcept;
   void cancel(Request& request) noexcept;
+  /// For a pending request whose end nobody will hear of, and whose buffer must become free. True
+  /// if it is free, since a short send goes on from a copy. Otherwise the request is cancelled and
+  /// ends soon, and if that loses a message or a write, the next flush or close fails.
+  [[nodiscard]] bool abandon(Request& request) noexcept;
 
   /// True if anything happened. These throw an os::Error inside a callback.
   bool progress() {
@@ -181,6 +192,10 @@ class Engine final : public adv_engine {
   /// Does so now, for a call whose effect the peer should see even if no progress follows.
   void tend_endpoints(bool polled = false) noexcept;
 
+  /// Until when an endpoint that is destroyed now may go on delivering what it has sent.
+  [[nodiscard]] os::Deadline linger_ends() const noexcept;
+
+  void attend_tenant_soon() noexcept { mailbox_->ring(); }
   /// Costs the data path nothing meanwhile: the control thread keeps the time.
   void attend_tenant_after(os::Duration delay);
 
@@ -227,6 +242,7 @@ class Engine final : public adv_engine {
   template <class Done>
   bool wait_until(Done done, os::Duration timeout, bool with_callbacks);
   void await_end(const Request& request) noexcept;
+  void await_tenants_sends() noexcept;
   void await_links_stopped() noexcept;
   [[nodiscard]] bool take_news() noexcept;
   [[nodiscard]] bool arm() noexcept;
@@ -268,6 +284,8 @@ class Engine final : public adv_engine {
   protocol::List<Endpoint, &Endpoint::event_hook> events_;
   protocol::List<Endpoint, &Endpoint::tending_hook> tending_;
   os::Deadline tending_due_ = os::kNever;
+  os::Deadline shutdown_ends_ = os::kNever;
+  StarvationWatch starvation_;
   Connector connector_;
   std::unique_ptr<Tenant> tenant_;
 

@@ -52,6 +52,9 @@ bool Engine::do_chores(bool worked) noexcept {
   if (!tending_.empty()) [[unlikely]] {
     tend_endpoints(true);
   }
+  if (starvation_.is_needed(hub_)) [[unlikely]] {
+    thread_stale_ |= starvation_.look(hub_, context_->settings().timeout);
+  }
   while (!hub_.dirty.empty() || !hub_.ended.empty()) {
     worked = true;
     hub_.service();
@@ -64,7 +67,8 @@ bool Engine::do_chores(bool worked) noexcept {
     announce();
   }
   hub_.chores = only_transport_ == nullptr || threaded_ || in_callback_ || !tending_.empty() ||
-                !callbacks_.empty() || hub_.awaits_gpus() || hub_.exposures.needs_flush();
+                !callbacks_.empty() || hub_.awaits_gpus() || hub_.exposures.needs_flush() ||
+                starvation_.is_needed(hub_);
   return worked;
 }
 
@@ -216,6 +220,25 @@ void Engine::cancel(Request& request) noexcept {
   if (!tending_.empty()) {
     tend_endpoints();
   }
+}
+
+bool Engine::abandon(Request& request) noexcept {
+  request.orphan = true;
+  if (request.kind == Request::Kind::kForeign) {
+    request.agent->abandon(request);
+  } else if (request.free_buffer()) {
+    // Without a request to wait for, the program may make no progress for long.
+    if (request.stage == Request::Stage::kWaiting) {
+      request.session->service();
+    }
+    return true;
+  } else {
+    hub_.cancel(request);
+  }
+  if (!tending_.empty()) {
+    tend_endpoints();
+  }
+  return false;
 }
 
 Request* Engine::take_completion() noexcept {

@@ -136,6 +136,13 @@ void Engine::await_end(const Request& request) noexcept {
   }
 }
 
+void Engine::await_tenants_sends() noexcept {
+  if (tenant_->has_unsent()) {
+    tenant_->hasten_sends();
+    wait_until([&](bool) { return !tenant_->has_unsent(); }, context_->settings().timeout, false);
+  }
+}
+
 void Engine::await_links_stopped() noexcept {
   wait_until([&](bool) { return connector_.all_stopped(); }, os::Duration(-1), false);
 }
@@ -164,7 +171,8 @@ bool Engine::arm() noexcept {
   }
   if (idle) {
     const os::Deadline look_at_gpus = hub_.awaits_gpus() ? os::Clock::now() + kGpuNap : os::kNever;
-    alarm_.set(std::min(look_at_gpus, tending_.empty() ? os::kNever : tending_due_));
+    alarm_.set(
+        std::min({look_at_gpus, tending_.empty() ? os::kNever : tending_due_, starvation_.due()}));
   }
   return idle;
 }

@@ -14,6 +14,11 @@ class Agent {
  public:
   /// Makes one of its own requests end, now or soon.
   virtual void cancel(Request& request) noexcept = 0;
+  /// The same for a request that is being destroyed. What it sends should go on, or its loss be
+  /// reported: see Engine::abandon.
+  virtual void abandon(Request& request) noexcept { cancel(request); }
+  /// The request goes on, but nobody will hear of its end: its sends become orphans.
+  virtual void on_detached(Request& /*request*/) noexcept {}
 
  protected:
   ~Agent() = default;
@@ -38,6 +43,13 @@ struct Request : adv_request, protocol::Operation {
   /// It has ended, and its callback has run.
   [[nodiscard]] bool reported() const noexcept {
     return ended() && (callback == nullptr || !queue_hook.is_linked());
+  }
+  /// The program keeps no handle to it.
+  void detach() noexcept {
+    orphan = callback == nullptr && !queued;
+    if (orphan && kind == Kind::kForeign && !ended()) {
+      agent->on_detached(*this);
+    }
   }
 
   bool queued = false;  ///< Its end goes to the completion queue.

@@ -86,7 +86,9 @@ void Stream::send_part(Request* parent, std::uint64_t tag, std::span<const std::
   Request& part = make_part(Kind::kSend, parent);
   part.tag = tag;
   part.payload.assign(data.data(), data.size());
+  part.orphan = parent == nullptr;
   if (parent != nullptr) {
+    parent->parent = parent->parent != nullptr ? parent->parent : &part;
     part.region = parent->region;
     ++parent->holds;
   }
@@ -99,12 +101,16 @@ void Stream::send_part(Request* parent, std::uint64_t tag, std::span<const std::
 }
 
 void Stream::on_sent(Request& part) noexcept {
-  part.part_hook.unlink();
   credit(part);
+  part.part_hook.unlink();
 }
 
-void Stream::credit(const Request& part) noexcept {
-  if (Request* const write = part.parent) {
+void Stream::credit(Request& part) noexcept {
+  if (Request* const write = std::exchange(part.parent, nullptr)) {
+    if (write->parent == &part) {
+      const auto next = std::next(sending_.iterator_to(part));
+      write->parent = next != sending_.end() && next->parent == write ? &*next : nullptr;
+    }
     write->protocol = std::max(write->protocol, part.protocol);
     if (!part.error) {
       write->moved += part.size;
@@ -207,7 +213,13 @@ void Stream::on_received(Request& part) noexcept {
   receiving_ = nullptr;
   if (part.error) {
     // An abandoned stream discards messages by receiving them into nothing.
-    if (!abandoned_ || part.status() != ADV_ERR_TRUNCATED) {
+    if (part.status() == ADV_ERR_TOO_MANY_UNMATCHED) {
+      // The stream is whole, and a later read may succeed.
+      if (!reads_.empty()) {
+        reads_.front().error = part.error;
+        end_read(request_of(reads_.front()));
+      }
+    } else if (!abandoned_ || part.status() != ADV_ERR_TRUNCATED) {
       read_error_ = part.error;
     }
   } else if (part.kind == Kind::kProbe) {
@@ -229,7 +241,8 @@ void Stream::on_received(Request& part) noexcept {
 void Stream::end_read(Request& read) noexcept {
   read.queue_hook.unlink();
   read.size = read.moved;
-  if (read.moved < read.payload.size() && (read.moved == 0 || read.fill) && !at_end_) {
+  if (read.moved < read.payload.size() && (read.moved == 0 || read.fill) && !at_end_ &&
+      !read.error) {
     read.error = read_error_ ? read_error_ : protocol::cancelled_error();
   }
   engine->hub().end(read);
@@ -242,9 +255,7 @@ void Stream::on_part_ended(Request& part) noexcept {
     on_received(part);
     serve_reads();
   }
-  if (abandoned_) {
-    engine->tend_soon(endpoint_);
-  }
+  delete_if_finished();
 }
 
 void Stream::cancel(Request& request) noexcept {
@@ -261,34 +272,58 @@ void Stream::cancel(Request& request) noexcept {
   cancel_write(request);
 }
 
+void Stream::on_detached(Request& request) noexcept {
+  for (Request& part : parts_of(request)) {
+    part.orphan = true;
+  }
+}
+
+void Stream::abandon(Request& request) noexcept {
+  on_detached(request);
+  const auto parts = parts_of(request);
+  if (!parts.empty() && request.size < protocol::kShortSendBytes &&
+      std::ranges::all_of(
+          parts, [](Request& part) { return part.ended() || part.free_buffer(); })) {
+    leave_parts(request);
+    endpoint_.session().service();
+  } else {
+    cancel(request);
+  }
+}
+
+// A read has none.
+std::ranges::subrange<Stream::Parts::iterator> Stream::parts_of(const Request& write) noexcept {
+  const auto first = write.parent != nullptr ? sending_.iterator_to(*write.parent) : sending_.end();
+  return {first, std::find_if(first, sending_.end(),
+                              [&](const Request& part) { return part.parent != &write; })};
+}
+
+// Ends a write whose parts go on without its buffer.
+void Stream::leave_parts(Request& write) noexcept {
+  for (Request& part : parts_of(write)) {
+    part.region = nullptr;
+    credit(part);
+  }
+}
+
 void Stream::cancel_write(Request& write) noexcept {
   using Stage = Request::Stage;
-  const auto all_parts = [&](auto holds) {
-    return std::ranges::all_of(
-        sending_, [&](const Request& part) { return part.parent != &write || holds(part); });
-  };
+  const auto parts = parts_of(write);
   if (write.moved == 0 &&
-      all_parts([](const Request& part) { return part.stage == Stage::kWaiting; })) {
-    for (Request& part : sending_) {
-      if (part.parent == &write) {
-        engine->hub().cancel(part);
-      }
+      std::ranges::all_of(parts, [](Request& part) { return part.stage == Stage::kWaiting; })) {
+    for (Request& part : parts) {
+      engine->hub().cancel(part);
     }
-  } else if (all_parts([](const Request& part) { return part.stage >= Stage::kCopied; })) {
-    // Its buffer is safe, and its data will go.
-    for (Request& part : sending_) {
-      if (part.parent == &write) {
-        credit(part);
-        part.parent = nullptr;
-      }
-    }
+  } else if (std::ranges::all_of(parts,
+                                 [](Request& part) { return part.stage >= Stage::kCopied; })) {
+    leave_parts(write);
   } else {
     // Without its later parts it would leave a gap.
     endpoint_.session().abort();
   }
 }
 
-void Stream::abandon() noexcept {
+void Stream::give_up() noexcept {
   end_writing();
   // From the back, so that none is served on the way.
   while (!reads_.empty() && (receiving_ == nullptr || receiving_->parent != &reads_.back())) {
@@ -300,11 +335,13 @@ void Stream::abandon() noexcept {
   }
   abandoned_ = true;
   serve_reads();
-  engine->tend_soon(endpoint_);
+  delete_if_finished();
 }
 
-bool Stream::finished() const noexcept {
-  return abandoned_ && sending_.empty() && receiving_ == nullptr;
+void Stream::delete_if_finished() noexcept {
+  if (abandoned_ && sending_.empty() && receiving_ == nullptr) {
+    endpoint_.erase_stream(static_cast<std::uint32_t>(channel_));
+  }
 }
 
 }  // namespace adverb::engine

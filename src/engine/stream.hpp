@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <ranges>
 #include <span>
 #include <vector>
 
@@ -25,18 +26,23 @@ class Stream final : public adv_stream, private Agent, private Poster {
 
   /// Shuts it down without a request, unless that has been done.
   void end_writing() noexcept;
-  /// Nobody owns it any more.
-  void abandon() noexcept;
-  [[nodiscard]] bool finished() const noexcept;
+  /// Nobody owns it any more. It deletes itself once it has nothing under way.
+  void give_up() noexcept;
 
  private:
+  using Parts = protocol::List<Request, &Request::part_hook>;
+
   void cancel(Request& request) noexcept override;
+  void abandon(Request& request) noexcept override;
+  void on_detached(Request& request) noexcept override;
   void on_part_ended(Request& part) noexcept override;
 
   [[nodiscard]] Request& make_part(Request::Kind kind, Request* parent);
   void send_part(Request* parent, std::uint64_t tag, std::span<const std::byte> data, bool more);
   void on_sent(Request& part) noexcept;
-  void credit(const Request& part) noexcept;
+  void credit(Request& part) noexcept;
+  [[nodiscard]] std::ranges::subrange<Parts::iterator> parts_of(const Request& write) noexcept;
+  void leave_parts(Request& write) noexcept;
   void cancel_write(Request& write) noexcept;
   void release(Request& write) noexcept;
 
@@ -44,10 +50,11 @@ class Stream final : public adv_stream, private Agent, private Poster {
   [[nodiscard]] bool ask_for_more(Request* read);
   void on_received(Request& part) noexcept;
   void end_read(Request& read) noexcept;
+  void delete_if_finished() noexcept;
 
   Endpoint& endpoint_;
   std::uint64_t channel_;
-  protocol::List<Request, &Request::part_hook> sending_;
+  Parts sending_;  // A write's parts lie side by side, and its `parent` is the first of them.
   bool writing_ = true;
 
   protocol::Queue reads_;

@@ -50,11 +50,13 @@ std::vector<os::Error> Exposures::add(RemoteKey& key,
     ++unflushed_[place.device];
   }
   entries_.emplace(key.id, std::move(entry));
+  writable_ += key.rights > ADV_RIGHT_READ ? 1 : 0;
   return refusals;
 }
 
 bool Exposures::remove(std::uint64_t id) noexcept {
   const auto node = entries_.extract(id);
+  writable_ -= node && node.mapped().rights > ADV_RIGHT_READ ? 1 : 0;
   if (node && node.mapped().needs_flush) {
     node.mapped().registrations.clear();
     flush();
@@ -67,6 +69,7 @@ bool Exposures::remove(std::uint64_t id) noexcept {
 
 void Exposures::clear() noexcept {
   entries_.clear();
+  writable_ = 0;
   flush();
   unflushed_.clear();
 }

@@ -29,6 +29,8 @@ class Exposures {
   bool remove(std::uint64_t id) noexcept;
   void clear() noexcept;
 
+  [[nodiscard]] bool any_writable() const noexcept { return writable_ != 0; }
+
   /// Cards may write to a GPU that hides this from kernels until `flush`.
   [[nodiscard]] bool needs_flush() const noexcept { return !unflushed_.empty(); }
   /// A failure is the GPU's, and shows in the program's next use of it.
@@ -51,6 +53,7 @@ class Exposures {
   };
 
   std::unordered_map<std::uint64_t, Entry> entries_;
+  std::size_t writable_ = 0;  // The entries whose rights go beyond reading.
   memory::Accelerator* accelerator_ = nullptr;
   std::map<int, std::size_t> unflushed_;  // How many keys need each GPU flushed.
 };

@@ -16,6 +16,9 @@ namespace adverb::protocol {
 /// credit is only for a frame that grants one, so the two sides are never both without.
 class Flow {
  public:
+  /// Far above any link's. It bounds what a peer that never acknowledges can make a sender keep.
+  static constexpr std::uint32_t kMaxWindow = 1U << 11;
+
   explicit Flow(std::uint32_t floor) noexcept { restart(floor); }
 
   [[nodiscard]] bool can_send() const noexcept {
@@ -33,7 +36,7 @@ class Flow {
     auto header = std::bit_cast<FrameHeader>(depart_calmly());
     header.flags = static_cast<std::uint16_t>((flags_ & ~kUrgent) |
                                               (credits_ <= 1 ? FrameHeader::kStarved : 0));
-    flags_ &= FrameHeader::kCongested;
+    flags_ &= FrameHeader::kPressure;
     return header;
   }
   /// The next frame may leave, and has no flags.
@@ -76,7 +79,7 @@ class Flow {
   }
   [[noreturn]] static void reject() { violation("a frame is out of order, or has no credit"); }
 
-  /// Starts on another link. Only the frames' numbers and the congestion carry over.
+  /// Starts on another link. Only the frames' numbers and the pressure carry over.
   void restart(std::uint32_t floor) noexcept {
     floor_ = credits_ = floor;
     resize(floor);
@@ -86,7 +89,7 @@ class Flow {
   /// Spends a credit on the frame that opens that link.
   [[nodiscard]] FrameHeader depart_unnumbered() noexcept {
     --credits_;
-    return {0, 0, 0, static_cast<std::uint16_t>(flags_ & FrameHeader::kCongested)};
+    return {0, 0, 0, static_cast<std::uint16_t>(flags_ & FrameHeader::kPressure)};
   }
   /// Accounts for the peer's, by which this many frames `arrived`. Returns how many were lost.
   [[nodiscard]] std::uint64_t resume_after(std::uint64_t arrived) {
@@ -103,18 +106,21 @@ class Flow {
   /// This side will send no frame after the next, so it need keep no credit.
   void part() noexcept { parting_ = true; }
 
-  /// Tells the peer, from the next frame on, whether to keep its data.
-  void set_congested(bool congested) noexcept {
-    if (congested != this->congested()) {
-      flags_ ^= FrameHeader::kCongested;
+  /// Tells the peer in the next frame, which leaves soon, and in all later ones.
+  void set_pressure(Pressure pressure) noexcept {
+    if (this->pressure() == Pressure::kNone) {
       // Credits that the peer has not got yet come with the news.
       warned_after_ = received_ + window_ - owed_;
     }
+    flags_ = (flags_ & ~std::uint32_t{FrameHeader::kPressure}) | kUrgent |
+             static_cast<std::uint32_t>(pressure) << FrameHeader::kPressureShift;
   }
-  [[nodiscard]] bool congested() const noexcept { return (flags_ & FrameHeader::kCongested) != 0; }
-  /// The frame that has just arrived was sent in the knowledge of the congestion.
+  [[nodiscard]] Pressure pressure() const noexcept {
+    return FrameHeader{.flags = static_cast<std::uint16_t>(flags_)}.pressure();
+  }
+  /// The frame that has just arrived was sent in the knowledge of the pressure.
   [[nodiscard]] bool peer_was_warned() const noexcept {
-    return congested() && received_ > warned_after_;
+    return pressure() != Pressure::kNone && received_ > warned_after_;
   }
 
   /// Enlarges the peer's window by frames from a pool.
@@ -143,9 +149,6 @@ class Flow {
   [[nodiscard]] std::uint64_t acked() const noexcept { return acked_; }
 
  private:
-  // Far above any link's. It bounds what a peer that never acknowledges can make a sender keep.
-  static constexpr std::uint32_t kMaxWindow = 1U << 11;
-
   // Among the flags, but not for the peer: a frame should leave at once.
   static constexpr std::uint32_t kUrgent = 1U << 16;
 

@@ -1,7 +1,5 @@
 #include "protocol/hub.hpp"
 
-#include <algorithm>
-
 #include "protocol/session.hpp"
 
 namespace adverb::protocol {
@@ -121,10 +119,28 @@ void Hub::fail_receives(Queue& posted, const SharedError& error) noexcept {
   }
 }
 
-void Hub::evict_largest_holder() {
-  session_of(*std::max_element(members.begin(), members.end(), [](Member& a, Member& b) {
-    return session_of(a).inbox().count < session_of(b).inbox().count;
-  })).evict();
+void Hub::drop(Unmatched& message) noexcept {
+  const auto is_over_half = [&] { return matcher.held_bytes() > limits.unmatched_total / 2; };
+  const auto relieve = [](auto& pressed) {
+    for (auto next = pressed.begin(); next != pressed.end();) {
+      session_of(*next++).update_pressure();
+    }
+  };
+  const bool was_at_limit = is_at_limit();
+  const bool was_over_half = is_over_half();
+  matcher.drop(message);
+  if (was_at_limit && !is_at_limit()) [[unlikely]] {
+    relieve(paused);
+  }
+  if (was_over_half && !is_over_half()) [[unlikely]] {
+    relieve(slowed);
+  }
+}
+
+void Hub::fence_dropped() noexcept {
+  for (Member& member : members) {
+    session_of(member).fence_if_dropped();
+  }
 }
 
 }  // namespace adverb::protocol

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 
@@ -18,7 +19,7 @@ struct Limits {
   std::optional<std::uint64_t> rendezvous_from;
   std::uint64_t unmatched_per_peer = 0;  ///< Bytes, past which senders keep their data.
   std::uint64_t unmatched_total = 0;
-  std::uint64_t unmatched_limit = 0;  ///< Messages, past which a session fails.
+  std::uint64_t unmatched_limit = 0;  ///< Messages, at which senders pause.
   /// Bytes kept for sending again. It covers eight busy TCP peers, or eighty on verbs.
   std::uint64_t backlog_total = std::uint64_t{64} << 20;
   /// A shorter transfer gains less from a second rail than registering for it costs.
@@ -32,6 +33,8 @@ struct Member {
   Hook dirty_hook;
   Hook borrower_hook;
   Hook gpu_hook;
+  Hook pressure_hook;
+  os::Deadline unread_since;  ///< While its peer is paused: when a message was last taken.
 };
 
 /// Credits that busy sessions borrow beyond their floors.
@@ -84,8 +87,20 @@ class Hub {
   }
   /// Ends every receive in `posted`.
   void fail_receives(Queue& posted, const SharedError& error) noexcept;
-  /// Makes room for one more unmatched message by failing the session that holds most.
-  void evict_largest_holder();
+
+  [[nodiscard]] bool is_at_limit() const noexcept {
+    return matcher.held_count() >= limits.unmatched_limit;
+  }
+  /// Whether a peer holds enough of an exhausted budget to be slowed for it. The peers that do not
+  /// add a quarter of the budget at most.
+  [[nodiscard]] bool is_large_share(std::uint64_t held, std::uint64_t budget) const noexcept {
+    return held * 4 * member_count > budget;
+  }
+  /// Frees an unmatched message, and relieves the peers that an exhausted budget had slowed.
+  void drop(Unmatched& message) noexcept;
+
+  /// Follows a new exposure: destroyed endpoints may have needed no fence before.
+  void fence_dropped() noexcept;
 
   const Limits limits;
   const memory::RegionTable& regions;
@@ -96,6 +111,11 @@ class Hub {
   Clock clock = os::Clock::now;  ///< Read only to measure rails, and in a tuner's trials.
   std::map<const void*, CreditPool> pools;
   List<Member, &Member::member_hook> members;
+  std::uint64_t member_count = 0;
+  List<Member, &Member::pressure_hook> slowed;  ///< Those whose peers must keep their data.
+  List<Member, &Member::pressure_hook> paused;  ///< Those whose peers must start no message.
+  /// If set, it is asked of each message that finds no receive, and true discards the message.
+  std::function<bool(std::uint64_t channel)> is_dead_channel;
   List<Member, &Member::dirty_hook> dirty;
   List<Member, &Member::gpu_hook> gpu_waiters;
   Queue parked;

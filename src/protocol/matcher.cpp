@@ -5,16 +5,6 @@ namespace {
 
 bool is_exact(const Selector& key) { return key.source != nullptr && key.ignore == 0; }
 
-template <class Messages>
-Unmatched* first_selected(Messages& messages, const Selector& wanted) {
-  for (Unmatched& message : messages) {
-    if (message.key.channel == wanted.channel && (message.key.tag & ~wanted.ignore) == wanted.tag) {
-      return &message;
-    }
-  }
-  return nullptr;
-}
-
 }  // namespace
 
 void Matcher::post_for_any_source(Operation& op) {
@@ -109,17 +99,12 @@ Unmatched& Matcher::hold(Inbox& inbox, std::uint64_t channel, std::uint64_t tag,
                          std::size_t stored) {
   const std::size_t size = sizeof(Unmatched) + stored;
   auto* const message = new (blocks_.allocate(size)) Unmatched;
-  message->key = {nullptr, channel, tag, 0};
   message->inbox = &inbox;
+  message->channel = channel;
+  message->tag = tag;
+  message->arrival = next_arrival();
   message->stored = static_cast<std::uint32_t>(stored);
-  try {
-    messages_.push(*message);
-  } catch (...) {
-    blocks_.free(message, size);
-    throw;
-  }
-  inbox.unmatched.push_back(*message);
-  by_age_.push_back(*message);
+  messages_.add(*message);
   const std::size_t bytes = memory::BlockCache::footprint(size);
   inbox.bytes += bytes;
   bytes_ += bytes;
@@ -128,43 +113,17 @@ Unmatched& Matcher::hold(Inbox& inbox, std::uint64_t channel, std::uint64_t tag,
   return *message;
 }
 
-Unmatched* Matcher::search(const Selector& wanted) noexcept {
-  auto* const inbox = static_cast<Inbox*>(const_cast<void*>(wanted.source));
-  if (wanted.ignore != 0) {
-    return inbox != nullptr ? first_selected(inbox->unmatched, wanted)
-                            : first_selected(by_age_, wanted);
-  }
-  auto* const oldest =
-      static_cast<Unmatched*>(messages_.front({nullptr, wanted.channel, wanted.tag, 0}));
-  if (inbox == nullptr || oldest == nullptr) {
-    return oldest;
-  }
-  // Both the tag's queue and the peer's list hold the answer; walking them together finds it in
-  // the shorter time.
-  Unmatched* same_tag = oldest;
-  for (Unmatched& same_peer : inbox->unmatched) {
-    if (same_tag->inbox == inbox) {
-      return same_tag;
-    }
-    if (same_peer.key == oldest->key) {
-      return &same_peer;
-    }
-    same_tag = static_cast<Unmatched*>(same_tag->next);
-    if (same_tag == oldest) {
-      break;
-    }
-  }
-  return nullptr;
-}
-
-std::uint64_t Matcher::claim(Unmatched& message) {
-  tickets_.emplace(++last_ticket_, &message);
-  message.ticket = last_ticket_;
-  messages_.erase(message);
-  message.age_hook.unlink();
-  message.peer_hook.unlink();
+std::uint64_t Matcher::claim(Unmatched& message, std::uint64_t ticket) {
+  message.ticket = tickets_.emplace(ticket != 0 ? ticket : ++last_ticket_, &message).first->first;
+  messages_.remove(message);
   message.inbox->claimed.push_back(message);
   return message.ticket;
+}
+
+void Matcher::restore(Unmatched& claimed) noexcept {
+  tickets_.erase(std::exchange(claimed.ticket, 0));
+  claimed.peer_hook.unlink();
+  messages_.add(claimed);
 }
 
 Unmatched* Matcher::find_claimed(std::uint64_t ticket) noexcept {
@@ -176,7 +135,7 @@ void Matcher::drop(Unmatched& message) noexcept {
   if (message.ticket != 0) {
     tickets_.erase(message.ticket);
   } else {
-    messages_.erase(message);
+    messages_.remove(message);
   }
   const std::size_t size = sizeof(Unmatched) + message.stored;
   const std::size_t bytes = memory::BlockCache::footprint(size);
@@ -186,14 +145,6 @@ void Matcher::drop(Unmatched& message) noexcept {
   --count_;
   message.~Unmatched();
   blocks_.free(&message, size);
-}
-
-void Matcher::drop_all(Inbox& inbox) noexcept {
-  for (auto* const messages : {&inbox.unmatched, &inbox.claimed}) {
-    while (!messages->empty()) {
-      drop(messages->front());
-    }
-  }
 }
 
 }  // namespace adverb::protocol

@@ -2,62 +2,22 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <span>
 #include <unordered_map>
 #include <vector>
 
 #include "memory/block_cache.hpp"
-#include "protocol/operation.hpp"
+#include "protocol/message_index.hpp"
 
 namespace adverb::protocol {
-
-struct Inbox;
-
-/// A message that came before its receive. Its bytes, or its RemoteRanges, follow it in memory.
-struct Unmatched : Keyed {
-  enum class Form : std::uint8_t { kEager, kChunked, kAnnounced };
-
-  [[nodiscard]] std::span<std::byte> bytes() noexcept {
-    return {reinterpret_cast<std::byte*>(this + 1), stored};
-  }
-
-  Hook peer_hook;
-  Hook age_hook;
-  Inbox* inbox = nullptr;
-  std::uint64_t size = 0;
-  std::uint64_t id = 0;      ///< Of an announcement.
-  std::uint64_t ticket = 0;  ///< Not zero once it is claimed.
-  std::uint32_t stored = 0;
-  Form form = Form::kEager;
-  bool whole = true;    ///< False while chunks are missing.
-  bool pushed = false;  ///< Its data follows its announcement unasked.
-};
-
-/// One peer's part of the matcher.
-struct Inbox {
-  explicit Inbox(Session* owner) noexcept : session(owner) {}
-
-  Session* session;
-  Queue indexed;  ///< Receives that name this peer, and that a message has passed over.
-  Queue fresh;    ///< The later ones.
-  List<Unmatched, &Unmatched::peer_hook> unmatched;
-  List<Unmatched, &Unmatched::peer_hook> claimed;
-  std::uint64_t bytes = 0;  ///< Of both lists, overhead included.
-  std::uint64_t count = 0;
-  /// No indexed receive took this tag on channel 0 when so many had been indexed.
-  std::uint64_t uncontested_tag = 0;
-  std::uint64_t uncontested_at = 0;
-};
 
 /// Pairs messages with receives, oldest first on both sides.
 ///
 /// Most messages come in the order of their receives, so a receive is only hashed once a message
 /// has passed it over, or if it takes any source. A message finds those with one look-up for each
-/// distinct mask in use. A receive without a mask finds its message among those with its tag; one
-/// with a mask walks the unmatched messages.
+/// distinct mask in use. A receive finds its message in the MessageIndex.
 class Matcher {
  public:
-  explicit Matcher(std::uint64_t seed) : receives_(seed), messages_(seed) {}
+  explicit Matcher(std::uint64_t seed) : receives_(seed), messages_(seed, blocks_) {}
 
   /// Queues a receive or a probe.
   void post(Operation& op, Inbox& inbox) noexcept {
@@ -83,13 +43,17 @@ class Matcher {
                                 std::size_t stored);
   /// The oldest unclaimed message that `wanted` selects. Its source is an Inbox, or null.
   [[nodiscard]] Unmatched* find_message(const Selector& wanted) noexcept {
-    return count_ == 0 ? nullptr : search(wanted);
+    return count_ == 0 ? nullptr : messages_.find(wanted);
   }
-  /// Hides a message from receives and probes, and returns its ticket.
-  std::uint64_t claim(Unmatched& message);
+  /// Hides a message from receives and probes, and returns its ticket, which is new unless an
+  /// earlier one is passed.
+  std::uint64_t claim(Unmatched& message, std::uint64_t ticket = 0);
   [[nodiscard]] Unmatched* find_claimed(std::uint64_t ticket) noexcept;
+  /// Undoes `claim`. The message goes to the place of its `arrival`.
+  void restore(Unmatched& claimed) noexcept;
+  /// The `arrival` of a message that comes now.
+  [[nodiscard]] std::uint64_t next_arrival() noexcept { return ++last_arrival_; }
   void drop(Unmatched& message) noexcept;
-  void drop_all(Inbox& inbox) noexcept;
 
   [[nodiscard]] Queue& any_source_receives() noexcept { return any_source_; }
   [[nodiscard]] std::uint64_t held_bytes() const noexcept { return bytes_; }
@@ -107,7 +71,6 @@ class Matcher {
   Operation* find_indexed(const Inbox& inbox, std::uint64_t channel, std::uint64_t tag) noexcept;
   bool find_uncontested(Inbox& inbox, std::uint64_t tag) noexcept;
   Pattern* find_pattern(const Selector& key) noexcept;
-  Unmatched* search(const Selector& wanted) noexcept;
 
   KeyedQueues receives_;
   std::vector<Pattern> patterns_;
@@ -116,8 +79,8 @@ class Matcher {
   std::uint64_t indexed_ = 0;
 
   memory::BlockCache blocks_;
-  KeyedQueues messages_;  // By channel and tag alone.
-  List<Unmatched, &Unmatched::age_hook> by_age_;
+  MessageIndex messages_;
+  std::uint64_t last_arrival_ = 0;
   std::unordered_map<std::uint64_t, Unmatched*> tickets_;
   std::uint64_t last_ticket_ = 0;
   std::uint64_t bytes_ = 0;

@@ -48,6 +48,21 @@ void Operation::start_again(bool stays_queued) noexcept {
   moved = 0;
 }
 
+bool Operation::free_buffer() noexcept try {
+  if (stage == Stage::kCopied) {
+    return true;
+  }
+  if (kind != Kind::kSend || payload.size() >= kShortSendBytes || offered || loans != 0 ||
+      is_gated() || error || (payload.on_device() && stage != Stage::kWaiting)) {
+    return false;
+  }
+  payload.keep_copy();
+  region = nullptr;
+  return true;
+} catch (const std::exception&) {
+  return false;
+}
+
 SharedError cancelled_error() noexcept {
   return make_error(ADV_ERR_CANCELLED, "", "the operation was cancelled.");
 }

@@ -69,6 +69,9 @@ struct Operation : Keyed {
   [[nodiscard]] bool try_gate() noexcept;
   /// Forgets the transfers of a link that has stopped, and what it has moved.
   void start_again(bool stays_queued = false) noexcept;
+  /// Lets a short send go on from a copy of its data, so that its buffer is free at once. False for
+  /// anything else, or if the peer or a GPU may still use the buffer, or if memory is short.
+  [[nodiscard]] bool free_buffer() noexcept;
 
   Stage stage = Stage::kWaiting;
   std::uint8_t protocol = ADV_PROTOCOL_NONE;
@@ -84,6 +87,8 @@ struct Operation : Keyed {
   bool framed = false;     ///< A send that goes in frames unless a card can read it.
   bool settled = false;    ///< Its outcome is known, whatever becomes of the link.
   bool notify = false;     ///< A write that ends with a message.
+  bool offered = false;    ///< A send whose buffer the peer has been told to read by itself.
+  bool orphan = false;     ///< Nobody will hear of its end, so only a flush tells of its loss.
   std::uint8_t rails = 0;  ///< If it is striped, a bit for each rail that it may use.
   /// What it waits for: a queue, transfers, answers, a frame's departure. At zero it ends.
   std::uint32_t holds = 0;

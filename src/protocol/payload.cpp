@@ -11,6 +11,17 @@ void Payload::append(void* data, std::uint64_t size, std::uint64_t place) {
   }
 }
 
+void Payload::keep_copy() {
+  if (!copy_) {
+    auto copy = std::make_unique_for_overwrite<std::byte[]>(size_);
+    read(0, {copy.get(), size_});
+    stager_.reset();
+    pieces_.clear();
+    copy_ = std::move(copy);
+    data_ = copy_.get();
+  }
+}
+
 bool Payload::locate(memory::Accelerator& accelerator) {
   using Kind = memory::Place::Kind;
   if (pieces_.empty() && size_ != 0) {

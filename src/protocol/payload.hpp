@@ -43,6 +43,9 @@ class Payload {
   /// Adds a piece to a payload that has only had pieces added.
   void append(void* data, std::uint64_t size, std::uint64_t place = 0);
 
+  /// Becomes a copy of its bytes on the host, unless it is that. If it throws, nothing has changed.
+  void keep_copy();
+
   /// Finds out where its memory is, which is otherwise taken to be on the host. False if the GPUs'
   /// driver does not know all of it. Throws an os::Error.
   bool locate(memory::Accelerator& accelerator);
@@ -99,6 +102,7 @@ class Payload {
   std::uint64_t size_ = 0;
   std::vector<Piece> pieces_;  // Empty for one run, until something needs it as a piece.
   std::unique_ptr<memory::Stager> stager_;
+  std::unique_ptr<std::byte[]> copy_;
 };
 
 }  // namespace adverb::protocol

@@ -2,8 +2,6 @@
 
 #include "protocol/session.hpp"
 
-#include <fmt/core.h>
-
 namespace adverb::protocol {
 
 using Kind = Operation::Kind;
@@ -18,6 +16,7 @@ Session::Session(Hub& hub, Owner& owner, link::Link& link, std::string peer, boo
       peer_(std::move(peer)) {
   adopt(link);
   hub.members.push_back(*this);
+  ++hub.member_count;
   update_direct_limit();
   guarded([&] { take_head_start(); });
 }
@@ -43,7 +42,10 @@ void Session::adopt(link::Link& link) {
   chunked_from_ = std::min(traits.frame_bytes - kEagerOverhead + 1, rendezvous_from_);
 }
 
-Session::~Session() { forget_messages(); }
+Session::~Session() {
+  forget_messages();
+  --hub_.member_count;
+}
 
 Counters Session::counters() const noexcept {
   Counters all = counters_;
@@ -108,7 +110,7 @@ void Session::end(Operation& op) noexcept {
   if (!op.error) [[likely]] {
     (inward ? counters_.received : counters_.sent)[op.protocol].add(op.size);
   } else if (op.kind != Kind::kReceive && op.kind != Kind::kClaim && op.kind != Kind::kRead &&
-             op.status() != ADV_ERR_CANCELLED) {
+             (op.status() != ADV_ERR_CANCELLED || op.orphan)) {
     note_undelivered(op);
   }
   op.order_hook.unlink();
@@ -127,7 +129,7 @@ void Session::cancel(Operation& op) noexcept {
     op.error = cancelled_error();
     end_barrier(op);
   } else if (op.stage == Stage::kWaiting) {
-    op.error = cancelled_error();
+    op.error = op.orphan ? orphan_error() : cancelled_error();
     end(op);
   } else if (op.kind == Kind::kReceive && op.settled) {
     // It has its message, and only waited to tell the sender.
@@ -162,14 +164,6 @@ void Session::fail(adv_status code, std::string_view cause) noexcept {
   mark_dirty();
 }
 
-void Session::evict() {
-  fail(ADV_ERR_TOO_MANY_UNMATCHED,
-       fmt::format("this engine holds {} messages that no receive wants, {} of them from this "
-                   "peer. Post receives for them, or raise ADVERB_UNMATCHED_LIMIT.",
-                   hub_.matcher.held_count(), inbox_.count));
-  forget_messages();
-}
-
 void Session::refuse_new_work(SharedError error) noexcept {
   status_ = std::move(error);
   update_direct_limit();
@@ -182,11 +176,6 @@ void Session::end_waiting_sends(const SharedError& error) noexcept {
     sending_.back().error = error;
     end(sending_.back());
   }
-}
-
-void Session::forget_messages() noexcept {
-  incoming_.held = nullptr;
-  hub_.matcher.drop_all(inbox_);
 }
 
 void Session::stop() noexcept {
@@ -249,6 +238,8 @@ void Session::finish() noexcept {
   answers_.clear();
   incoming_ = {};
   backlog_.clear();
+  forget_incomplete_messages();
+  update_pressure();
   owner_.on_stopped();
 }
 

@@ -1,10 +1,10 @@
 #pragma once
 
+#include <boost/unordered/unordered_flat_map.hpp>
 #include <cstdint>
 #include <deque>
 #include <new>
 #include <string>
-#include <unordered_map>
 
 #include "link/link.hpp"
 #include "protocol/counters.hpp"
@@ -89,6 +89,8 @@ class Session final : public Member, private link::Sink {
   /// Gives one of this session's unmatched messages to a receive or a probe.
   void take(Operation& op, Unmatched& message) noexcept;
   void cancel(Operation& op) noexcept;
+  /// Fails the next flush or close, for an orphan that was cancelled before it was posted here.
+  void note_lost_send() noexcept;
 
   /// How these bytes of a GPU would be sent (kRemoteRead) or received (kLocalWrite).
   [[nodiscard]] GpuRoute route_of(memory::Place place, std::span<const std::byte> bytes,
@@ -96,8 +98,10 @@ class Session final : public Member, private link::Sink {
   /// Throws an os::Error if a send or a receive would be staged, and that is forbidden.
   void check_route(Operation& op);
 
-  /// Closes without waiting for the peer, ends every operation, and forgets unmatched messages.
+  /// Closes without waiting for the peer, which changes no memory here from then on, and forgets
+  /// unmatched messages. Short sends go on up to the last orphan; every other operation ends.
   void drop() noexcept;
+  void fence_if_dropped() noexcept;
   /// Ends the session with this error, unless it has ended. `service` then stops the link.
   void fail(adv_status code, std::string_view cause) noexcept;
   /// Runs `work`, and fails the session if that throws.
@@ -105,8 +109,13 @@ class Session final : public Member, private link::Sink {
   void guarded(Work work) noexcept;
   /// Stops whatever is in flight, by ending the session.
   void abort() noexcept;
-  /// Fails it for holding too many unmatched messages, and forgets them.
-  void evict();
+  /// Asks the peer to slow down or go on, by what this side now holds without a receive.
+  void update_pressure() noexcept;
+  [[nodiscard]] bool has_paused_peer() const noexcept {
+    return flow_.pressure() == Pressure::kPause;
+  }
+  /// Ends a posted receive whose message cannot come while the peer is paused.
+  void fail_starved(Operation& receive) noexcept;
   void tell_revoked(std::uint64_t id) noexcept;
 
   /// Sends no more on this link, but still takes frames in. Operations queue up meanwhile. False
@@ -132,7 +141,15 @@ class Session final : public Member, private link::Sink {
   [[nodiscard]] const SharedError& status() const noexcept { return status_; }
   [[nodiscard]] bool stopped() const noexcept { return state_ == State::kStopped; }
   [[nodiscard]] bool suspended() const noexcept { return state_ == State::kSuspended && !failure_; }
-  [[nodiscard]] bool resumable() const noexcept { return resumable_ && !dropped_; }
+  [[nodiscard]] bool resumable() const noexcept {
+    return resumable_ && (!dropped_ || has_unconfirmed() || !outgoing_.empty());
+  }
+  /// The peer has not acknowledged every message that was written to a link.
+  [[nodiscard]] bool has_unconfirmed() const noexcept { return flow_.acked() < last_data_; }
+  /// Messages, or their data, have yet to be handed to the present link.
+  [[nodiscard]] bool has_unsent() const noexcept {
+    return !outgoing_.empty() || (has_unconfirmed() && (unflushed_ != 0 || !caught_up()));
+  }
   [[nodiscard]] std::uint64_t chunked_from() const noexcept { return chunked_from_; }
   [[nodiscard]] std::uint64_t rendezvous_from() const noexcept {
     return tuner_ ? tuner_->threshold() : rendezvous_from_;
@@ -190,7 +207,6 @@ class Session final : public Member, private link::Sink {
   void end(Operation& op) noexcept;
   void refuse_new_work(SharedError error) noexcept;
   void end_waiting_sends(const SharedError& error) noexcept;
-  void forget_messages() noexcept;
   void stop() noexcept;
   void stop_links() noexcept;
   void finish() noexcept;
@@ -231,6 +247,7 @@ class Session final : public Member, private link::Sink {
   void write_pushed(Writer& out);
   void leave(Operation& op) noexcept;
   void on_pull(std::uint64_t id, std::uint64_t wish, const Pull& pull);
+  [[nodiscard]] SharedError declined_error() const noexcept;
   void on_done(std::uint64_t id, std::uint64_t protocol);
 
   // session_receiving.cpp
@@ -239,11 +256,20 @@ class Session final : public Member, private link::Sink {
   [[nodiscard]] bool truncates(Operation& op);
   Unmatched* hold(const RecordHead& head, Unmatched::Form form, std::uint64_t size,
                   std::size_t stored, Operation* claimant);
-  void update_congestion() noexcept;
   void on_eager(const RecordHead& head, std::span<const std::byte> data);
   void on_first(const RecordHead& head, Reader body);
   void on_more(std::span<const std::byte> data);
   void receive_held(Operation& op, Unmatched& message);
+
+  // session_pressure.cpp
+  void check_pressure_is_heeded(bool brings_data) const;
+  [[nodiscard]] Pressure pressure_needed() const noexcept;
+  void drop_message(Unmatched& message) noexcept;
+  void forget_messages() noexcept;
+  void forget_incomplete_messages() noexcept;
+  void take_pressure(const FrameHeader& header) noexcept;
+  [[nodiscard]] bool pass_pause() noexcept;
+  [[nodiscard]] bool must_keep_data() const noexcept { return peer_pressure_ != Pressure::kNone; }
 
   // session_fetching.cpp
   void on_announce(const RecordHead& head, Reader body);
@@ -341,11 +367,14 @@ class Session final : public Member, private link::Sink {
 
   // session_closing.cpp
   void service_barrier(Operation& op) noexcept;
+  void end_sends_after_orphans(const SharedError& error) noexcept;
+  [[nodiscard]] bool has_barrier_to_start() const noexcept;
   void advance_flushes();
   void advance_closing();
   [[nodiscard]] bool closing_is_done();
   void begin_closing(std::string_view cause) noexcept;
   void note_undelivered(Operation& op) noexcept;
+  [[nodiscard]] SharedError orphan_error() const noexcept;
   void end_barrier(Operation& op) noexcept;
   void on_goodbye();
 
@@ -365,7 +394,7 @@ class Session final : public Member, private link::Sink {
   State state_ = State::kRunning;
   bool stalled_ = false;  // Something waits for a credit.
   bool giving_back_ = false;
-  bool peer_congested_ = false;
+  Pressure peer_pressure_ = Pressure::kNone;
   bool peer_closed_ = false;
   bool closing_ = false;
   bool said_goodbye_ = false;
@@ -388,8 +417,8 @@ class Session final : public Member, private link::Sink {
   Queue fetching_;   // Receives with reads left to post.
   Queue rewriting_;  // Writes whose notifications were lost, in order.
   std::deque<Control> controls_;
-  std::unordered_map<std::uint64_t, Operation*> announced_;
-  std::unordered_map<std::uint64_t, Operation*> pulled_;
+  boost::unordered_flat_map<std::uint64_t, Operation*> announced_;
+  boost::unordered_flat_map<std::uint64_t, Operation*> pulled_;
   std::uint64_t last_id_ = 0;
   std::uint64_t last_announced_ = 0;  // By the peer.
   std::uint64_t stale_ranges_ = 0;    // Announcements up to this id came over an earlier link.

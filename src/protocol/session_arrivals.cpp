@@ -9,6 +9,10 @@ namespace {
 // for one costs several times as much.
 constexpr unsigned kSatedAfter = 32;
 
+bool is_rma_request(RecordKind kind) {
+  return kind >= RecordKind::kWrite && kind <= RecordKind::kSwap;
+}
+
 }  // namespace
 
 // The short cut is for one short message that a plain receive awaits.
@@ -123,10 +127,7 @@ std::byte* Session::on_frame(std::span<const std::byte> frame, std::size_t attac
 
 void Session::take_header(const FrameHeader& header) {
   flow_.arrive(header);
-  if (((header.flags & FrameHeader::kCongested) != 0) != peer_congested_) [[unlikely]] {
-    peer_congested_ = !peer_congested_;
-    update_direct_limit();
-  }
+  take_pressure(header);
   if ((header.flags & FrameHeader::kStarved) != 0 && pool_ != nullptr) [[unlikely]] {
     borrow(flow_.window());
   }
@@ -157,6 +158,10 @@ unsigned Session::take_plain_records(Reader& in, unsigned most) {
 }
 
 std::byte* Session::dispatch(const RecordHead& head, Reader body, std::size_t attached) {
+  if (dropped_ && is_rma_request(head.kind())) [[unlikely]] {
+    // The goodbye, or the link's end, fails the peer's operation.
+    return nullptr;
+  }
   switch (head.kind()) {
     case RecordKind::kData:
       return on_data(head.word(), body, attached);

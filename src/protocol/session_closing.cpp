@@ -36,20 +36,22 @@ void Session::service_barrier(Operation& op) noexcept {
 void Session::drop() noexcept {
   constexpr std::string_view kCause = "the endpoint was destroyed before the operation ended.";
   dropped_ = true;
-  if (state_ != State::kRunning) {
+  guarded([&] { end_staging_for_peer(); });
+  if (state_ != State::kRunning && !resumable()) {
     fail(ADV_ERR_CLOSED, kCause);
   }
   if (!failure_) {
     service();
+    answers_.clear();
     begin_closing(kCause);
     const SharedError error = make_error(ADV_ERR_CLOSED, peer_, kCause);
-    end_waiting_sends(error);
+    end_sends_after_orphans(error);
     for (auto next = outgoing_.begin(); next != outgoing_.end();) {
       Operation& op = *next++;
       if (op.kind == Kind::kFlush) {
         op.error = error;
         end_barrier(op);
-      } else if (op.stage == Stage::kInFlight) {
+      } else if (op.stage == Stage::kInFlight && !(op.orphan && op.free_buffer())) {
         fail(ADV_ERR_CLOSED, kCause);
       }
     }
@@ -59,6 +61,34 @@ void Session::drop() noexcept {
   }
   forget_messages();
   service();
+  // Last, since a fence ends a verbs link once the peer has what was flushed.
+  fence_if_dropped();
+}
+
+// Nobody could be told that an orphan was lost. The sends before it go on too, or the peer would
+// see a gap.
+void Session::end_sends_after_orphans(const SharedError& error) noexcept {
+  const auto last_orphan =
+      std::find_if(sending_.rbegin(), sending_.rend(), [](Operation& op) { return op.orphan; });
+  const auto first_lost = std::find_if(sending_.begin(), last_orphan.base(),
+                                       [](Operation& op) { return !op.free_buffer(); });
+  for (auto next = first_lost; next != sending_.end();) {
+    if (Operation& op = *next++; op.stage == Stage::kWaiting) {
+      op.error = error;
+      end(op);
+    }
+  }
+}
+
+void Session::fence_if_dropped() noexcept {
+  // On shared memory, a sender writes into the buffer of a receive that is in flight.
+  const bool peer_may_write = hub_.exposures.any_writable() || (failure_ && !receiving_.empty());
+  if (dropped_ && peer_may_write && link_ != nullptr) {
+    link_->fence();
+    for (const auto& rail : link_->rails()) {
+      rail->fence();
+    }
+  }
 }
 
 void Session::begin_closing(std::string_view cause) noexcept {
@@ -69,6 +99,7 @@ void Session::begin_closing(std::string_view cause) noexcept {
   if (!status_) {
     refuse_new_work(make_error(ADV_ERR_CLOSED, peer_, cause));
   }
+  update_pressure();
   // Their senders may be closing too, and waiting for them.
   guarded([&] {
     for (auto* const messages : {&inbox_.unmatched, &inbox_.claimed}) {
@@ -81,6 +112,16 @@ void Session::begin_closing(std::string_view cause) noexcept {
   });
 }
 
+// Sending can end the operation that a flush or a close waits for, and no frame then follows.
+bool Session::has_barrier_to_start() const noexcept {
+  if (barriers_ == 0 || !caught_up()) [[likely]] {
+    return false;
+  }
+  return outgoing_.empty()
+             ? closing_ && !said_goodbye_ && receiving_.empty()
+             : outgoing_.front().kind == Kind::kFlush && outgoing_.front().stage == Stage::kWaiting;
+}
+
 void Session::advance_flushes() {
   while (!outgoing_.empty() && outgoing_.front().kind == Kind::kFlush) {
     Operation& op = outgoing_.front();
@@ -91,7 +132,7 @@ void Session::advance_flushes() {
         flow_.request_ack();
       }
     }
-    if (flow_.acked() < op.serial) {
+    if (!link_->placed() || flow_.acked() < op.serial) {
       return;
     }
     end_barrier(op);
@@ -129,17 +170,29 @@ bool Session::closing_is_done() {
   return false;
 }
 
-// A refused key or an unknown outcome leaves the session usable, so it only fails the first flush
-// that follows it.
+// A refused key, an unknown outcome or a cancelled orphan leaves the session usable, so it only
+// fails the first flush that follows it.
 void Session::note_undelivered(Operation& op) noexcept {
-  if ((op.status() != ADV_ERR_ACCESS && op.status() != ADV_ERR_OUTCOME_UNKNOWN) || status_) {
+  const adv_status code = op.status();
+  if ((code != ADV_ERR_ACCESS && code != ADV_ERR_OUTCOME_UNKNOWN && code != ADV_ERR_CANCELLED) ||
+      status_) {
     undelivered_ = op.error;
     return;
   }
   const auto flush =
-      std::find_if(std::next(outgoing_.iterator_to(op)), outgoing_.end(),
-                   [](const Operation& later) { return later.kind == Kind::kFlush; });
+      barriers_ == 0
+          ? outgoing_.end()
+          : std::find_if(std::next(outgoing_.iterator_to(op)), outgoing_.end(),
+                         [](const Operation& later) { return later.kind == Kind::kFlush; });
   (flush != outgoing_.end() ? flush->error : refused_) = op.error;
+}
+
+void Session::note_lost_send() noexcept { (status_ ? undelivered_ : refused_) = orphan_error(); }
+
+SharedError Session::orphan_error() const noexcept {
+  return make_error(ADV_ERR_CANCELLED, peer_,
+                    "a request was destroyed before its data had left, which cancelled it. Wait "
+                    "for the request, or detach it.");
 }
 
 // Ends a flush or a close, with what can be proved now.

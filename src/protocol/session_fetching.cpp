@@ -32,7 +32,7 @@ void Session::on_announce(const RecordHead& head, Reader body) {
     return;
   }
   // Past the budget each message may only cost a constant.
-  if (flow_.congested() && ranges.size() > sizeof(RemoteRange)) {
+  if (flow_.pressure() != Pressure::kNone && ranges.size() > sizeof(RemoteRange)) {
     const bool one_is_enough = body.take<RemoteRange>().size == announcement.size;
     ranges = ranges.first(one_is_enough ? sizeof(RemoteRange) : 0);
   }
@@ -41,6 +41,11 @@ void Session::on_announce(const RecordHead& head, Reader body) {
     message->id = announcement.id;
     message->pushed = announcement.pushed != 0;
     std::ranges::copy(ranges, message->bytes().begin());
+  } else if (!closing_) {
+    // Its send ends as it would have if the data had come, and been discarded.
+    control({.kind = RecordKind::kDone,
+             .argument = ADV_PROTOCOL_COPIED_RENDEZVOUS,
+             .word = announcement.id});
   }
 }
 

@@ -31,7 +31,7 @@ void Session::pump() {
         post_accesses();
       }
     } while (unflushed_ < kFlushBytes && send_frame());
-    if (unflushed_ == 0) {
+    if (unflushed_ == 0 && !has_barrier_to_start()) {
       return;
     }
   }
@@ -71,6 +71,8 @@ bool Session::send_frame() {
   if (frame == nullptr) {
     return false;
   }
+  const bool only_control =
+      sending_.empty() && pushing_.empty() && answers_.empty() && !backlog_.has_lost();
   Writer out(frame, traits_.frame_bytes);
   if (backlog_.has_lost()) [[unlikely]] {
     write_lost(out);
@@ -104,10 +106,12 @@ bool Session::send_frame() {
     keep(out);
   }
   const std::size_t bytes = out.seal(flow_.depart());
-  if (out.attachment().empty()) {
-    link_->commit(bytes);
-  } else {
+  if (!out.attachment().empty()) {
     link_->attach(bytes, out.attachment());
+  } else if (only_control) {
+    link_->commit_control(bytes);
+  } else {
+    link_->commit(bytes);
   }
   unflushed_ += bytes + out.attachment().size();
   return true;
@@ -139,7 +143,7 @@ void Session::write_controls(Writer& out) {
 }
 
 void Session::write_plain_sends(Writer& out) {
-  const std::uint64_t below = peer_congested_ ? 0 : chunked_from_;
+  const std::uint64_t below = must_keep_data() ? 0 : chunked_from_;
   // A copy can stay in registers while bytes are stored.
   Writer writer = out;
   auto next = sending_.begin();
@@ -159,7 +163,8 @@ void Session::write_plain_sends(Writer& out) {
 
 void Session::write_queued(Writer& out) {
   for (write_plain_sends(out); !sending_.empty(); write_plain_sends(out)) {
-    if (sending_.front().gate && (!pass_gates() || sending_.empty())) [[unlikely]] {
+    if ((sending_.front().gate || must_keep_data()) && (!pass_gates() || !pass_pause()))
+        [[unlikely]] {
       return;
     }
     Operation& op = sending_.front();
@@ -171,7 +176,7 @@ void Session::write_queued(Writer& out) {
 }
 
 void Session::update_direct_limit() noexcept {
-  const bool waits = peer_congested_ || throttled_ || !controls_.empty() || !caught_up();
+  const bool waits = must_keep_data() || throttled_ || !controls_.empty() || !caught_up();
   direct_below_ = status_ || waits ? 0 : chunked_from_;
   short_below_ =
       stalled_ || incoming_.size != 0 ? 0 : std::min(direct_below_, link::kShortBody + 1);

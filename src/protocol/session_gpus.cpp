@@ -114,7 +114,6 @@ bool Session::pass_gates() noexcept {
     }
     if (op.error) {
       end(op);
-      hub_.await_gpu(*this);  // A flush may have waited for it.
     }
   }
   return true;

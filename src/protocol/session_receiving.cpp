@@ -9,10 +9,6 @@ namespace adverb::protocol {
 using Form = Unmatched::Form;
 using Kind = Operation::Kind;
 
-// What a peer sent before it was warned may all come afterwards, if a link lost it. This is several
-// times the largest window.
-constexpr std::uint64_t kResentBytes = std::uint64_t{64} << 20;
-
 // Returns a receive or a claiming probe, which is then in flight. Other probes end on the way.
 Operation* Session::match(std::uint64_t channel, std::uint64_t tag, std::uint64_t size) {
   if (incoming_.arrived != incoming_.size) [[unlikely]] {
@@ -56,22 +52,16 @@ bool Session::truncates(Operation& op) {
 // Returns null if nobody can ever receive the message.
 Unmatched* Session::hold(const RecordHead& head, Form form, std::uint64_t size, std::size_t stored,
                          Operation* claimant) {
-  if (form != Form::kAnnounced && size != 0 && flow_.peer_was_warned() &&
-      (counters_.failovers == 0 ||
-       inbox_.bytes - std::min(inbox_.bytes, kResentBytes) > hub_.limits.unmatched_per_peer)) {
-    violation("it sent data after being told to keep it");
-  }
-  if (!dropped_ && hub_.matcher.held_count() >= hub_.limits.unmatched_limit) {
-    hub_.evict_largest_holder();
-  }
-  if (dropped_ || failure_) {
+  check_pressure_is_heeded(form != Form::kAnnounced && size != 0);
+  if (dropped_ || failure_ ||
+      (claimant == nullptr && hub_.is_dead_channel && hub_.is_dead_channel(head.argument()))) {
     return nullptr;
   }
   Unmatched& message = hub_.matcher.hold(inbox_, head.argument(), head.word(), stored);
   message.form = form;
   message.size = size;
   message.whole = form == Form::kEager;
-  update_congestion();
+  update_pressure();
   if (claimant != nullptr) {
     claimant->value = hub_.matcher.claim(message);
     claimant->order_hook.unlink();
@@ -82,19 +72,6 @@ Unmatched* Session::hold(const RecordHead& head, Form form, std::uint64_t size, 
     }
   }
   return &message;
-}
-
-void Session::update_congestion() noexcept {
-  // Relief comes at half a budget, so that the protocol does not change with every message.
-  const bool before = flow_.congested();
-  const unsigned halve = before ? 1 : 0;
-  flow_.set_congested(
-      inbox_.bytes > hub_.limits.unmatched_per_peer >> halve ||
-      (inbox_.bytes != 0 && hub_.matcher.held_bytes() > hub_.limits.unmatched_total >> halve));
-  if (flow_.congested() != before) {
-    flow_.acknowledge_soon();
-    mark_dirty();
-  }
 }
 
 void Session::on_eager(const RecordHead& head, std::span<const std::byte> data) {
@@ -153,7 +130,7 @@ void Session::on_more(std::span<const std::byte> data) {
 }
 
 void Session::take(Operation& op, Unmatched& message) noexcept {
-  describe(op, message.key.tag, message.size);
+  describe(op, message.tag, message.size);
   if (op.kind != Kind::kReceive || op.is_gated()) {
     try {
       if (op.kind != Kind::kProbe) {
@@ -179,13 +156,7 @@ void Session::take(Operation& op, Unmatched& message) noexcept {
     receiving_.push_back(op);
     guarded([&] { receive_held(op, message); });
   }
-  if (incoming_.held == &message) {
-    incoming_.held = nullptr;
-  }
-  hub_.matcher.drop(message);
-  if (flow_.congested()) {
-    update_congestion();
-  }
+  drop_message(message);
   if (announced) {
     kick(false);
   }

@@ -70,6 +70,7 @@ void Session::resume(link::Link& link) {
   unflushed_ = 0;
   owes_resumption_ = awaits_resumption_ = true;
   ++counters_.failovers;
+  fence_if_dropped();
   mark_dirty();
 }
 
@@ -101,7 +102,7 @@ void Session::on_resumption(Reader in) {
   const auto last_refused = in.take<std::uint64_t>();
   counters_.frames_sent += flow_.resume_after(arrived);
   awaits_resumption_ = throttled_ = false;
-  peer_congested_ = (header.flags & FrameHeader::kCongested) != 0;
+  peer_pressure_ = header.pressure();
   backlog_.rewind(arrived);
   if (last_data_ > arrived) {
     last_data_ = kUnsent;

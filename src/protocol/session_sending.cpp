@@ -73,7 +73,7 @@ Tuner* Session::tuner_for(const Operation& op) {
   if (!tuner_) {
     tuner_ = std::make_unique<Tuner>(rendezvous_from_);
   }
-  if (peer_congested_) {
+  if (must_keep_data()) {
     tuner_->interrupt();
     return nullptr;
   }
@@ -90,7 +90,7 @@ bool Session::write_message(Operation& op, Writer& out) {
     // stream must not wait to be read.
     const bool announces = op.size == 0 ? rendezvous_from_ == 0 &&
                                               op.key.channel < channel_in(ChannelSpace::kStream, 0)
-                                        : !copies || op.size > kMaxHeldBytes || peer_congested_ ||
+                                        : !copies || op.size > kMaxHeldBytes || must_keep_data() ||
                                               (tuner != nullptr && tuner->times(op.size));
     if (announces) {
       return write_announcement(op, out, copies);
@@ -139,7 +139,7 @@ void Session::leave(Operation& op) noexcept {
 }
 
 bool Session::write_announcement(Operation& op, Writer& out, bool copies) {
-  const bool pushed = copies && !peer_congested_;
+  const bool pushed = copies && !must_keep_data();
   // Each piece is offered on each rail, as far as a record has room.
   const bool readable = !copies && traits_.max_transfer != 0 && (!op.framed || traits_.domain);
   const std::size_t pieces = readable ? op.payload.pieces().size() : 0;
@@ -157,6 +157,7 @@ bool Session::write_announcement(Operation& op, Writer& out, bool copies) {
   if (rails != 0 && pin(op, memory::kRemoteRead, false)) {
     spread(op, memory::kRemoteRead, (1U << rails) - 1);
     offered = op.rails | 1U;
+    op.offered = true;
   }
   announced_.emplace(op.serial, &op);
   std::byte* to = out.add(RecordKind::kAnnounce, op.key.channel, op.tag,
@@ -223,12 +224,18 @@ void Session::on_pull(std::uint64_t id, std::uint64_t wish, const Pull& pull) {
   }
   // Locked memory is scarce just when a registration has failed.
   op.payload.unpin();
-  op.attachable = attachable;
+  // The link must not refer to the buffer of a short send: see Operation::free_buffer.
+  op.attachable = op.size >= kShortSendBytes ? attachable : Extent{};
   op.moved = pull.start;
   if (!take_up_loans(op, wish) && !op.queue_hook.is_linked()) {
     pushing_.push_back(op);
   }
   mark_dirty();
+}
+
+SharedError Session::declined_error() const noexcept {
+  return make_error(ADV_ERR_CLOSED, peer_,
+                    "the peer closed the endpoint without receiving this message.");
 }
 
 void Session::on_done(std::uint64_t id, std::uint64_t protocol) {
@@ -247,8 +254,7 @@ void Session::on_done(std::uint64_t id, std::uint64_t protocol) {
   }
   op.settled = true;
   if (protocol == ADV_PROTOCOL_NONE) {
-    op.error = make_error(ADV_ERR_CLOSED, peer_,
-                          "the peer closed the endpoint without receiving this message.");
+    op.error = declined_error();
   }
   op.queue_hook.unlink();
   if (unflushed_ != 0 && op.attachable.size != 0) {

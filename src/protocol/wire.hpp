@@ -15,12 +15,25 @@
 
 namespace adverb::protocol {
 
+/// What a side that holds too many unmatched messages asks of its peer.
+enum class Pressure : std::uint8_t {
+  kNone,
+  kKeepData,  ///< Announce messages, and send their data only on request.
+  kPause,     ///< Start no more messages for now.
+  kDecline,   ///< Start no more messages at all: this side is closing.
+};
+
 struct FrameHeader {
   enum Flag : std::uint16_t {
-    kAckNow = 1U << 0,     ///< Acknowledge this frame without waiting for more.
-    kStarved = 1U << 1,    ///< The sender could use a larger window.
-    kCongested = 1U << 2,  ///< The sender holds too many unmatched bytes: announce, do not send.
+    kAckNow = 1U << 0,    ///< Acknowledge this frame without waiting for more.
+    kStarved = 1U << 1,   ///< The sender could use a larger window.
+    kPressure = 3U << 2,  ///< The bits of the sender's Pressure.
   };
+  static constexpr unsigned kPressureShift = 2;
+
+  [[nodiscard]] Pressure pressure() const noexcept {
+    return static_cast<Pressure>((flags & kPressure) >> kPressureShift);
+  }
 
   std::uint16_t number;  ///< Counts from 1, modulo 2^16.
   std::uint16_t ack;     ///< The number of the last frame that the sender has taken in.
@@ -145,6 +158,8 @@ inline constexpr std::size_t kEagerOverhead = sizeof(FrameHeader) + sizeof(Recor
 inline constexpr unsigned kMaxRecords = 256;
 /// The longest message that a receiver must hold without a receive for it.
 inline constexpr std::uint64_t kMaxHeldBytes = std::uint64_t{256} << 10;
+/// A shorter send does not wait for its receive by default, and can go on from a copy.
+inline constexpr std::uint64_t kShortSendBytes = std::uint64_t{64} << 10;
 /// A shorter chunk at a frame's end is not worth its record.
 inline constexpr std::size_t kMinChunk = 256;
 /// As many as fit the smallest frame.

@@ -37,5 +37,31 @@ CASE_IF(Cancel, OneSidedReadIsNotAnsweredIntoItsBufferLater, !target().lab()) {
       });
 }
 
+CASE(Cancel, DestroyedEndpointsPeerChangesNoMemory) {
+  const std::size_t size = scaled(32, 4) * kMiB;
+  run(
+      [=](Side& side) {
+        Guarded pool(size);
+        const Exposure exposure =
+            side.engine.expose(pool.view(), ADV_RIGHT_WRITE | ADV_RIGHT_ATOMIC);
+        side.tell(exposure.key());
+        receive(side.peer, 1, 0);
+        side.peer = {};
+        pool.reset();
+        side.sync();
+        EXPECT_TRUE(pool.untouched());
+      },
+      [=](Side& side) {
+        const auto key = side.hear<RemoteKey>();
+        const Bytes data = pattern(1, size);
+        Request first = side.peer.write(key, 0, ConstView(data).first(8), {.notify = 1});
+        // It goes on until the endpoint ends.
+        for (Request atomic; atomic.try_wait() && side.peer.write(key, 0, data).try_wait();) {
+          atomic = side.peer.fetch_add(key, 0, 1);
+        }
+        side.sync();
+      });
+}
+
 }  // namespace
 }  // namespace adverb::conformance

@@ -70,24 +70,123 @@ CASE_IF(Huge, MillionUnmatchedMessagesBlockNoLateTag, target().place == Place::k
   flood_unmatched({}, 8, kCount, kCount * bytes_per_tiny_message());
 }
 
-CASE(Unmatched, PastTheLimitTheEndpointFailsAndNamesTheSetting) {
-  constexpr std::size_t kLimit = 100;
+constexpr std::size_t kFewMessages = 100;
+// More than any window of frames holds.
+std::size_t past_any_window() { return target().transport == "verbs" ? 30'000 : 80'000; }
+Setup limited() { return {.settings = {{"UNMATCHED_LIMIT", std::to_string(kFewMessages)}}}; }
+
+/// Posts a flood that a peer at its limit cannot take whole, and returns once that has paused it.
+void post_past_the_limit(Side& side, Flood& flood) {
+  flood.post(past_any_window());
+  side.sync();
+}
+void await_the_limit(Side& side) {
+  side.peer.probe(kFewMessages).wait();
+  side.sync();
+}
+
+CASE(Unmatched, AtTheLimitTheSenderIsSlowedAndNothingIsLost) {
   run(
-      {.settings = {{"UNMATCHED_LIMIT", std::to_string(kLimit)}}},
+      limited(),
       [](Side& side) {
         Flood flood(side.peer, 8);
-        flood.post(kLimit);
-        side.sync();
-        send(side.peer, kLimit, 8);
-        EXPECT_FALSE(side.peer.recv(1, {}).try_wait());
+        post_past_the_limit(side, flood);
+        flood.wait();
+        send(side.peer, Flood::kLateTag, 8);
       },
       [](Side& side) {
-        side.peer.probe(kLimit - 1).wait();
-        EXPECT_FALSE(side.peer.error());
-        side.sync();
-        const Result result = side.peer.recv(Flood::kLateTag, {}).try_wait();
+        Incoming last(side.peer, Flood::kLateTag, 8);
+        await_the_limit(side);
+        Flood::receive(side.peer, 8, past_any_window());
+        last.check();
+      });
+}
+
+CASE(Unmatched, OnlyAReceiveBehindTheLimitFailsAndItNamesTheSetting) {
+  run(
+      limited(),
+      [](Side& side) {
+        Flood flood(side.peer, 8);
+        post_past_the_limit(side, flood);
+        send(side.peer, Flood::kLateTag, 8);
+        flood.wait();
+      },
+      [](Side& side) {
+        await_the_limit(side);
+        const Result result = side.engine.recv_any(Flood::kLateTag, {}).try_wait();
         EXPECT_EQ(result.status, Errc::too_many_unmatched);
+        EXPECT_EQ(result.source(), side.peer);
         EXPECT_NE(result.error.find("ADVERB_UNMATCHED_LIMIT"), std::string::npos) << result.error;
+        Flood::receive(side.peer, 8, past_any_window());
+        receive(side.peer, Flood::kLateTag, 8);
+      });
+}
+
+CASE(Unmatched, SidesThatHavePausedEachOtherCanBothClose) {
+  run_both(limited(), [](Side& side) {
+    Flood flood(side.peer, 8);
+    flood.post(past_any_window());
+    await_the_limit(side);
+    EXPECT_TRUE(ends_with(side.peer.close(), Errc::closed));
+    Flood::receive(side.peer, 8, kFewMessages);
+  });
+}
+
+CASE_IF(Unmatched, OnePeersFloodSlowsNoOtherPeer, target().one_host()) {
+  run(
+      {.settings = {{"UNMATCHED_LIMIT", "1000"}, {"UNMATCHED_TOTAL", "64k"}}},
+      [](Side& side) {
+        side.peer.probe(1000).wait();
+        side.sync();
+        side.sync();
+        for (const Tag tag : {3, 2, 1}) {
+          receive(side.third_side, tag, 8);
+        }
+        Flood::receive(side.peer, 8, 2000);
+      },
+      [](Side& side) {
+        Flood flood(side.peer, 8);
+        flood.post(2000);
+        side.sync();
+        side.sync();
+        flood.wait();
+      },
+      [](Side& side) {
+        side.sync();
+        for (const Tag tag : {1, 2, 3}) {
+          EXPECT_EQ(protocol_of(send(side.peer, tag, 8)), "eager");
+          side.peer.flush().wait();
+        }
+        side.sync();
+      });
+}
+
+CASE_IF(Unmatched, PressureEndsWhenAnotherPeersFloodIsReceived, target().one_host()) {
+  constexpr std::size_t kHeld = 20 * kKiB;
+  run(
+      {.settings = {{"UNMATCHED_TOTAL", "128k"}}},
+      [=](Side& side) {
+        side.peer.probe(199).wait();
+        side.sync();
+        side.third_side.probe(1).wait();
+        Flood::receive(side.peer, kKiB, 200);
+        send(side.third_side, 2, 8);
+        side.sync();
+        receive(side.third_side, 1, kHeld);
+      },
+      [](Side& side) {
+        Flood flood(side.peer, kKiB);
+        flood.post(200);
+        side.sync();
+        side.sync();
+        flood.wait();
+      },
+      [=](Side& side) {
+        side.sync();
+        send(side.peer, 1, kHeld);
+        receive(side.peer, 2, 8);
+        EXPECT_EQ(protocol_of(send(side.peer, 3, 8)), "eager");
+        side.sync();
       });
 }
 

@@ -1,4 +1,4 @@
 adverb_test(protocol LABEL protocol
-  SOURCES failover.cpp memory_link.cpp paces.cpp scenario.cpp scenario_plain.cpp sessions.cpp
+  SOURCES matching.cpp failover.cpp memory_link.cpp paces.cpp scenario.cpp scenario_plain.cpp sessions.cpp
           side.cpp simulation.cpp tuned_sessions.cpp tuner.cpp world.cpp
   USES adverb_protocol)

@@ -77,8 +77,12 @@ void Scenario::run() {
     }
   }
   world_.settle();
-  for (Side* const side : sides) {
-    receive_the_rest(*side);
+  // Receiving on one side can let a paused sender on another go on.
+  while (std::ranges::any_of(sides,
+                             [](Side* side) { return !side->session.inbox().unmatched.empty(); })) {
+    for (Side* const side : sides) {
+      receive_the_rest(*side);
+    }
   }
   if (trouble_ == Trouble::kCorruption) {
     return;
@@ -289,9 +293,16 @@ Job& Scenario::barrier(Side& side, Kind kind) {
 
 void Scenario::cancel(Side& side) {
   for (Job& job : world_.jobs) {
+    // As destroying its request does.
+    if (job.session == &side.session && job.kind == Kind::kSend && job.stage != Stage::kEnded &&
+        dice_.percent(30) && job.free_buffer()) {
+      job.plain = false;
+      job.orphan = true;
+      job.memory.clear();
+    }
     const bool harmless = job.stage == Stage::kWaiting;
-    if (job.session == &side.session && job.stage != Stage::kEnded && dice_.percent(10) &&
-        (harmless || (trouble_ >= Trouble::kEndings && dice_.percent(10)))) {
+    if (job.session == &side.session && job.stage != Stage::kEnded && !job.orphan &&
+        dice_.percent(10) && (harmless || (trouble_ >= Trouble::kEndings && dice_.percent(10)))) {
       side.node.hub.cancel(job);
       EXPECT_TRUE(!harmless || job.status() == ADV_ERR_CANCELLED);
       return;
@@ -333,8 +344,7 @@ void Scenario::make_trouble(Side& side) {
 void Scenario::receive_the_rest(Side& side) {
   while (!side.session.inbox().unmatched.empty()) {
     const protocol::Unmatched& next = side.session.inbox().unmatched.front();
-    receive(side.node, &side, {nullptr, next.key.channel, 0, kAnyTag},
-            std::min(next.size, kLongest));
+    receive(side.node, &side, {nullptr, next.channel, 0, kAnyTag}, std::min(next.size, kLongest));
     if (side.session.inbox().unmatched.empty() || dice_.percent(20)) {
       world_.settle();
     }

@@ -49,24 +49,69 @@ TEST(Sessions, SendsAreEagerAgainOnceTheFloodIsReceived) {
   EXPECT_EQ(next.ends, 1);
 }
 
-TEST(Sessions, UnmatchedLimitFailsThePeerThatHoldsMostAndNoOther) {
+TEST(Sessions, UnmatchedLimitPausesThePeerThatHoldsMostAndNoOther) {
   Dice dice(3);
   Shape shape;
   shape.peers = 2;
   shape.limits.unmatched_limit = 100;
   World world(dice, shape);
-  for (int i = 0; i < 100; ++i) {
-    world.send(world.leaf(0), 1, 8);
+  constexpr std::uint64_t kCount = 2000;
+  for (std::uint64_t tag = 0; tag < kCount; ++tag) {
+    world.send(world.leaf(0), tag, 8);
   }
   world.settle();
-  ASSERT_FALSE(world.centre(0).session.status());
-  world.send(world.leaf(1), 7, 8);
+  // The limit, and one window of frames.
+  EXPECT_LE(world.centre(0).session.inbox().count, 100 + (4 * 1024 / 24));
+  const Job& innocent = world.send(world.leaf(1), 7, 8);
   world.settle();
-  ASSERT_TRUE(world.centre(0).session.status());
-  EXPECT_EQ(world.centre(0).session.status()->code(), ADV_ERR_TOO_MANY_UNMATCHED);
-  const Job& innocent = world.receive(world.centre(1), 7, 8);
+  EXPECT_TRUE(innocent.ends == 1 && !innocent.error);
+  for (std::uint64_t tag = 0; tag < kCount; ++tag) {
+    const Job& next = world.receive(world.centre(0), tag, 8);
+    world.settle();
+    ASSERT_EQ(next.contents, pattern(tag, 8));
+  }
+}
+
+TEST(Sessions, DeadPeersAnnouncementsAreFreedAndItsDataIsKept) {
+  Dice dice(8);
+  Shape shape;
+  shape.limits.unmatched_per_peer = 2000;
+  World world(dice, shape);
+  for (int i = 0; i < 2000; ++i) {
+    world.send(world.leaf(), 1, 500);
+  }
   world.settle();
-  EXPECT_EQ(innocent.contents, pattern(7, 8));
+  world.leaf().session.abort();
+  world.settle();
+  EXPECT_LT(world.centre().session.inbox().count, 100U);
+  const Job& first = world.receive(world.centre(), 1, 500);
+  world.settle();
+  EXPECT_EQ(first.contents, pattern(1, 500));
+}
+
+TEST(Sessions, FlushEndsBehindAnOperationThatFailsWithoutAFrame) {
+  struct FailingGate final : memory::Fence {
+    explicit FailingGate(const bool& opens) : open(opens) {}
+    bool done() override {
+      return open ? throw os::Error(ADV_ERR_SYSTEM, "a kernel failed.") : false;
+    }
+    void wait() override { std::ignore = done(); }
+
+    const bool& open;
+  };
+  Dice dice(9);
+  World world(dice, Shape{});
+  bool open = false;
+  Job& send = world.make(Kind::kSend, &world.leaf());
+  send.gate = std::make_unique<FailingGate>(open);
+  world.leaf().session.send(send, false);
+  Job& flush = world.make(Kind::kFlush, &world.leaf());
+  world.leaf().session.flush(flush);
+  world.settle();
+  open = true;
+  world.leaf().session.service();
+  world.settle();
+  EXPECT_EQ(flush.status(), ADV_ERR_SYSTEM);
 }
 
 TEST(Sessions, BurstSharesFrames) {

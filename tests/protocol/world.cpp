@@ -80,6 +80,7 @@ Shape Shape::random(Dice& dice) {
   }
   shape.limits.unmatched_per_peer = dice.among({0, 2000, 50000, 1 << 24});
   shape.limits.unmatched_total = dice.among({10000, 1 << 24});
+  shape.limits.unmatched_limit = dice.among({1, 20, 1 << 20, 1 << 20});
   shape.denial_percent = dice.among({0, 5, 40});
   shape.refusal_percent = dice.among({0, 0, 30});
   return shape;

@@ -2,6 +2,11 @@ adverb_test(scale LABEL scale SOURCES crowds_test.cpp queues_test.cpp
             USES api_support adverb_with_model)
 target_compile_options(scale_test PRIVATE -O0)
 
+if(NOT ADVERB_SANITIZE)
+  adverb_test(growth LABEL scale SOURCES growth_test.cpp USES adverb)
+  set_tests_properties(growth PROPERTIES TIMEOUT 240)
+endif()
+
 # The benchmarks that need the model.
 if(TARGET adverb_bench AND NOT ADVERB_SANITIZE)
   add_executable(bench_scale_model fabric.cpp ${PROJECT_SOURCE_DIR}/perf/bench/scale.cpp)

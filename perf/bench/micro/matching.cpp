@@ -62,7 +62,9 @@ void matching_unmatched(benchmark::State& state) {
     }
     matcher.drop(message);
   }
-  matcher.drop_all(inbox);
+  while (!inbox.unmatched.empty()) {
+    matcher.drop(inbox.unmatched.front());
+  }
 }
 BENCHMARK(matching_unmatched)->ArgName("others")->Arg(0)->Arg(100'000);
 
