@@ -22,7 +22,7 @@ class Liveness : public std::enable_shared_from_this<Liveness> {
     lost_ = std::move(lost);
     check();
   }
-  void link_failed(std::uint64_t /*generation*/, const std::string& /*why*/) {}
+  void link_failed(std::uint64_t /*generation*/, const os::Error& /*why*/) {}
   void close() { watch_.reset(); }
 
  private:
@@ -93,7 +93,7 @@ class Handle final : public Connection {
   [[nodiscard]] bool resumable() const noexcept override { return std::is_same_v<Keeper, Tether>; }
   void link_failed(std::uint64_t generation, os::Error why) override {
     mailbox_.post([keeper = keeper_, generation, error = std::move(why)] {
-      keeper->link_failed(generation, error.message());
+      keeper->link_failed(generation, error);
     });
   }
 
