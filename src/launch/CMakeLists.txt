@@ -1,4 +1,5 @@
 adverb_component(launch
-  SOURCES channel.cpp courier.cpp environment.cpp guest.cpp host.cpp job.cpp meeting.cpp pmi.cpp
-          pmix.cpp pmix_library.cpp roll.cpp store.cpp words.cpp
+  SOURCES ancestors.cpp channel.cpp courier.cpp environment.cpp guest.cpp host.cpp job.cpp
+          job_ids.cpp meeting.cpp nesting.cpp pmi.cpp pmix.cpp pmix_library.cpp roll.cpp store.cpp
+          variables.cpp venue.cpp words.cpp
   USES adverb_engine)

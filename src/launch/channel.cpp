@@ -13,8 +13,7 @@ namespace {
 // PMI's lines have at most 1 KiB.
 constexpr std::size_t kLongestLine = 65536;
 
-}  // namespace
-
+// False if the deadline comes before one of poll's `events`.
 bool await_descriptor(int fd, short events, os::Deadline deadline) {
   pollfd interest{.fd = fd, .events = events};
   do {
@@ -31,6 +30,8 @@ bool await_descriptor(int fd, short events, os::Deadline deadline) {
   } while (os::Clock::now() < deadline);
   return false;
 }
+
+}  // namespace
 
 void Channel::send(std::string_view bytes, os::Deadline deadline) {
   while (!bytes.empty()) {

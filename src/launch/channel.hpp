@@ -9,9 +9,6 @@
 
 namespace adverb::launch {
 
-/// False if the deadline comes before one of poll's `events`.
-[[nodiscard]] bool await_descriptor(int fd, short events, os::Deadline deadline);
-
 /// Blocking calls on a stream socket to a launcher. They throw an os::Error, which is
 /// ADV_ERR_STALLED at the deadline. It never changes the socket's flags, which may be shared.
 class Channel {

@@ -10,11 +10,11 @@ using engine::Request;
 Courier::Courier(std::shared_ptr<engine::Context> context, std::size_t longest)
     : engine_(Engine::create(std::move(context), false)), longest_(longest) {}
 
-std::string Courier::listen(const std::string& address) {
+const engine::Listener& Courier::listen(const std::string& address) {
   const Engine::Access access(engine_);
   listener_ = &engine_.connector().listen(address);
   listener_->accept(make(Kind::kForeign));
-  return listener_->address();
+  return *listener_;
 }
 
 void Courier::stop_listening() noexcept {

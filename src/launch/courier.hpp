@@ -29,8 +29,8 @@ class Courier {
   Courier& operator=(const Courier&) = delete;
   ~Courier() { engine::Engine::destroy(engine_); }
 
-  /// Takes every peer from now on. Returns the opaque address.
-  std::string listen(const std::string& address);
+  /// Takes every peer from now on.
+  const engine::Listener& listen(const std::string& address);
   void stop_listening() noexcept;
   void connect(const std::string& address);
   void send(Peer peer, const Text& text);

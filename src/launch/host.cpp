@@ -12,36 +12,60 @@
 namespace adverb::launch {
 namespace {
 
+// The host part of the address to listen on, which is empty for every interface.
+std::string host_to_listen_on(const Meeting& meeting) {
+  const auto is_loopback = [](const NamedHost& host) {
+    const auto ip = os::SocketAddress::parse(host.name);
+    return host.name == "localhost" || (ip && ip->is_loopback());
+  };
+  if (std::ranges::all_of(meeting.hosts, is_loopback)) {
+    return meeting.hosts.front().name;
+  }
+  if (!meeting.narrow) {
+    return "";
+  }
+  // A name that is loopback's here, or a NAT gateway's, does not tell where the others will come.
+  const std::vector<os::InterfaceAddress> own = os::interface_addresses();
+  const auto is_own = [&](const os::SocketAddress& ip) {
+    return !ip.is_loopback() &&
+           std::ranges::any_of(own, [&](const auto& each) { return each.address.same_ip(ip); });
+  };
+  const auto found = std::ranges::find_if(
+      meeting.hosts, [&](const NamedHost& host) { return std::ranges::any_of(host.ips, is_own); });
+  return found != meeting.hosts.end() ? found->name : "";
+}
+
 void open_meeting(const Meeting& meeting, Courier& courier) {
-  const Plan& plan = meeting.plan;
   if (meeting.store != nullptr) {
-    meeting.store->set(meeting.key, courier.listen(":0"));
+    // Whoever reaches the store can read it. The ranks of one host are admitted as the same user,
+    // so they need no token there.
+    const engine::Listener& listener = courier.listen(meeting.plan.one_host ? "127.0.0.1:0" : ":0");
+    meeting.store->set(
+        meeting.key, meeting.plan.one_host ? std::to_string(listener.port()) : listener.address());
     return;
   }
-  // Any other name may be loopback's here, and a card's on the other hosts.
-  const auto ip = os::SocketAddress::parse(plan.host);
-  const bool local = plan.host == "localhost" || (ip && ip->is_loopback());
-  std::string taken;
-  for (const std::uint16_t port : plan.ports) {
+  const std::string host = host_to_listen_on(meeting);
+  for (const std::uint16_t port : meeting.ports) {
     try {
-      courier.listen(host_and_port(local ? plan.host : "", port));
+      courier.listen(host_and_port(host, port));
       return;
     } catch (const os::Error& error) {
       if (error.code() != ADV_ERR_ADDRESS_IN_USE) {
         throw;
       }
-      taken += fmt::format("{}{}", taken.empty() ? "" : ", ", port);
     }
   }
-  throw os::Error(ADV_ERR_ADDRESS_IN_USE,
-                  plan.launcher == Launcher::kSlurm
-                      ? fmt::format("the ports of this job step ({}) are all in use on rank 0's "
-                                    "host. Start it again, or use srun --mpi=pmi2.",
-                                    taken)
-                      : fmt::format("MASTER_PORT {} is in use, by another program or a second "
-                                    "rank 0. Choose a free port, and give each process its own "
-                                    "RANK.",
-                                    taken));
+  throw os::Error(
+      ADV_ERR_ADDRESS_IN_USE,
+      meeting.plan.port == 0
+          ? fmt::format("all {} ports at which this job can meet, {} among them, are in "
+                        "use on rank 0's host. Start it again, widen ADVERB_PORTS if "
+                        "that is set, or use srun --mpi=pmi2.",
+                        meeting.ports.size(), meeting.ports.front())
+          : fmt::format("MASTER_PORT {} is in use, by another program or a second "
+                        "rank 0. Choose a free port, and give each process its own "
+                        "RANK.",
+                        meeting.plan.port));
 }
 
 class Host {
@@ -54,20 +78,22 @@ class Host {
     try {
       call_roll();
     } catch (const os::Error& error) {
-      conclude(write_verdict(error), greeted_, kGrace);
+      conclude(write_verdict(error), greeted_, os::Deadline::min());
       throw;
     }
     std::set<Courier::Peer> guests;
     for (const auto& [peer, rank] : ranks_) {
       guests.insert(peer);
     }
-    conclude(write_verdict(roll_.addresses()), guests, meeting_.context->settings().timeout);
+    // A stopped guest is not dead, and a long list only moves once that guest runs again.
+    conclude(write_verdict(roll_.addresses()), guests, meeting_.deadline);
     return roll_.addresses();
   }
 
  private:
   void call_roll() {
-    const auto welcome = std::make_shared<std::string>(greeting(meeting_.plan.token));
+    // With the ids of all who have come, since rank 0 may have been started outside a scheduler.
+    JobIds ids = meeting_.own.ids;
     os::Deadline deadline = meeting_.deadline;
     roll_.enter(meeting_.own);
     while (!roll_.complete()) {
@@ -83,8 +109,15 @@ class Host {
         }
       } else if (!news->text) {
         greeted_.insert(news->peer);
-        courier_.send(news->peer, welcome);
-      } else if (const auto hello = read_hello(meeting_.plan.token, *news->text)) {
+        courier_.send(news->peer, std::make_shared<std::string>(write_greeting(ids)));
+      } else if (const auto hello = read_hello(*news->text)) {
+        if (const std::string differs = difference(hello->ids, ids); !differs.empty()) {
+          greeted_.erase(news->peer);
+          courier_.send(news->peer,
+                        std::make_shared<std::string>(write_verdict(other_job(differs))));
+          continue;
+        }
+        ids.insert(hello->ids.begin(), hello->ids.end());
         roll_.enter(*hello);
         ranks_[news->peer] = hello->rank;
         // Whoever gives up first should learn why.
@@ -93,21 +126,21 @@ class Host {
     }
   }
 
-  // A guest hangs up once it has the verdict.
-  void conclude(std::string verdict, std::set<Courier::Peer> guests, os::Duration patience) {
+  // A guest hangs up once it has the verdict. Past `until`, only such progress prolongs the wait.
+  void conclude(std::string verdict, std::set<Courier::Peer> guests, os::Deadline until) {
     // First, so that a guest's next meeting cannot be taken for this one.
     courier_.stop_listening();
     const auto text = std::make_shared<std::string>(std::move(verdict));
     for (Courier::Peer peer : guests) {
       courier_.send(peer, text);
     }
-    for (os::Deadline deadline = os::deadline_after(patience); !guests.empty();) {
+    for (os::Deadline deadline = std::max(until, os::deadline_after(kGrace)); !guests.empty();) {
       const auto news = courier_.next(deadline);
       if (!news) {
         return;
       }
       if (news->error && guests.erase(news->peer) != 0) {
-        deadline = os::deadline_after(patience);
+        deadline = std::max(until, os::deadline_after(kGrace));
       }
     }
   }

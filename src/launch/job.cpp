@@ -1,12 +1,12 @@
 #include "launch/job.hpp"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <condition_variable>
 #include <cstdlib>
 #include <mutex>
 
+#include "launch/ancestors.hpp"
 #include "launch/meeting.hpp"
 #include "launch/pmi.hpp"
 #include "launch/pmix.hpp"
@@ -88,10 +88,13 @@ void open_exchange(Membership& member, Plan& plan, const os::Log& log) {
     try {
       functions = pmix::load(!plan.by_srun);
     } catch (const os::Error& error) {
-      plan = plan.by_srun ? detect_job_step(environ) : Plan();
-      if (plan.launcher != Launcher::kSlurm) {
-        throw;
+      const std::optional<Plan> other = detect_without_pmix(Variables::of_this_process());
+      if (!other) {
+        throw os::Error(error.code(), error.message() +
+                                          " Under Open MPI you may instead name rank 0's host, "
+                                          "with `mpirun -x MASTER_ADDR=HOST`.");
       }
+      plan = *other;
       log.write(ADV_LOG_INFO, "joining without PMIx: " + error.message());
       return;
     }
@@ -106,8 +109,16 @@ bool needs_exchange(const Plan& plan) {
   return plan.launcher == Launcher::kPmi || plan.launcher == Launcher::kPmix;
 }
 
+Plan find_plan() {
+  std::vector<Variables> ancestors;
+  for (std::vector<std::string>& entries : read_of_ancestors("environ", '\0')) {
+    ancestors.emplace_back(std::move(entries));
+  }
+  return detect(Variables::of_this_process(), ancestors);
+}
+
 Job find_job(const engine::Context& context, const std::string& address, os::Deadline deadline) {
-  Plan plan = detect(environ);
+  Plan plan = find_plan();
   if (plan.size == 1) {
     return {name_of(plan.launcher), {address}};
   }
@@ -125,7 +136,11 @@ Job find_job(const engine::Context& context, const std::string& address, os::Dea
                     "an earlier join has failed: " + member.failure->message());
   }
   try {
-    return {name_of(plan.launcher), member.exchange->gather(key, address, deadline)};
+    Job job{name_of(plan.launcher), member.exchange->gather(key, address, deadline)};
+    if (job.addresses.size() == 1 && !plan.objection_to_one.empty()) {
+      throw os::Error(ADV_ERR_BAD_SETTING, plan.objection_to_one);
+    }
+    return job;
   } catch (const os::Error& error) {
     member.failure = error;
     throw;

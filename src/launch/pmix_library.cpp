@@ -2,22 +2,15 @@
 
 #include <fmt/core.h>
 #include <sys/auxv.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-#include <cstdio>
-#include <cstdlib>
-#include <memory>
 #include <string>
 
+#include "launch/ancestors.hpp"
 #include "os/error.hpp"
 #include "os/library.hpp"
 
 namespace adverb::launch::pmix {
 namespace {
-
-// Room for shells and other wrappers between the launcher and this process.
-constexpr int kMostAncestors = 16;
 
 Functions load_from(const std::string& path) {
   const os::Library library(path);
@@ -32,39 +25,14 @@ Functions load_from(const std::string& path) {
   return functions;
 }
 
-// Empty if there is none, or if the process is another user's.
-std::string line_of(long process, const char* name, std::string_view needle) {
-  const auto close = [](std::FILE* file) { std::fclose(file); };
-  const std::unique_ptr<std::FILE, decltype(close)> file(
-      std::fopen(fmt::format("/proc/{}/{}", process, name).c_str(), "re"), close);
-  struct stat status{};
-  if (!file || fstat(fileno(file.get()), &status) != 0 || status.st_uid != geteuid()) {
-    return {};
-  }
-  std::array<char, 8192> buffer{};
-  while (std::fgets(buffer.data(), buffer.size(), file.get()) != nullptr) {
-    const std::string_view line = buffer.data();
-    if (line.find(needle) != std::string_view::npos) {
-      return std::string(line.substr(0, line.find('\n')));
-    }
-  }
-  return {};
-}
-
 // Open MPI often has its own copy, which only its programs' run paths lead to.
 std::string path_in_ancestors() {
-  constexpr std::string_view kParent = "PPid:";
-  long process = getppid();
-  for (int depth = 0; depth < kMostAncestors; ++depth) {
-    const std::string mapping = line_of(process, "maps", "/libpmix.so.2");
-    if (!mapping.empty()) {
-      return mapping.substr(mapping.find('/'));
+  for (const std::vector<std::string>& mappings : read_of_ancestors("maps", '\n')) {
+    for (const std::string& mapping : mappings) {
+      if (mapping.find("/libpmix.so.2") != std::string::npos) {
+        return mapping.substr(mapping.find('/'));
+      }
     }
-    const std::string parent = line_of(process, "status", kParent);
-    if (!parent.starts_with(kParent)) {
-      break;
-    }
-    process = std::strtol(parent.c_str() + kParent.size(), nullptr, 10);
   }
   return {};
 }

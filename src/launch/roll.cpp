@@ -13,7 +13,7 @@
 namespace adverb::launch {
 namespace {
 
-constexpr int kMeetingVersion = 1;
+constexpr std::uint64_t kMeetingVersion = 2;
 // Of missing ranks, so that an error stays readable.
 constexpr int kMostRuns = 16;
 
@@ -21,35 +21,48 @@ bool is_address(std::string_view word) {
   return !word.empty() && std::ranges::all_of(word, [](char c) { return c > ' ' && c <= '~'; });
 }
 
-}  // namespace
-
-std::string greeting(std::string_view token) {
-  return fmt::format("adverb-join {} {}", kMeetingVersion, token);
+std::optional<JobIds> take_greeting(std::string_view& text) {
+  if (take_word(text) != "adverb-join" || to_number(take_word(text)) != kMeetingVersion) {
+    return std::nullopt;
+  }
+  return parse_ids(take_word(text));
 }
 
-std::string write_hello(std::string_view token, const Hello& hello) {
-  return fmt::format("{} {} {} {} {}", greeting(token), hello.rank, hello.size,
+}  // namespace
+
+std::string write_greeting(const JobIds& ids) {
+  return fmt::format("adverb-join {} {}", kMeetingVersion, write_ids(ids));
+}
+
+std::optional<JobIds> read_greeting(std::string_view text) { return take_greeting(text); }
+
+std::string write_hello(const Hello& hello) {
+  return fmt::format("{} {} {} {} {}", write_greeting(hello.ids), hello.rank, hello.size,
                      hello.patience.count() < 0 ? "never" : std::to_string(hello.patience.count()),
                      hello.address);
 }
 
-std::optional<Hello> read_hello(std::string_view token, std::string_view text) {
-  const std::string start = greeting(token) + ' ';
-  if (!text.starts_with(start)) {
-    return std::nullopt;
-  }
-  text.remove_prefix(start.size());
+std::optional<Hello> read_hello(std::string_view text) {
+  const std::optional<JobIds> ids = take_greeting(text);
   const auto rank = to_number(take_word(text));
   const auto size = to_number(take_word(text));
   const std::string_view wait = take_word(text);
   const auto patience = to_number(wait);
-  if (!rank || !size || *rank >= *size || *size > kMostRanks || !is_address(text) ||
+  if (!ids || !rank || !size || *rank >= *size || *size > kMostRanks || !is_address(text) ||
       (patience ? *patience > std::numeric_limits<std::int64_t>::max() : wait != "never")) {
     return std::nullopt;
   }
   return Hello{static_cast<std::uint32_t>(*rank), static_cast<std::uint32_t>(*size),
                os::Duration(patience ? static_cast<std::int64_t>(*patience) : -1),
-               std::string(text)};
+               std::string(text), *ids};
+}
+
+os::Error other_job(std::string_view difference) {
+  return {ADV_ERR_MISMATCH,
+          fmt::format("the ranks at MASTER_ADDR and MASTER_PORT are another job's: {}. Give each "
+                      "job its own MASTER_PORT. To make one group of several jobs, give all the "
+                      "same TORCHELASTIC_RUN_ID, as torchrun's --rdzv-id does.",
+                      difference)};
 }
 
 std::string write_verdict(const std::vector<std::string>& addresses) {

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "launch/job_ids.hpp"
 #include "os/clock.hpp"
 #include "os/error.hpp"
 
@@ -13,18 +14,24 @@
 // which answers with a Hello if the greeting is its job's, and in the end gets a verdict.
 namespace adverb::launch {
 
-[[nodiscard]] std::string greeting(std::string_view token);
+[[nodiscard]] std::string write_greeting(const JobIds& ids);
+/// Nothing if the text is malformed or another version's.
+[[nodiscard]] std::optional<JobIds> read_greeting(std::string_view text);
 
 struct Hello {
   std::uint32_t rank = 0;
   std::uint32_t size = 0;
   os::Duration patience{};  ///< What is left of its time-out. Negative if it has none.
   std::string address;
+  JobIds ids;
 };
 
-[[nodiscard]] std::string write_hello(std::string_view token, const Hello& hello);
-/// Nothing if it is malformed or another job's.
-[[nodiscard]] std::optional<Hello> read_hello(std::string_view token, std::string_view text);
+[[nodiscard]] std::string write_hello(const Hello& hello);
+/// Nothing if the text is malformed or another version's.
+[[nodiscard]] std::optional<Hello> read_hello(std::string_view text);
+
+/// The error of a rank whose `difference` from rank 0 shows that the two are of different jobs.
+[[nodiscard]] os::Error other_job(std::string_view difference);
 
 [[nodiscard]] std::string write_verdict(const std::vector<std::string>& addresses);
 [[nodiscard]] std::string write_verdict(const os::Error& error);

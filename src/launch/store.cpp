@@ -4,12 +4,10 @@
 #include "launch/store.hpp"
 
 #include <fmt/core.h>
-#include <poll.h>
 
 #include <algorithm>
 #include <cstring>
 
-#include "bootstrap/resolver.hpp"
 #include "bootstrap/socket.hpp"
 #include "launch/words.hpp"
 
@@ -34,31 +32,11 @@ std::string with_length(const std::string& text) {
   return bytes_of<std::uint64_t>(text.size()) + text;
 }
 
-bootstrap::Addresses look_up(const std::string& host, os::Deadline deadline) {
-  if (const auto ip = os::SocketAddress::parse(host)) {
-    return {*ip};
-  }
-  const auto query = std::make_shared<bootstrap::Resolver>()->ask(host);
-  if (!await_descriptor(query->doorbell.descriptor(), POLLIN, deadline) || !query->answered) {
-    throw os::Error(ADV_ERR_UNREACHABLE, "the name was not resolved in time.");
-  }
-  if (query->error) {
-    throw os::Error(*query->error);
-  }
-  return query->ips;
-}
-
-Channel open_store(const std::string& host, std::uint16_t port, os::Duration patience,
+Channel open_store(const NamedHost& host, std::uint16_t port, os::Duration patience,
                    os::Deadline deadline) {
-  const std::string name = "torchrun's store at " + host_and_port(host, port);
-  bootstrap::Addresses ips;
+  const std::string name = "torchrun's store at " + host_and_port(host.name, port);
   std::string failure = name + ": the name has no address.";
-  try {
-    ips = look_up(host, deadline);
-  } catch (const os::Error& error) {
-    failure = fmt::format("{}: {}", name, error.what());
-  }
-  for (const os::SocketAddress& ip : ips) {
+  for (const os::SocketAddress& ip : host.ips) {
     try {
       Channel channel(bootstrap::start_connecting({.to = ip.with_port(port)}), name);
       channel.send(kValidate + bytes_of(kStoreMagic),
@@ -74,7 +52,7 @@ Channel open_store(const std::string& host, std::uint16_t port, os::Duration pat
 
 }  // namespace
 
-Store::Store(const std::string& host, std::uint16_t port, os::Duration patience,
+Store::Store(const NamedHost& host, std::uint16_t port, os::Duration patience,
              os::Deadline deadline)
     : channel_(open_store(host, port, patience, deadline)), deadline_(deadline) {}
 

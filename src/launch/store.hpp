@@ -4,6 +4,7 @@
 #include <string>
 
 #include "launch/channel.hpp"
+#include "launch/venue.hpp"
 
 namespace adverb::launch {
 
@@ -11,7 +12,7 @@ namespace adverb::launch {
 class Store {
  public:
   /// Gives each of the host's addresses `patience` to answer.
-  Store(const std::string& host, std::uint16_t port, os::Duration patience, os::Deadline deadline);
+  Store(const NamedHost& host, std::uint16_t port, os::Duration patience, os::Deadline deadline);
 
   void set(const std::string& key, const std::string& value);
   /// Waits until the key has been set.

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <boost/crc.hpp>
 #include <charconv>
 
 #include "os/network.hpp"
@@ -18,8 +19,8 @@ std::optional<std::uint64_t> digits_of(std::string_view text, int base) noexcept
 
 }  // namespace
 
-std::string_view take_word(std::string_view& text) noexcept {
-  const std::string_view word = text.substr(0, text.find(' '));
+std::string_view take_word(std::string_view& text, char separator) noexcept {
+  const std::string_view word = text.substr(0, text.find(separator));
   text.remove_prefix(std::min(word.size() + 1, text.size()));
   return word;
 }
@@ -46,6 +47,12 @@ std::optional<std::string> from_hex(std::string_view text) {
     bytes += static_cast<char>(*byte);
   }
   return bytes;
+}
+
+std::uint64_t hash_of(std::string_view bytes) noexcept {
+  boost::crc_32_type sum;
+  sum.process_bytes(bytes.data(), bytes.size());
+  return sum.checksum();
 }
 
 bool is_host(const std::string& text) {

@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "launch/venue.hpp"
 #include "os/error.hpp"
 
 namespace adverb::launch {
@@ -24,28 +25,117 @@ const Entries kPmi{"PMI_FD=9", "PMI_RANK=2", "PMI_SIZE=4"};
 const Entries kStep{"SLURM_JOB_ID=7", "SLURM_STEP_ID=0", "SLURM_PROCID=3", "SLURM_STEP_NUM_TASKS=4",
                     "SLURM_STEP_NODELIST=n[08-09]"};
 
-Plan plan_of(Entries entries) {
-  entries.push_back(nullptr);
-  return detect(entries.data());
+const Entries kTorchOfOne{"RANK=0", "WORLD_SIZE=1", "MASTER_ADDR=head", "MASTER_PORT=29500"};
+const Entries kTorchrunOfOne = kTorchOfOne + Entries{"TORCHELASTIC_RUN_ID=none"};
+const Entries kMpirun = kPmix + Entries{"OMPI_COMM_WORLD_RANK=1", "OMPI_COMM_WORLD_SIZE=2"};
+const Entries kMpirunOfOne{"PMIX_RANK=0", "PMIX_NAMESPACE=1234", "OMPI_COMM_WORLD_SIZE=1"};
+const Entries kPmiOfOne{"PMI_FD=9", "PMI_RANK=0", "PMI_SIZE=1"};
+const Entries kStepOfOne = Entries{"SLURM_PROCID=0", "SLURM_STEP_NUM_TASKS=1"} + kStep;
+
+Variables variables_of(const Entries& entries) {
+  return Variables({entries.begin(), entries.end()});
 }
 
-std::string refusal_of(const Entries& entries) {
+// `outer` has been inherited from the parent, which is the launcher of `entries`.
+Plan plan_of(const Entries& entries, const Entries& outer = {}) {
+  return detect(variables_of(entries + outer), std::vector{variables_of(outer)});
+}
+
+std::string refusal_of(const Entries& entries, const Entries& outer = {}) {
   try {
-    return std::string("accepted as ") + name_of(plan_of(entries).launcher);
+    return std::string("accepted as ") + name_of(plan_of(entries, outer).launcher);
   } catch (const os::Error& error) {
     EXPECT_EQ(error.code(), ADV_ERR_BAD_SETTING);
     return error.message();
   }
 }
 
-TEST(Environment, InnermostLauncherWins) {
+TEST(Environment, UsualOrderDecidesWhereAncestorsDoNot) {
   EXPECT_EQ(plan_of(kStep + kPmi + kPmix + kTorchrun).launcher, Launcher::kTorchrun);
   EXPECT_EQ(plan_of(kStep + kPmi + kPmix).launcher, Launcher::kPmix);
   EXPECT_EQ(plan_of(kStep + kPmi + kSlurmPmix).launcher, Launcher::kPmi);
   EXPECT_EQ(plan_of(kStep + kPmi).launcher, Launcher::kPmi);
   EXPECT_EQ(plan_of(kStep).launcher, Launcher::kSlurm);
   EXPECT_EQ(plan_of({"RANKS=2", "RANK=0", "WORLD_SIZE=1", "PMIX_RANK="}).launcher, Launcher::kNone);
-  EXPECT_EQ(detect(nullptr).launcher, Launcher::kNone);
+  EXPECT_EQ(plan_of({}).launcher, Launcher::kNone);
+}
+
+TEST(Environment, InnermostLauncherWinsInEveryNesting) {
+  const std::vector<std::tuple<Launcher, Entries, Entries>> launchers{
+      {Launcher::kTorchrun, kTorchrun, kTorchrunOfOne},
+      {Launcher::kPmix, kMpirun, kMpirunOfOne},
+      {Launcher::kPmi, kPmi, kPmiOfOne},
+      {Launcher::kSlurm, kStep, kStepOfOne}};
+  for (const auto& [inner, inner_several, inner_one] : launchers) {
+    for (const auto& [outer, outer_several, outer_one] : launchers) {
+      SCOPED_TRACE(std::string(name_of(inner)) + " in " + name_of(outer));
+      if (inner == outer) {
+        continue;
+      }
+      for (const Entries& inherited : {outer_several, outer_one}) {
+        EXPECT_EQ(plan_of(inner_several, inherited).launcher, inner);
+        EXPECT_EQ(plan_of(inner_one, inherited).launcher, inner);
+      }
+      // Both at once, as srun passes them on: the larger job, or a refusal.
+      const std::string outcome = refusal_of(inner_several + outer_one);
+      EXPECT_TRUE(outcome == std::string("accepted as ") + name_of(inner) ||
+                  outcome.find("=1 stands for a job of one process") != std::string::npos)
+          << outcome;
+    }
+  }
+}
+
+TEST(Environment, TorchsVariablesByHandNeverSplitAJobIntoGroupsOfOne) {
+  for (const Entries& outer : {kMpirun, kPmix, kPmi, kStep, Entries{"MV2_COMM_WORLD_SIZE=2"},
+                               Entries{"PMI_PORT=head:1"}}) {
+    EXPECT_TRUE(refusal_of(kTorchOfOne, outer).starts_with("WORLD_SIZE=1 stands for")) << outer[0];
+  }
+  EXPECT_EQ(plan_of(kTorchOfOne + kStepOfOne).size, 1U);
+}
+
+TEST(Environment, PmixOfUnknownSizeKeepsTheObjectionToOne) {
+  EXPECT_NE(plan_of(kPmix + kStep).objection_to_one.find("SLURM_STEP_NUM_TASKS=4"),
+            std::string::npos);
+  EXPECT_EQ(plan_of(kPmix, kStep).objection_to_one, "");
+}
+
+TEST(Environment, PmixOfAnOuterStepIsIgnored) {
+  EXPECT_EQ(plan_of(Entries{"SLURM_STEP_ID=10"} + kStep + kSlurmPmix).launcher, Launcher::kSlurm);
+}
+
+TEST(Environment, EachSchedulersJobIdTellsJobsApartUnlessTheRunIsNamed) {
+  const auto differs = [](const Entries& first, const Entries& second) {
+    return !difference(plan_of(first + kTorchrun).ids, plan_of(second + kTorchrun).ids).empty();
+  };
+  for (const std::string name : {"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "LSB_JOBINDEX", "JOB_ID",
+                                 "SGE_TASK_ID", "FLUX_JOB_ID"}) {
+    SCOPED_TRACE(name);
+    const std::string one = name + "=1";
+    const std::string two = name + "=2";
+    EXPECT_TRUE(differs({one.c_str()}, {two.c_str()}));
+    EXPECT_FALSE(differs({one.c_str()}, {one.c_str()}));
+    EXPECT_FALSE(differs({one.c_str()}, {}));
+    const char* const unnamed = "TORCHELASTIC_RUN_ID=none";
+    EXPECT_TRUE(differs({one.c_str(), unnamed}, {two.c_str(), unnamed}));
+    const char* const named = "TORCHELASTIC_RUN_ID=both";
+    EXPECT_FALSE(differs({one.c_str(), named}, {two.c_str(), named}));
+  }
+  EXPECT_TRUE(differs({"TORCHELASTIC_RUN_ID=a b"}, {}));
+}
+
+TEST(Environment, MpirunDoesWithoutPmixIfRankZerosHostIsKnown) {
+  const auto hosts = [](const Entries& more) {
+    return detect_without_pmix(variables_of(more + kMpirun)).value_or(Plan()).hosts;
+  };
+  EXPECT_EQ(hosts({"OMPI_COMM_WORLD_LOCAL_SIZE=2"}), std::vector<std::string>{"127.0.0.1"});
+  EXPECT_EQ(hosts({"MASTER_ADDR=head"}), std::vector<std::string>{"head"});
+  EXPECT_TRUE(hosts({"OMPI_COMM_WORLD_LOCAL_SIZE=1"}).empty());
+}
+
+TEST(Environment, FirstTaskOfTheFirstNodeHostsAStepsMeeting) {
+  EXPECT_TRUE(plan_of(kStep + Entries{"SLURM_NODEID=0", "SLURM_LOCALID=0"}).hosts_meeting);
+  const Entries elsewhere{"SLURM_PROCID=0", "SLURM_NODEID=1", "SLURM_LOCALID=0"};
+  EXPECT_FALSE(plan_of(elsewhere + kStep).hosts_meeting);
 }
 
 TEST(Environment, OnlySlurmsOwnPmixMayBeBypassed) {
@@ -57,25 +147,25 @@ TEST(Environment, OnlySlurmsOwnPmixMayBeBypassed) {
 
 TEST(Environment, ReadsTorchrun) {
   const Plan plan = plan_of(kTorchrun);
-  EXPECT_EQ(std::tuple(plan.rank, plan.size, plan.host, plan.store),
+  EXPECT_EQ(std::tuple(plan.rank, plan.size, plan.hosts.at(0), plan.store),
             std::tuple(1U, 3U, "head", false));
-  EXPECT_EQ(plan.ports, std::vector<std::uint16_t>{29500});
+  EXPECT_EQ(plan.port, 29500);
   EXPECT_TRUE(plan_of(kTorchrun + Entries{"TORCHELASTIC_USE_AGENT_STORE=True"}).store);
   EXPECT_FALSE(plan_of(kTorchrun + Entries{"TORCHELASTIC_USE_AGENT_STORE=False"}).store);
-  EXPECT_NE(plan_of(kTorchrun + Entries{"TORCHELASTIC_RUN_ID=a b"}).token, plan.token);
-  EXPECT_EQ(plan_of(Entries{"MASTER_ADDR=[::1]"} + kTorchrun).host, "::1");
+  EXPECT_EQ(plan_of(Entries{"MASTER_ADDR=[::1]"} + kTorchrun).hosts.at(0), "::1");
 }
 
-TEST(Environment, EachStepHasItsOwnPortsAndToken) {
+TEST(Environment, EachStepHasItsOwnPortsAndIds) {
   std::set<std::uint16_t> ports;
-  std::set<std::string> tokens;
+  std::set<JobIds> ids;
   for (const char* change : {"", "SLURM_STEP_ID=1", "SLURM_JOB_ID=8", "SLURM_JOB_ID=4294967295"}) {
     const Plan plan = plan_of(Entries{change} + kStep);
-    EXPECT_EQ(std::tuple(plan.rank, plan.size, plan.host), std::tuple(3U, 4U, "n08"));
-    ports.insert(plan.ports.begin(), plan.ports.end());
-    tokens.insert(plan.token);
+    EXPECT_EQ(std::tuple(plan.rank, plan.size, plan.hosts.at(0)), std::tuple(3U, 4U, "n08"));
+    const std::vector<std::uint16_t> own = derive_ports(plan.port_seed, {});
+    ports.insert(own.begin(), own.end());
+    ids.insert(plan.ids);
   }
-  EXPECT_EQ(tokens.size(), 4U);
+  EXPECT_EQ(ids.size(), 4U);
   EXPECT_EQ(ports.size(), 16U);
   EXPECT_GE(*ports.begin(), 20000);
   EXPECT_LT(*ports.rbegin(), 29000);

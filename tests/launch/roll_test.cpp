@@ -5,7 +5,11 @@
 namespace adverb::launch {
 namespace {
 
-const Hello kSecond{.rank = 1, .size = 2, .patience = std::chrono::seconds(3), .address = "b"};
+const Hello kSecond{.rank = 1,
+                    .size = 2,
+                    .patience = std::chrono::seconds(3),
+                    .address = "b",
+                    .ids = {{"JOB_ID", "a b,=c"}, {"RUN", ""}}};
 
 adv_status status_of_verdict(const std::string& text) {
   try {
@@ -26,23 +30,27 @@ std::string missing_of(std::uint32_t size, const std::vector<std::uint32_t>& pre
   return message.substr(0, message.find(" not come"));
 }
 
-TEST(Roll, HelloIsReadOnlyByItsOwnJob) {
-  const std::string text = write_hello("job", kSecond);
-  const Hello read = read_hello("job", text).value_or(Hello());
-  EXPECT_EQ(std::tuple(read.rank, read.size, read.patience, read.address),
-            std::tuple(1U, 2U, kSecond.patience, "b"));
-  EXPECT_FALSE(read_hello("jo", text));
-  EXPECT_FALSE(read_hello("job2", text));
+TEST(Roll, HelloIsReadAsWritten) {
+  const Hello read = read_hello(write_hello(kSecond)).value_or(Hello());
+  EXPECT_EQ(std::tuple(read.rank, read.size, read.patience, read.address, read.ids),
+            std::tuple(1U, 2U, kSecond.patience, "b", kSecond.ids));
   const Hello patient{.size = 1, .patience = os::Duration(-7), .address = "a"};
-  EXPECT_LT(read_hello("", write_hello("", patient)).value_or(Hello()).patience.count(), 0);
+  EXPECT_LT(read_hello(write_hello(patient)).value_or(Hello()).patience.count(), 0);
+}
+
+TEST(Roll, MalformedGreetingIsIgnored) {
+  for (const char* text : {"", "adverb-join 1 A=61,", "adverb-join 2 A,", "adverb-join 2 A=6,"}) {
+    EXPECT_FALSE(read_greeting(text)) << text;
+  }
+  EXPECT_EQ(read_greeting("adverb-join 2 A=61,"), (JobIds{{"A", "a"}}));
 }
 
 TEST(Roll, MalformedHelloIsIgnored) {
   for (const char* rest : {"", " 1 2 0", " 2 2 0 a", " -1 2 0 a", " 1 4294967298 0 a", " 1 2 x a",
                            " 1 2 9223372036854775808 a", " 1 2 0 a b", " 1 2 0 a\n"}) {
-    EXPECT_FALSE(read_hello("job", greeting("job") + rest)) << rest;
+    EXPECT_FALSE(read_hello(write_greeting(kSecond.ids) + rest)) << rest;
   }
-  EXPECT_TRUE(read_hello("job", greeting("job") + " 1 2 0 a"));
+  EXPECT_TRUE(read_hello(write_greeting(kSecond.ids) + " 1 2 0 a"));
 }
 
 TEST(Roll, VerdictMustFitTheRank) {

@@ -87,6 +87,13 @@ class Launch(unittest.TestCase):
         (line,) = self.lines(process, status=1)
         self.assertRegex(line, pattern)
 
+    def assert_contradiction(self, process, pattern):
+        """Both joins of two ranks have failed."""
+        lines = self.lines(process)
+        self.assertEqual(len(lines), 4)
+        for line in lines:
+            self.assertRegex(line, "bad setting: .*" + pattern)
+
     def folder(self):
         folder = tempfile.TemporaryDirectory()
         self.addCleanup(folder.cleanup)
@@ -186,8 +193,25 @@ class ByHand(Launch):
             self.assertEqual(self.lines(*second), sums(2, "slurm"))
             self.assertEqual(self.lines(first, self.start(**task(1, 1))), sums(2, "slurm"))
 
+    def test_ranks_of_different_jobs_do_not_meet(self):
+        first = self.start(**seat(0, 2), PBS_JOBID="1.head")
+        stray = self.start(**seat(1, 2), PBS_JOBID="2.head", ADVERB_TIMEOUT="2s")
+        self.assert_fails(stray, 'mismatch: .*PBS_JOBID is "2.head" here and "1.head" there')
+        second = self.start(**seat(1, 2), PBS_JOBID="1.head")
+        self.assertEqual(self.lines(first, second), sums(2, "torchrun"))
+
 
 class Mpirun(Launch):
+    def test_inherited_variables_of_torch_do_not_count(self):
+        for size in (1, 2, 3):
+            process = self.start([*MPIRUN, "-n", "2", JOIN], **seat(0, size))
+            self.assertEqual(self.lines(process), sums(2, "pmix"))
+
+    def test_wrapper_that_sets_a_size_of_one_is_refused(self):
+        wrapper = ["env", *(f"{name}={value}" for name, value in seat(0, 1).items())]
+        process = self.start([*MPIRUN, "-n", "2", *wrapper, JOIN, "again"])
+        self.assert_contradiction(process, "WORLD_SIZE=1 .*OMPI_COMM_WORLD_SIZE=2")
+
     def test_joins(self):
         for size in (1, 5):
             process = self.start([*MPIRUN, "-n", str(size), JOIN])
@@ -210,6 +234,18 @@ class Srun(Launch):
             with self.subTest(plugin):
                 process = self.start([*SRUN, f"--mpi={plugin}", "-n", "5", JOIN])
                 self.assertEqual(self.lines(process), sums(5, name))
+
+    def test_inherited_size_of_one_is_refused(self):
+        srun = [*SRUN, "-n", "2", JOIN, "again"]
+        self.assert_contradiction(self.start(srun, **seat(0, 1)), "WORLD_SIZE=1 .*NUM_TASKS=2")
+        process = self.start([*MPIRUN, "-n", "1", *srun])
+        self.assert_contradiction(process, "OMPI_COMM_WORLD_SIZE=1 .*NUM_TASKS=2")
+
+    def test_mpirun_within_a_step_is_the_job(self):
+        for tasks, size in ((1, 3), (2, 1)):
+            mpirun = [*MPIRUN, "--mca", "plm", "isolated", "-n", str(size), JOIN]
+            process = self.start([*SRUN, "--mpi=pmi2", "-n", str(tasks), *mpirun])
+            self.assertEqual(self.lines(process), sorted(tasks * sums(size, "pmix")))
 
     def test_does_without_libpmix(self):
         command = ["env", f"LD_LIBRARY_PATH={self.without_pmix()}", JOIN]
@@ -243,6 +279,16 @@ class Torchrun(Launch):
         options = ["--nnodes=2", "--master-addr=localhost", f"--master-port={PORT}"]
         nodes = [self.torchrun(*options, f"--node-rank={node}", JOIN) for node in range(2)]
         self.assertEqual(self.lines(*nodes, quiet=False), sums(6, "torchrun"))
+
+    def test_is_the_job_within_mpirun_and_not_around_it(self):
+        torchrun = [TORCH_ROOT / "bin/python", "-m", "torch.distributed.run", "--no-python"]
+        torchrun += ["--standalone", "--local-addr=127.0.0.1"]
+        mpirun = [*MPIRUN, "-n", "2"]
+        for command, lines in (
+            ([*torchrun, *mpirun, JOIN], sums(2, "pmix")),
+            ([*mpirun, *torchrun, JOIN], 2 * sums(1, "torchrun")),
+        ):
+            self.assertEqual(self.lines(self.start(command), quiet=False), lines)
 
     def test_c10d_after_a_restart(self):
         # All fail at first, and leave stale addresses in the store.
