@@ -3,10 +3,12 @@
 #include <fmt/core.h>
 
 #include "perf/interrupt.hpp"
+#include "perf/meeting.hpp"
 #include "perf/option_table.hpp"
 #include "perf/report.hpp"
 #include "perf/session.hpp"
 #include "perf/sides.hpp"
+#include "perf/tool_settings.hpp"
 
 namespace adverb::perf {
 namespace {
@@ -36,7 +38,10 @@ void run_command(const Test& test, std::span<const char* const> arguments) {
     print_now(line.given("-h") ? help_for(test) : fmt::format("adverb {}\n", adv_version()));
     return;
   }
-  const Options options = read_options(test, line);
+  Options options = read_options(test, line);
+  if (!options.local && !line.given("-p")) {
+    options.port = default_port(make_config(options));
+  }
   const auto report = make_report(options);
   catch_interrupts();
   try {

@@ -6,6 +6,9 @@
 
 namespace adverb::perf {
 
+/// All commands share it, so one rule in a firewall serves them and perftest.
+inline constexpr std::uint16_t kPerftestPort = 18515;
+
 /// HOST as a user gives it: a name or an address, perhaps with a port of its own.
 struct HostPort {
   HostPort(std::string text, std::uint16_t usual_port)

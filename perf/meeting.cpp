@@ -8,6 +8,7 @@
 
 #include "perf/host_port.hpp"
 #include "perf/interrupt.hpp"
+#include "perf/tool_settings.hpp"
 
 namespace adverb::perf {
 namespace {
@@ -56,7 +57,7 @@ Endpoint await(const Engine& engine, EndpointRequest request) {
 Config make_config(const Options& options) {
   std::string option;
   try {
-    Config config;
+    Config config = tool_config();
     for (const Override& one : options.settings) {
       option = one.option;
       config.set(one.setting, one.value);

@@ -10,13 +10,13 @@
 #include <filesystem>
 #include <limits>
 
+#include "perf/host_port.hpp"
 #include "perf/sizes.hpp"
 
 namespace adverb::perf {
 namespace {
 
 // perftest's defaults and limits.
-constexpr std::uint16_t kPort = 18515;
 constexpr std::uint64_t kLatencySize = 2;
 constexpr std::uint64_t kBandwidthSize = 65536;
 constexpr std::uint64_t kIterations = 1000;
@@ -174,8 +174,8 @@ void read_sides(const CommandLine& line, Options& options) {
     }
     options.host = *host;
   }
-  options.port = static_cast<std::uint16_t>(
-      read_count(line, "-p", options.local ? 0 : kPort, options.host.empty() ? 0 : 1, 65535));
+  options.port = static_cast<std::uint16_t>(read_count(
+      line, "-p", options.local ? 0 : kPerftestPort, options.host.empty() ? 0 : 1, 65535));
   if (const auto text = line.text("--cpus")) {
     if (!options.local) {
       throw UsageError("--cpus needs --local. Pin a single side with taskset.");

@@ -24,7 +24,8 @@ void declare(Arguments& arguments) {
   arguments.positional("HOST", "Checks the way to this host, where a doctor listens.");
   arguments.flag("--listen", "Waits for one other host's doctor, and checks the way to it.");
   arguments.option("-p,--port", "PORT",
-                   "The listener's TCP port; 18515 by default, and 0 picks a free one.");
+                   "The listener's TCP port; by default 18515, or the last of "
+                   "ADVERB_PORTS. 0 picks a free one.");
   mesh::declare_options(arguments);
   arguments.flag("--json", "Prints one JSON document.");
   add_root_option(arguments);

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "perf/pattern.hpp"
+#include "perf/tool_settings.hpp"
 #include "tools/pair/meeting.hpp"
 
 namespace adverb::tools::mesh {
@@ -38,7 +39,7 @@ struct GivenUp {};
 Attempt::Attempt(const std::string& port, std::chrono::milliseconds timeout)
     : timeout_(timeout), memory_(kWindow * kLongestMessage) {
   guard([&] {
-    Config config;
+    Config config = perf::tool_config();
     config.set("FAILOVER", "off").set("TIMEOUT", fmt::format("{}ms", timeout.count()));
     if (!port.empty()) {
       config.set("TRANSPORT", "verbs").set("DEVICE", port);

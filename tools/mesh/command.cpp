@@ -9,6 +9,7 @@
 #include <future>
 
 #include "perf/interrupt.hpp"
+#include "perf/tool_settings.hpp"
 #include "tools/cli/status_line.hpp"
 #include "tools/host/probe.hpp"
 #include "tools/mesh/printing.hpp"
@@ -32,7 +33,7 @@ Limits limits_in(const Arguments& arguments) {
 
 Engine control_engine(const Arguments& arguments) {
   try {
-    Config config;
+    Config config = perf::tool_config();
     config.set("TRANSPORT", "tcp").set("PROTOCOL", "eager").set("FAILOVER", "off");
     if (const auto interface = arguments.text("--control-interface")) {
       config.set("INTERFACE", *interface);

@@ -11,13 +11,12 @@
 namespace adverb::tools {
 namespace {
 
-// That of the measuring commands and of perftest, so one rule in a firewall serves all.
-constexpr std::uint16_t kDefaultPort = 18515;
-
 Meeting meet(const Arguments& arguments) {
   const std::optional<std::string> server = arguments.text("HOST");
-  const auto port = static_cast<std::uint16_t>(
-      arguments.count("--port", server ? 1 : 0, UINT16_MAX).value_or(kDefaultPort));
+  std::optional<std::uint16_t> port;
+  if (const auto given = arguments.count("--port", server ? 1 : 0, UINT16_MAX)) {
+    port = static_cast<std::uint16_t>(*given);
+  }
   if (server) {
     return Meeting::reach_server(*server, port);
   }

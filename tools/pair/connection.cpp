@@ -7,6 +7,7 @@
 #include <cstring>
 #include <vector>
 
+#include "perf/tool_settings.hpp"
 #include "tools/host/words.hpp"
 
 namespace adverb::tools {
@@ -125,7 +126,7 @@ void Connection::await(AnyRequest& request) {
 }
 
 void Connection::open(const PortSummary& port, std::uint32_t mtu, Note& note) {
-  Config config;
+  Config config = perf::tool_config();
   config.set("TRANSPORT", "verbs").set("DEVICE", port.name());
   config.set("FAILOVER", "off").set("TIMEOUT", kHandshakeTime);
   if (mtu != 0) {

@@ -72,8 +72,8 @@ Finding unreachable(const Hosts& hosts, const Pairs& pairs, Severity severity,
     finding.fix = "Mend that on the host that says it.";
   } else if (stage == Stage::kMeet) {
     finding.fix = fmt::format(
-        "Each trial meets on a TCP port that the kernel picks. Let {} reach "
-        "those of {} through the firewall.",
+        "Each trial meets on a further TCP port. Let {} reach those of {} through the firewall, or "
+        "set ADVERB_PORTS to a range that is open.",
         hosts.client.name, hosts.server.name);
   } else if (stage != Stage::kConnect) {
     finding.fix = "Look for errors and loss on the path, and in both kernel logs.";

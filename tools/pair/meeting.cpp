@@ -7,6 +7,7 @@
 #include "perf/host_port.hpp"
 #include "perf/interrupt.hpp"
 #include "perf/text.hpp"
+#include "perf/tool_settings.hpp"
 #include "tools/pair/wire.hpp"
 
 namespace adverb::tools {
@@ -29,7 +30,7 @@ constexpr Tag kFirstLaneTag = 16;
 
 Engine make_engine() {
   try {
-    Config config;
+    Config config = perf::tool_config();
     config.set("TRANSPORT", "tcp").set("PROTOCOL", "eager").set("FAILOVER", "off");
     return Engine(config, Mode::kThreaded);
   } catch (const Error& error) {
@@ -38,6 +39,10 @@ Engine make_engine() {
     }
     throw;
   }
+}
+
+std::uint16_t or_default(std::optional<std::uint16_t> port) {
+  return port ? *port : perf::default_port(perf::tool_config());
 }
 
 // If it is still pending at the deadline, the result is Errc::timed_out.
@@ -63,13 +68,13 @@ void throw_if_interrupted() {
   }
 }
 
-Meeting Meeting::await_client(std::uint16_t port,
+Meeting Meeting::await_client(std::optional<std::uint16_t> port,
                               const std::function<void(std::uint16_t)>& listening) {
   Engine engine = make_engine();
   Endpoint client;
   {
     // It closes here, so a second client is refused and not left waiting.
-    const Listener listener = engine.listen(fmt::format(":{}", port));
+    const Listener listener = engine.listen(fmt::format(":{}", or_default(port)));
     listening(listener.port());
     EndpointRequest accepted = listener.accept();
     (void)await(accepted);
@@ -78,11 +83,11 @@ Meeting Meeting::await_client(std::uint16_t port,
   return {std::move(engine), std::move(client), Side::kServer};
 }
 
-Meeting Meeting::reach_server(const std::string& host, std::uint16_t port) {
+Meeting Meeting::reach_server(const std::string& host, std::optional<std::uint16_t> port) {
   Engine engine = make_engine();
   Endpoint server;
   for (const auto deadline = Clock::now() + kServerStart; !server;) {
-    EndpointRequest dialled = engine.connect(perf::HostPort(host, port).address());
+    EndpointRequest dialled = engine.connect(perf::HostPort(host, or_default(port)).address());
     const Result result = await(dialled);
     if (result.status != Errc::unreachable) {
       server = dialled.wait();

@@ -27,11 +27,12 @@ inline constexpr std::chrono::milliseconds kSlice{20};
 /// A peer that has proved to be a doctor of this version. Failures throw std::runtime_error.
 class Meeting {
  public:
-  /// Waits for one client. `listening` gets the port.
-  [[nodiscard]] static Meeting await_client(std::uint16_t port,
+  /// Waits for one client, by default on the commands' usual port. `listening` gets the port.
+  [[nodiscard]] static Meeting await_client(std::optional<std::uint16_t> port,
                                             const std::function<void(std::uint16_t)>& listening);
   /// `host` may have a port of its own.
-  [[nodiscard]] static Meeting reach_server(const std::string& host, std::uint16_t port);
+  [[nodiscard]] static Meeting reach_server(const std::string& host,
+                                            std::optional<std::uint16_t> port);
 
   [[nodiscard]] Side side() const { return side_; }
   /// The peer's IP address, with brackets if it is IPv6.
