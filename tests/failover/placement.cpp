@@ -107,8 +107,12 @@ TEST_P(Placement, WriteIsInMemoryWhenALaterMessageArrives) {
   }
 }
 
-TEST_P(Placement, WriteIsInMemoryWhenACloseEnds) {
+TEST_P(Placement, WriteIsInMemoryWhenAFlushOrACloseEnds) {
   finish(write(0, kUnstriped, 1));
+  // The target's engine has no part in the flush.
+  writer_.flush().wait();
+  EXPECT_TRUE(memory_ == expected_);
+  finish(write(0, kUnstriped, 2));
   finish(writer_.close());
   EXPECT_TRUE(memory_ == expected_);
 }
@@ -130,6 +134,22 @@ TEST_P(Placement, StripedWriteIsNotUndoneByWritesThatEndedOnTheMainLink) {
   fabric_.resume(0);
   finish(std::move(written));
   EXPECT_TRUE(memory_ == expected_);
+}
+
+TEST_P(Placement, NothingLandsOnAnyRailOnceTheEndpointIsDestroyedButItsSendArrives) {
+  // The second rail's part is held up until the endpoint is gone.
+  fabric_.pause(1);
+  Request late = write(0, kStriped, 2);
+  engines_[0].progress();
+  Request farewell = writer_.recv(5, MutableBuffer());
+  target_.send(5, ConstBuffer()).wait();
+  target_ = {};
+  std::ranges::fill(memory_, std::byte{});
+  fabric_.resume(1);
+  finish(std::move(farewell));
+  EXPECT_THROW(finish(std::move(late)), Error);
+  fabric_.settle();
+  EXPECT_TRUE(memory_ == std::vector<std::byte>(kStriped));
 }
 
 INSTANTIATE_TEST_SUITE_P(Model, Placement,
