@@ -185,7 +185,10 @@ enum {
   ADV_SEGMENTS = 1 << 2, /* `data` is an array of adv_segment, and `size` their number. */
   ADV_CLAIM = 1 << 3,    /* Probe: reserve the message for adv_recv_claimed. */
   ADV_NOTIFY = 1 << 4,   /* Write: once the data is there, the peer gets an empty message. */
-  ADV_FILL = 1 << 5      /* Stream read: end only when the buffer is full or the stream ends. */
+  /* Stream read: end only when the buffer is full or the stream ends. Receive: a shorter message is
+   * ADV_ERR_TRUNCATED too, and leaves the buffer as it was. */
+  ADV_FILL = 1 << 5,
+  ADV_UNDOABLE = 1 << 6 /* See adv_request_undo. Operations that take nothing ignore it. */
 };
 
 enum {
@@ -222,6 +225,13 @@ ADV_API adv_status adv_request_wait(adv_request* request, int64_t timeout_ns, ad
 /** Makes the request end soon. A receive that has no message yet, and a send that the peer knows
  * nothing of, end as cancelled. Anything in flight is stopped by aborting its endpoint. */
 ADV_API adv_status adv_request_cancel(adv_request* request);
+/** For a time-out that loses nothing. With ADV_UNDOABLE and a request, a receive, a claiming probe,
+ * an accept or a stream's read is pending even if it succeeds at once. Until a test or a wait has
+ * filled its result, its buffer must not change, and this call gives its message, peer or bytes
+ * back for the next operation to take, in their old order. It then ends as cancelled, also if it
+ * had ended well or is in flight; the endpoint is unharmed. A stream's read keeps its bytes if a
+ * later read has taken any. On any other request this is adv_request_cancel. */
+ADV_API adv_status adv_request_undo(adv_request* request);
 /** Cancels a pending request, waits until its buffer is safe, and frees it without notifying. */
 ADV_API void adv_request_destroy(adv_request* request);
 /** Frees the handle and lets the operation go on. */

@@ -186,6 +186,7 @@ class [[nodiscard]] EndpointRequest {
   }
 
   void cancel() noexcept { request_.cancel(); }
+  void undo() noexcept { request_.undo(); }
 
   /// As Request::detach. If it returns false, `wait` gives the endpoint at once.
   bool detach() { return request_.detach(); }

@@ -41,6 +41,7 @@ struct Options {
   Memory memory = Memory::any;
   /// A cudaStream_t or CUstream. Unlike in C, a null one is the legacy default stream.
   std::optional<void*> stream = std::nullopt;
+  bool undoable = false;
 };
 
 class EndpointRef;
@@ -89,7 +90,7 @@ class COptions {
   explicit COptions(const Options& from, std::uint32_t flags = 0) noexcept {
     options_.flags = flags | (from.more ? ADV_MORE : 0) | (from.claim ? ADV_CLAIM : 0) |
                      (from.fill ? ADV_FILL : 0) | (from.notify ? ADV_NOTIFY : 0) |
-                     (from.queue ? ADV_QUEUE : 0);
+                     (from.queue ? ADV_QUEUE : 0) | (from.undoable ? ADV_UNDOABLE : 0);
     options_.channel = from.channel;
     options_.ignore = from.ignore;
     options_.notify_tag = from.notify.value_or(0);
@@ -178,6 +179,13 @@ class [[nodiscard]] Request {
   void cancel() noexcept {
     if (pending()) {
       adv_request_cancel(request_.get());
+    }
+  }
+
+  /// As cancel, but with Options::undoable it gives back what it has taken. See adv_request_undo.
+  void undo() noexcept {
+    if (pending()) {
+      adv_request_undo(request_.get());
     }
   }
 

@@ -34,6 +34,7 @@ adv_status adv_accept(adv_listener* listener, const adv_options* options, adv_re
   return post_on<Listener>(listener, "listener", posting, 0, [&](Listener& self) {
     required(result, "result");
     Draft draft(*self.engine, Kind::kForeign, posting);
+    draft.allow_undoing();
     self.accept(*draft);
     return draft.finish();
   });

@@ -202,6 +202,10 @@ adv_status adv_request_cancel(adv_request* request) {
   return call_on<Request>(request, "request", [](Request& self) { self.engine->cancel(self); });
 }
 
+adv_status adv_request_undo(adv_request* request) {
+  return call_on<Request>(request, "request", [](Request& self) { self.engine->undo(self); });
+}
+
 void adv_request_destroy(adv_request* request) {
   auto* const self = static_cast<Request*>(request);
   if (has_ended_plainly(request) && self->watchers == 0 &&

@@ -37,12 +37,15 @@ void check_group_options(const Posting& posting, Engine& engine) {
 
 adv_status post_message(adv_group* group, Kind kind, int32_t rank, uint64_t tag, const void* data,
                         size_t size, const Posting& posting) {
-  const std::uint32_t flags = ADV_SEGMENTS | (kind == Kind::kSend ? ADV_MORE : 0);
+  const std::uint32_t flags = ADV_SEGMENTS | (kind == Kind::kSend ? ADV_MORE : ADV_FILL);
   return post_on<Group>(group, "group", posting, flags, [&](Group& self) {
     check_group_options(posting, *self.engine);
     Draft draft(*self.engine, kind, posting);
     draft->key.tag = tag;
     draft.set_buffer(data, size);
+    if (kind == Kind::kReceive) {
+      draft.allow_undoing();
+    }
     self.messenger().post(*draft, rank, posting.more());
     return draft.finish();
   });

@@ -17,6 +17,7 @@ adv_status receive(Source& source, std::uint64_t tag, void* data, std::size_t si
   Draft draft(source, Kind::kReceive, posting);
   draft->key.tag = tag;
   draft.set_buffer(data, size);
+  draft.allow_undoing();
   source.engine->hub().receive(*draft);
   return draft.finish();
 }
@@ -29,6 +30,9 @@ adv_status probe(Source& source, std::uint64_t tag, const Posting& posting) {
       posting.request == nullptr && !draft->queued && draft->callback == nullptr;
   if (only_looks && !engine.in_callback()) {
     engine.progress();
+  }
+  if (draft->kind == Kind::kClaim) {
+    draft.allow_undoing();
   }
   draft->key.tag = tag;
   engine.hub().receive(*draft);
@@ -68,7 +72,7 @@ adv_status post_send(adv_endpoint* endpoint, uint64_t tag, const void* data, siz
 
 adv_status post_receive(adv_endpoint* endpoint, uint64_t tag, void* data, size_t size,
                         const Posting& posting) {
-  return post_on<Endpoint>(endpoint, "endpoint", posting, ADV_SEGMENTS,
+  return post_on<Endpoint>(endpoint, "endpoint", posting, ADV_SEGMENTS | ADV_FILL,
                            [&](Endpoint& self) { return receive(self, tag, data, size, posting); });
 }
 
@@ -190,7 +194,7 @@ adv_status adv_recv(adv_endpoint* endpoint, uint64_t tag, void* data, size_t siz
 adv_status adv_recv_any(adv_engine* engine, uint64_t tag, void* data, size_t size,
                         const adv_options* options, adv_result* result, adv_request** request) {
   const Posting posting{options, result, request};
-  return post_on<Engine>(engine, "engine", posting, ADV_SEGMENTS, [&](Engine& self) {
+  return post_on<Engine>(engine, "engine", posting, ADV_SEGMENTS | ADV_FILL, [&](Engine& self) {
     self.require_open();
     return receive(self, tag, data, size, posting);
   });
@@ -215,9 +219,11 @@ adv_status adv_probe_any(adv_engine* engine, uint64_t tag, const adv_options* op
 adv_status adv_recv_claimed(adv_engine* engine, uint64_t ticket, void* data, size_t size,
                             const adv_options* options, adv_result* result, adv_request** request) {
   const Posting posting{options, result, request};
-  return post_on<Engine>(engine, "engine", posting, ADV_SEGMENTS, [&](Engine& self) {
+  return post_on<Engine>(engine, "engine", posting, ADV_SEGMENTS | ADV_FILL, [&](Engine& self) {
     Draft draft(self, Kind::kReceive, posting);
     draft.set_buffer(data, size);
+    draft.allow_undoing();
+    draft->ticket = ticket;
     if (!self.hub().receive_claimed(*draft, ticket)) {
       reject(
           "ticket",

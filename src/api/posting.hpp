@@ -68,6 +68,7 @@ class Draft {
       request_->key.channel = options->channel;
       request_->key.ignore = options->ignore;
       request_->queued = (options->flags & ADV_QUEUE) != 0;
+      request_->fill = (options->flags & ADV_FILL) != 0;
       request_->callback = options->callback;
       request_->user_data = options->user_data;
       if (options->region != nullptr) {
@@ -106,10 +107,18 @@ class Draft {
     }
   }
 
+  /// For an operation that takes something, before it is posted.
+  void allow_undoing() noexcept {
+    request_->undoable = (posting_.flags() & ADV_UNDOABLE) != 0 && posting_.request != nullptr;
+  }
+
   /// Follows posting. Returns what the program is told.
   [[nodiscard]] adv_status finish() noexcept {
     if (request_->ended()) {
-      return collect(*request_, posting_.result);
+      if (!request_->undoable || request_->error) {
+        return collect(*request_, posting_.result);
+      }
+      request_->engine->report_at_once(*request_);
     }
     if (posting_.request != nullptr) {
       request_->engine->hand_out(*request_);

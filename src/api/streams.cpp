@@ -37,7 +37,7 @@ adv_status adv_stream_read(adv_stream* stream, void* data, size_t size, const ad
   return post_on<Stream>(stream, "stream", posting, ADV_FILL | ADV_SEGMENTS, [&](Stream& self) {
     Draft draft(*self.engine, Kind::kForeign, posting);
     draft.set_buffer(data, size);
-    draft->fill = (posting.flags() & ADV_FILL) != 0;
+    draft.allow_undoing();
     self.read(*draft);
     return draft.finish();
   });

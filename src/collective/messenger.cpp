@@ -32,6 +32,7 @@ void Messenger::post(engine::Request& request, std::int32_t rank, bool more) {
   part.payload = std::exchange(request.payload, {});
   part.gate = std::move(request.gate);
   part.region = request.region;
+  part.fill = request.fill;
   request.kind = engine::Request::Kind::kForeign;
   request.agent = this;
   request.parent = &part;
@@ -114,6 +115,14 @@ void Messenger::cancel(engine::Request& request) noexcept {
   }
 }
 
+void Messenger::withdraw(engine::Request& request) {
+  if (engine::Request& part = *request.parent; part.part_hook.is_linked()) {
+    cancel(request);
+  } else {
+    engine_.hub().withdraw(part, 0);
+  }
+}
+
 void Messenger::on_part_ended(engine::Request& part) noexcept {
   engine::Request& request = *part.parent;
   if (request.value == kAnyRank && part.session != nullptr) {
@@ -127,6 +136,15 @@ void Messenger::on_part_ended(engine::Request& part) noexcept {
                       request.value != kAnyRank && !engine_.closed();
   request.error =
       blames ? roster_.blame(static_cast<std::uint32_t>(request.value), *part.error) : part.error;
+  // To give its message back, the request takes the place of its part, which is about to be freed.
+  request.undoable = request.undoable && !part.error;
+  if (request.undoable) {
+    request.kind = part.kind;
+    request.key.channel = part.key.channel;
+    request.arrival = part.arrival;
+    request.payload = std::move(part.payload);
+    part.session->bind(request);
+  }
   --pending_;
   engine_.hub().end(request);
 }

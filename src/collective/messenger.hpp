@@ -18,6 +18,7 @@ class Messenger final : private engine::Agent, private engine::Poster {
 
  private:
   void cancel(engine::Request& request) noexcept override;
+  void withdraw(engine::Request& request) override;
   void on_part_ended(engine::Request& part) noexcept override;
   [[nodiscard]] bool would_overtake(const engine::Request& receive) const noexcept;
   void start(engine::Request& part, bool more) noexcept;

@@ -28,6 +28,7 @@ Listener::Listener(Engine& owner, std::uint64_t id, std::unique_ptr<bootstrap::L
 
 void Listener::accept(Request& request) noexcept {
   request.agent = this;
+  undoable_.note(request);
   accepts_.push_back(request);
   serve();
 }
@@ -78,6 +79,19 @@ void Listener::cancel(Request& request) noexcept {
   request.queue_hook.unlink();
   request.error = protocol::cancelled_error();
   engine->hub().end(request);
+}
+
+void Listener::give_back(Request& request) {
+  if (!request.gift || !listening_) {
+    return;
+  }
+  // Endpoints are numbered in the order in which their peers came.
+  Endpoint& endpoint = Endpoint::of(*request.session);
+  peers_.insert(std::ranges::lower_bound(peers_, endpoint.id(), {}, &Endpoint::id), &endpoint);
+  std::exchange(request.session, nullptr)->unbind();
+  request.gift = false;
+  request.mark_undone();
+  serve();
 }
 
 void Listener::close() noexcept {

@@ -29,6 +29,7 @@ class Listener final : public adv_listener, private Agent {
 
  private:
   void cancel(Request& request) noexcept override;
+  void give_back(Request& request) override;
   void serve() noexcept;
   void forget_dead_peers() noexcept;
 
@@ -37,6 +38,7 @@ class Listener final : public adv_listener, private Agent {
   std::uint16_t port_;
   std::string address_;
   protocol::Queue accepts_;
+  UndoableRequests undoable_;
   std::deque<Endpoint*> peers_;
   std::ptrdiff_t arrivals_ = 0;
   protocol::SharedError refusal_;  // The latest that no accept has reported.

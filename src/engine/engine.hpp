@@ -147,6 +147,10 @@ class Engine final : public adv_engine {
   /// if it is free, since a short send goes on from a copy. Otherwise the request is cancelled and
   /// ends soon, and if that loses a message or a write, the next flush or close fails.
   [[nodiscard]] bool abandon(Request& request) noexcept;
+  /// See adv_request_undo. If it throws, the request keeps what it has.
+  void undo(Request& request);
+  /// For an undoable request that has ended while it was posted, and still counts as pending.
+  void report_at_once(Request& request) noexcept;
 
   /// True if anything happened. These throw an os::Error inside a callback.
   bool progress() {
@@ -233,6 +237,10 @@ class Engine final : public adv_engine {
   bool run_callbacks() noexcept;
   void note_news() noexcept { hub_.news = unannounced_ = true; }
   [[nodiscard]] bool has_work() const noexcept;
+
+  // engine_undoing.cpp
+  static void give_back(Request& request);
+  void finish_undoing(Request& request) noexcept;
 
   // engine_waiting.cpp
   void enter();

@@ -132,6 +132,8 @@ void Engine::sort_ended() noexcept {
     Request& request = request_of(protocol::pop(hub_.ended));
     if (request.poster != nullptr) [[unlikely]] {
       request.poster->on_part_ended(request);
+    } else if (request.undone) [[unlikely]] {
+      finish_undoing(request);
     }
     note_news();
     if (request.callback != nullptr) {
@@ -171,6 +173,10 @@ bool Engine::run_callbacks() noexcept {
 }
 
 adv_result Engine::result_of(Request& request, bool may_give) noexcept {
+  if (request.undoable) {
+    finish_undoing(request);
+    request.undoable = !may_give && request.undoable;
+  }
   Endpoint* endpoint = request.session != nullptr ? &Endpoint::of(*request.session) : nullptr;
   const bool gives = may_give && std::exchange(request.gift, false);
   if (gives) [[unlikely]] {

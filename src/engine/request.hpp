@@ -19,6 +19,10 @@ class Agent {
   virtual void abandon(Request& request) noexcept { cancel(request); }
   /// The request goes on, but nobody will hear of its end: its sends become orphans.
   virtual void on_detached(Request& /*request*/) noexcept {}
+  /// The same for an undoable request, which must lose nothing and harm no endpoint.
+  virtual void withdraw(Request& request) { cancel(request); }
+  /// Takes back what an undoable request has got, now that it has ended.
+  virtual void give_back(Request& /*request*/) {}
 
  protected:
   ~Agent() = default;
@@ -52,11 +56,19 @@ struct Request : adv_request, protocol::Operation {
     }
   }
 
-  bool queued = false;  ///< Its end goes to the completion queue.
-  bool gift = false;    ///< It has an endpoint to hand over.
-  bool fill = false;
-  bool freed = false;  ///< Only its watchers keep it.
+  void mark_undone() noexcept {
+    undoable = false;
+    size = 0;
+    error = protocol::cancelled_error();
+  }
+
+  bool undoable = false;  ///< It may still give back what it has taken.
+  bool undone = false;    ///< It is to do so as soon as it ends.
+  bool queued = false;    ///< Its end goes to the completion queue.
+  bool gift = false;      ///< It has an endpoint to hand over.
+  bool freed = false;     ///< Only its watchers keep it.
   unsigned watchers = 0;
+  std::uint64_t ticket = 0;  ///< Of the claimed message that it receives.
   adv_callback callback = nullptr;
   void* user_data = nullptr;
   std::shared_ptr<memory::Region> named_region;
@@ -65,6 +77,28 @@ struct Request : adv_request, protocol::Operation {
   Poster* poster = nullptr;
   Request* parent = nullptr;  ///< What a part is part of.
   protocol::Hook part_hook;
+};
+
+/// An agent's undoable requests. They may outlive the agent, and then have nowhere to give back to.
+class UndoableRequests {
+ public:
+  UndoableRequests() = default;
+  UndoableRequests(const UndoableRequests&) = delete;
+  UndoableRequests& operator=(const UndoableRequests&) = delete;
+  ~UndoableRequests() {
+    for (Request& request : requests_) {
+      request.undoable = false;
+    }
+  }
+
+  void note(Request& request) noexcept {
+    if (request.undoable) {
+      requests_.push_back(request);
+    }
+  }
+
+ private:
+  protocol::List<Request, &Request::part_hook> requests_;
 };
 
 [[nodiscard]] inline Request& request_of(protocol::Operation& op) noexcept {

@@ -17,6 +17,14 @@ void abort_for_memory(protocol::Session& session) noexcept {
   session.fail(ADV_ERR_NO_RESOURCES, "a stream cannot go on: the process is out of memory.");
 }
 
+// Moves as much of `bytes` into a read as fits.
+void feed(Request& read, std::span<const std::byte>& bytes) noexcept {
+  const auto part = bytes.first(std::min(bytes.size(), read.payload.size() - read.moved));
+  read.payload.write(read.moved, part);
+  read.moved += part.size();
+  bytes = bytes.subspan(part.size());
+}
+
 }  // namespace
 
 Stream::Stream(Endpoint& endpoint, std::uint32_t number) noexcept
@@ -134,6 +142,7 @@ void Stream::release(Request& write) noexcept {
 void Stream::read(Request& request) noexcept {
   endpoint_.session().bind(request);
   request.agent = this;
+  undoable_.note(request);
   reads_.push_back(request);
   serve_reads();
 }
@@ -145,10 +154,13 @@ void Stream::serve_reads() noexcept {
       return;
     }
     if (read != nullptr) {
-      const auto part = staged_.first(std::min(staged_.size(), read->payload.size() - read->moved));
-      read->payload.write(read->moved, part);
-      read->moved += part.size();
-      staged_ = staged_.subspan(part.size());
+      if (!returned_.empty()) [[unlikely]] {
+        feed(*read, unread_);
+        if (unread_.empty()) {
+          returned_ = std::vector<std::byte>();
+        }
+      }
+      feed(*read, staged_);
       if (read->moved == read->payload.size() || at_end_ || read_error_) {
         end_read(*read);
         continue;
@@ -219,7 +231,8 @@ void Stream::on_received(Request& part) noexcept {
         reads_.front().error = part.error;
         end_read(request_of(reads_.front()));
       }
-    } else if (!abandoned_ || part.status() != ADV_ERR_TRUNCATED) {
+    } else if (part.status() != ADV_ERR_CANCELLED &&
+               (!abandoned_ || part.status() != ADV_ERR_TRUNCATED)) {
       read_error_ = part.error;
     }
   } else if (part.kind == Kind::kProbe) {
@@ -245,7 +258,49 @@ void Stream::end_read(Request& read) noexcept {
       !read.error) {
     read.error = read_error_ ? read_error_ : protocol::cancelled_error();
   }
+  read.serial = position_ += read.moved;
+  if (read.undone && read.undoable) {
+    try {
+      unread(read);
+    } catch (const std::bad_alloc&) {
+      read.undoable = false;  // It keeps its bytes, and its result says how many.
+    }
+  }
   engine->hub().end(read);
+}
+
+void Stream::withdraw(Request& read) {
+  if (receiving_ != nullptr && receiving_->parent == &read) {
+    engine->hub().withdraw(*receiving_, 0);
+    read.settled = true;
+  } else {
+    read.undone = true;
+    cancel(read);
+  }
+}
+
+void Stream::give_back(Request& read) {
+  const bool later_read_has_bytes = read.serial != position_ ||
+                                    (!reads_.empty() && reads_.front().moved != 0) ||
+                                    (receiving_ != nullptr && receiving_->parent != nullptr);
+  if (!later_read_has_bytes) {
+    unread(read);
+    serve_reads();
+  }
+}
+
+// Puts the bytes of the latest read back in front of the stream.
+void Stream::unread(Request& read) {
+  if (read.moved == 0) {
+    return;
+  }
+  std::vector<std::byte> bytes(read.moved + unread_.size());
+  read.payload.read(0, std::span(bytes).first(read.moved));
+  std::ranges::copy(unread_, std::span(bytes).subspan(read.moved).begin());
+  returned_ = std::move(bytes);
+  unread_ = returned_;
+  position_ -= std::exchange(read.moved, 0);
+  read.mark_undone();
 }
 
 void Stream::on_part_ended(Request& part) noexcept {

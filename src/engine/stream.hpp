@@ -35,6 +35,8 @@ class Stream final : public adv_stream, private Agent, private Poster {
   void cancel(Request& request) noexcept override;
   void abandon(Request& request) noexcept override;
   void on_detached(Request& request) noexcept override;
+  void withdraw(Request& read) override;
+  void give_back(Request& read) override;
   void on_part_ended(Request& part) noexcept override;
 
   [[nodiscard]] Request& make_part(Request::Kind kind, Request* parent);
@@ -51,6 +53,7 @@ class Stream final : public adv_stream, private Agent, private Poster {
   void on_received(Request& part) noexcept;
   void end_read(Request& read) noexcept;
   void delete_if_finished() noexcept;
+  void unread(Request& read);
 
   Endpoint& endpoint_;
   std::uint64_t channel_;
@@ -61,6 +64,10 @@ class Stream final : public adv_stream, private Agent, private Poster {
   Request* receiving_ = nullptr;  // The one probe or receive.
   std::vector<std::byte> staging_;
   std::span<const std::byte> staged_;  // What is unread of it.
+  UndoableRequests undoable_;
+  std::vector<std::byte> returned_;    // Bytes that undone reads have given back.
+  std::span<const std::byte> unread_;  // What is left of those. They come before `staged_`.
+  std::uint64_t position_ = 0;         // The bytes that ended reads have taken.
   bool at_end_ = false;
   protocol::SharedError read_error_;
   bool abandoned_ = false;

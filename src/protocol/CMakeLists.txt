@@ -4,5 +4,6 @@ adverb_component(protocol
           session_access.cpp session_answering.cpp session_pressure.cpp
           session_arrivals.cpp session_borrowing.cpp session_closing.cpp session_fetching.cpp
           session_frames.cpp session_gpus.cpp session_lending.cpp session_receiving.cpp
-          session_resuming.cpp session_sending.cpp session_transfers.cpp tuner.cpp wire.cpp
+          session_resuming.cpp session_sending.cpp session_transfers.cpp session_undoing.cpp
+          tuner.cpp wire.cpp
   USES adverb_link adverb_memory Boost::headers)

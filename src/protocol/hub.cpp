@@ -55,6 +55,14 @@ void Hub::cancel(Operation& op) noexcept {
   }
 }
 
+void Hub::withdraw(Operation& op, std::uint64_t ticket) {
+  if (op.stage == Operation::Stage::kWaiting) {
+    cancel(op);
+  } else if (op.stage != Operation::Stage::kEnded && !op.gate) {
+    op.session->withdraw(op, ticket);
+  }
+}
+
 void Hub::await_gpu(Member& member) noexcept {
   if (!member.gpu_hook.is_linked()) {
     gpu_waiters.push_back(member);

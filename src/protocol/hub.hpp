@@ -58,6 +58,9 @@ class Hub {
   [[nodiscard]] bool receive_claimed(Operation& op, std::uint64_t ticket) noexcept;
   /// Makes `op` end: at once if it can, else by aborting its session.
   void cancel(Operation& op) noexcept;
+  /// Makes a receive or a claim end soon, and harms no session. One that ends well has its message.
+  /// Otherwise that is unmatched again, or claimed under `ticket`. Throws std::bad_alloc.
+  void withdraw(Operation& op, std::uint64_t ticket);
 
   /// Withdraws a key, and warns the peers whose cards could use it. False if it is unknown.
   bool revoke(std::uint64_t id) noexcept;

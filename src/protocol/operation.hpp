@@ -89,6 +89,8 @@ struct Operation : Keyed {
   bool notify = false;     ///< A write that ends with a message.
   bool offered = false;    ///< A send whose buffer the peer has been told to read by itself.
   bool orphan = false;     ///< Nobody will hear of its end, so only a flush tells of its loss.
+  bool fill = false;       ///< A receive or a stream's read that must fill its buffer.
+  bool returned = false;   ///< It is the `transfer` of a ReturnedMessage, and has no owner.
   std::uint8_t rails = 0;  ///< If it is striped, a bit for each rail that it may use.
   /// What it waits for: a queue, transfers, answers, a frame's departure. At zero it ends.
   std::uint32_t holds = 0;
@@ -102,10 +104,11 @@ struct Operation : Keyed {
 
   /// Its place among receives, or the id of its announcement or notification.
   std::uint64_t serial = 0;
-  std::uint64_t size = 0;   ///< The message's length.
-  std::uint64_t tag = 0;    ///< The message's tag.
-  std::uint64_t moved = 0;  ///< Bytes sent, asked for or received so far.
-  std::uint64_t value = 0;  ///< A ticket, an atomic's old word, or the frame that a flush awaits.
+  std::uint64_t arrival = 0;  ///< A receive's: the place of its message among all that arrived.
+  std::uint64_t size = 0;     ///< The message's length.
+  std::uint64_t tag = 0;      ///< The message's tag.
+  std::uint64_t moved = 0;    ///< Bytes sent, asked for or received so far.
+  std::uint64_t value = 0;    ///< A ticket, an atomic's old word, or the frame that a flush awaits.
   SharedError error;
 
   Extent attachable;                ///< Of a pulled send, what may go as attachments.

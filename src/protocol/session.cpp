@@ -118,7 +118,11 @@ void Session::end(Operation& op) noexcept {
   if (barriers_ != 0) {
     mark_dirty();
   }
-  hub_.end(op);
+  if (op.returned) [[unlikely]] {
+    end_returned(op);
+  } else {
+    hub_.end(op);
+  }
 }
 
 void Session::cancel(Operation& op) noexcept {

@@ -3,6 +3,7 @@
 #include <boost/unordered/unordered_flat_map.hpp>
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <new>
 #include <string>
 
@@ -11,6 +12,7 @@
 #include "protocol/flow.hpp"
 #include "protocol/gpu_work.hpp"
 #include "protocol/hub.hpp"
+#include "protocol/returned_message.hpp"
 #include "protocol/session_parts.hpp"
 #include "protocol/tuner.hpp"
 
@@ -91,6 +93,11 @@ class Session final : public Member, private link::Sink {
   void cancel(Operation& op) noexcept;
   /// Fails the next flush or close, for an orphan that was cancelled before it was posted here.
   void note_lost_send() noexcept;
+  /// See Hub::withdraw. `op` is a receive that has matched.
+  void withdraw(Operation& op, std::uint64_t ticket);
+  /// Makes the message of a receive or a claim that has ended well unmatched again, or claimed
+  /// under `ticket`. Changes nothing if it throws.
+  void give_back(Operation& op, std::uint64_t ticket);
 
   /// How these bytes of a GPU would be sent (kRemoteRead) or received (kLocalWrite).
   [[nodiscard]] GpuRoute route_of(memory::Place place, std::span<const std::byte> bytes,
@@ -271,6 +278,14 @@ class Session final : public Member, private link::Sink {
   [[nodiscard]] bool pass_pause() noexcept;
   [[nodiscard]] bool must_keep_data() const noexcept { return peer_pressure_ != Pressure::kNone; }
 
+  // session_undoing.cpp
+  Unmatched& keep_returned(Operation& op, std::uint64_t written, std::uint64_t ticket);
+  Unmatched& hold_place(const Operation& op, std::uint64_t ticket);
+  void offer(Unmatched& message) noexcept;
+  void take_returned(Operation& op) noexcept;
+  void forget_returned(std::uint64_t arrival) noexcept;
+  void end_returned(Operation& transfer) noexcept;
+
   // session_fetching.cpp
   void on_announce(const RecordHead& head, Reader body);
   void fetch(Operation& op, std::uint64_t id, std::span<const std::byte> ranges, bool pushed);
@@ -419,6 +434,8 @@ class Session final : public Member, private link::Sink {
   std::deque<Control> controls_;
   boost::unordered_flat_map<std::uint64_t, Operation*> announced_;
   boost::unordered_flat_map<std::uint64_t, Operation*> pulled_;
+  std::map<std::uint64_t, ReturnedMessage> returned_;  // By Operation::arrival.
+  decltype(returned_)::node_type spent_;  // The last one taken: whoever ended it may still look.
   std::uint64_t last_id_ = 0;
   std::uint64_t last_announced_ = 0;  // By the peer.
   std::uint64_t stale_ranges_ = 0;    // Announcements up to this id came over an earlier link.

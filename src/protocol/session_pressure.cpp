@@ -64,6 +64,9 @@ void Session::drop_message(Unmatched& message) noexcept {
   if (incoming_.held == &message) {
     incoming_.held = nullptr;
   }
+  if (message.form == Unmatched::Form::kReturned) [[unlikely]] {
+    forget_returned(message.arrival);
+  }
   hub_.drop(message);
   if (flow_.pressure() != Pressure::kNone) [[unlikely]] {
     if (flow_.pressure() == Pressure::kPause) {

@@ -19,6 +19,7 @@ Operation* Session::match(std::uint64_t channel, std::uint64_t tag, std::uint64_
   }
   while (Operation* const op = hub_.matcher.take_receive(inbox_, channel, tag)) {
     describe(*op, tag, size);
+    op->arrival = hub_.matcher.next_arrival();
     if (op->kind != Kind::kProbe) [[likely]] {
       op->stage = Operation::Stage::kInFlight;
       receiving_.push_back(*op);
@@ -38,14 +39,15 @@ void Session::describe(Operation& op, std::uint64_t tag, std::uint64_t size) noe
 }
 
 bool Session::truncates(Operation& op) {
-  if (op.size <= op.payload.size()) [[likely]] {
+  if (op.fill ? op.size == op.payload.size() : op.size <= op.payload.size()) [[likely]] {
     return false;
   }
-  op.error =
-      make_error(ADV_ERR_TRUNCATED, peer_,
-                 fmt::format("a message of {} bytes with tag {} does not fit a buffer of {}. "
-                             "Pass a larger one, or probe for the length first.",
-                             op.size, op.tag, op.payload.size()));
+  op.error = make_error(
+      ADV_ERR_TRUNCATED, peer_,
+      fmt::format("a message of {} bytes with tag {} does not {} a buffer of {}. {}", op.size,
+                  op.tag, op.size < op.payload.size() ? "fill" : "fit", op.payload.size(),
+                  op.fill ? "Give both sides the same length and type of element."
+                          : "Pass a larger one, or probe for the length first."));
   return true;
 }
 
@@ -131,6 +133,8 @@ void Session::on_more(std::span<const std::byte> data) {
 
 void Session::take(Operation& op, Unmatched& message) noexcept {
   describe(op, message.tag, message.size);
+  op.arrival = message.arrival;
+  op.key.channel = message.channel;  // A receive of a claimed message names none.
   if (op.kind != Kind::kReceive || op.is_gated()) {
     try {
       if (op.kind != Kind::kProbe) {
@@ -147,8 +151,10 @@ void Session::take(Operation& op, Unmatched& message) noexcept {
     return;
   }
   const bool announced = message.form == Form::kAnnounced;
-  // A message that can no longer come still uses up its receive: later ones must not slip past.
-  if (announced ? status_ != nullptr : !message.whole && failure_) {
+  if (message.form == Form::kReturned) [[unlikely]] {
+    take_returned(op);
+  } else if (announced ? status_ != nullptr : !message.whole && failure_) {
+    // A message that can no longer come still uses up its receive: later ones must not slip past.
     op.error = failure_ ? failure_ : status_;
     end(op);
   } else {

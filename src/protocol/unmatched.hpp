@@ -14,7 +14,7 @@ struct IndexEntry;
 
 /// A message that came before its receive. Its bytes, or its RemoteRanges, follow it in memory.
 struct Unmatched {
-  enum class Form : std::uint8_t { kEager, kChunked, kAnnounced };
+  enum class Form : std::uint8_t { kEager, kChunked, kAnnounced, kReturned };
 
   [[nodiscard]] std::span<std::byte> bytes() noexcept {
     return {reinterpret_cast<std::byte*>(this + 1), stored};

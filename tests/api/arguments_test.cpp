@@ -133,7 +133,7 @@ TEST_F(Arguments, UnknownFlagsAreRefused) {
 
 TEST_F(Arguments, AFlagOfAnotherOperationIsRefused) {
   for (const auto& [name, flag] : {std::pair{"send", ADV_CLAIM},
-                                   {"recv", ADV_FILL},
+                                   {"recv", ADV_NOTIFY},
                                    {"read", ADV_NOTIFY},
                                    {"close", ADV_SEGMENTS}}) {
     options_.flags = flag;
