@@ -11,7 +11,6 @@
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <span>
 #include <string>
 #include <type_traits>
 #include <utility>
@@ -21,6 +20,7 @@
 #include <boost/asio/any_io_executor.hpp>
 #include <boost/asio/append.hpp>
 #include <boost/asio/associated_cancellation_slot.hpp>
+#include <boost/asio/dispatch.hpp>
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
@@ -36,8 +36,11 @@ class AsioOperation {
  public:
   virtual ~AsioOperation() = default;
   virtual void cancel() noexcept = 0;
-  /// Queues the handler. The request has ended.
-  virtual void complete(const boost::asio::any_io_executor& executor) = 0;
+  /// Takes the result of the request, which has ended, and queues the handler.
+  virtual void complete_later(const boost::asio::any_io_executor& executor) = 0;
+  /// The same, but runs the handler now if its executor allows. A cancellation that came between
+  /// taking a message and running the handler would be too late to give the message back.
+  virtual void complete_now() = 0;
   /// Ends the request, so that whatever owns its buffer may go.
   virtual void abandon() noexcept = 0;
 
@@ -57,25 +60,28 @@ class AsioOperationFor final : public AsioOperation {
     return request_.pending();
   }
 
-  void cancel() noexcept override { request_.cancel(); }
+  void cancel() noexcept override { request_.undo(); }
   void abandon() noexcept override { request_ = Posted(); }
 
-  void complete(const boost::asio::any_io_executor& executor) override {
-    Result result = request_.try_wait();
-    const std::exception_ptr error =
-        result ? nullptr : std::make_exception_ptr(Error(result.status, result.error));
-    const auto deliver = [&](auto value) {
-      boost::asio::post(executor,
-                        boost::asio::append(std::move(handler_), error, std::move(value)));
-    };
-    if constexpr (std::is_same_v<Posted, EndpointRequest>) {
-      deliver(result ? request_.wait() : Endpoint());
-    } else {
-      deliver(std::move(result));
-    }
+  void complete_later(const boost::asio::any_io_executor& executor) override {
+    boost::asio::post(executor, handler_with_result());
+  }
+  void complete_now() override {
+    boost::asio::dispatch(work_.get_executor(), handler_with_result());
   }
 
  private:
+  auto handler_with_result() {
+    Result result = request_.try_wait();
+    const std::exception_ptr error =
+        result ? nullptr : std::make_exception_ptr(Error(result.status, result.error));
+    if constexpr (std::is_same_v<Posted, EndpointRequest>) {
+      return boost::asio::append(std::move(handler_), error, result ? request_.wait() : Endpoint());
+    } else {
+      return boost::asio::append(std::move(handler_), error, std::move(result));
+    }
+  }
+
   boost::asio::executor_work_guard<
       boost::asio::associated_executor_t<Handler, boost::asio::any_io_executor>>
       work_;
@@ -103,10 +109,10 @@ class AsioDriver : public std::enable_shared_from_this<AsioDriver> {
     auto slot = boost::asio::get_associated_cancellation_slot(handler);
     const auto operation =
         std::make_shared<AsioOperationFor<Posted, Handler>>(std::move(handler), executor());
-    options.queue = true;
+    options.queue = options.undoable = true;
     options.user_data = static_cast<AsioOperation*>(operation.get());
     if (!operation->hold(post(options))) {
-      operation->complete(executor());
+      operation->complete_later(executor());
     } else {
       operation->place = pending_.insert(pending_.end(), operation);
       if (slot.is_connected()) {
@@ -129,8 +135,8 @@ class AsioDriver : public std::enable_shared_from_this<AsioDriver> {
       {
         const Engine destroyed(std::move(engine));
       }
-      for (const auto& operation : std::exchange(pending_, {})) {
-        operation->complete(last);
+      for (const auto& operation : take_all()) {
+        operation->complete_later(last);
       }
     }
   }
@@ -139,14 +145,16 @@ class AsioDriver : public std::enable_shared_from_this<AsioDriver> {
   void abandon() noexcept {
     stop();
     // One coroutine may own the buffers of several operations.
-    const auto operations = std::exchange(pending_, {});
+    const Operations operations = take_all();
     for (const auto& operation : operations) {
       operation->abandon();
     }
   }
 
  private:
-  // The handlers that one turn may queue ahead of others: enough to make a turn's cost vanish.
+  using Operations = std::list<std::shared_ptr<AsioOperation>>;
+
+  // The handlers that one turn may run ahead of others: enough to make a turn's cost vanish.
   static constexpr std::size_t kBatch = 64;
 
   void stop() noexcept {
@@ -165,22 +173,37 @@ class AsioDriver : public std::enable_shared_from_this<AsioDriver> {
     }
   }
 
+  // A handler may throw, or destroy the engine. The next turn comes behind the operations that the
+  // handlers start, so that those leave together.
+  void run_handlers() {
+    schedule();
+    while (!ended_.empty()) {
+      const std::shared_ptr<AsioOperation> operation = std::move(ended_.front());
+      ended_.pop_front();
+      operation->complete_now();
+    }
+  }
+
+  Operations take_all() noexcept {
+    ended_.splice(ended_.end(), pending_);
+    return std::exchange(ended_, {});
+  }
+
   void take_turn() {
     if (!descriptor_) {
       return;
     }
     std::array<adv_result, kBatch> results;
-    const std::span ended = engine_.poll(results);
-    for (const adv_result& result : ended) {
-      auto* const operation = static_cast<AsioOperation*>(result.user_data);
-      operation->complete(executor());
-      pending_.erase(operation->place);
+    for (const adv_result& result : engine_.poll(results)) {
+      ended_.splice(ended_.end(), pending_, static_cast<AsioOperation*>(result.user_data)->place);
     }
-    if (pending_.empty()) {
+    if (!ended_.empty()) {
+      run_handlers();
+    } else if (pending_.empty()) {
       if (waiting_) {
         descriptor_->cancel();
       }
-    } else if (!ended.empty() || !engine_.arm()) {
+    } else if (!engine_.arm()) {
       schedule();
     } else if (!std::exchange(waiting_, true)) {
       descriptor_->async_wait(boost::asio::posix::descriptor_base::wait_read,
@@ -193,7 +216,8 @@ class AsioDriver : public std::enable_shared_from_this<AsioDriver> {
 
   const Engine& engine_;
   std::optional<boost::asio::posix::stream_descriptor> descriptor_;  // Empty once stopped.
-  std::list<std::shared_ptr<AsioOperation>> pending_;
+  Operations pending_;
+  Operations ended_;  // Their handlers are next. Until then they can still be cancelled.
   bool scheduled_ = false;
   bool waiting_ = false;
 };
@@ -234,8 +258,9 @@ class AsioService final : public boost::asio::execution_context::service {
 /// - Use the engine and its handles from one thread or strand: the executor's.
 /// - Buffers must live until the handler runs. Handles and lists of segments or ranges must live
 ///   until the operation starts, which a lazy token puts off.
-/// - Terminal cancellation is Request::cancel, so it aborts the endpoint of a transfer in flight.
-///   Connect, accept, probe and flush cannot abort one, and heed every type of cancellation.
+/// - Cancellation is Request::undo. A receive, a claim, an accept or a stream's read whose handler
+///   has not run takes nothing. A send or a one-sided transfer in flight aborts its endpoint.
+///   Connect, accept, probe and flush heed every type of cancellation; the others, terminal.
 /// - Destroying the engine completes its operations with Errc::closed. Destroying the execution
 ///   context first cancels them and destroys their handlers.
 /// - The completion queue is in use: do not post with Options::queue.

@@ -7,6 +7,7 @@
 #include <boost/asio/deferred.hpp>
 #include <boost/asio/experimental/awaitable_operators.hpp>
 #include <boost/asio/io_context.hpp>
+#include <boost/asio/redirect_error.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <boost/asio/strand.hpp>
 #include <boost/asio/use_future.hpp>
@@ -40,6 +41,27 @@ class Asio : public OnEachTransport {
     std::future<void> done = co_spawn(*io_, std::move(task), asio::use_future);
     run();
     done.get();
+  }
+  // Whether `operation` loses a race that a timer has won just before the operation's handler runs.
+  // `arrive` makes the operation end, without a turn of the executor.
+  template <class T>
+  bool loses_to_timer(asio::awaitable<T> operation, const std::function<void()>& arrive) {
+    asio::steady_timer timer(*io_, std::chrono::hours(1));
+    const auto rival = [&]() -> Task {
+      boost::system::error_code ignored;
+      co_await timer.async_wait(asio::redirect_error(asio::use_awaitable, ignored));
+    };
+    auto first = co_spawn(*io_, std::move(operation) || rival(), asio::use_future);
+    settle();
+    timer.cancel();
+    arrive();
+    run();
+    return first.get().index() == 1;
+  }
+  // Returns once the near engine has all that the far one has sent.
+  void catch_up() {
+    far_.send(kTag + 1, {}).wait();
+    near_.recv(kTag + 1, {}).wait();
   }
   // Returns once no handler is ready; it never would beside a busy loop.
   void settle() {
@@ -231,6 +253,93 @@ TEST_P(Asio, ATimerCancelsAReceiveCleanly) {
   };
   run(task());
   EXPECT_EQ(in_, out_);
+}
+
+TEST_P(Asio, AReceiveThatLosesARaceTakesNoMessage) {
+  for (const std::size_t size : kSizes) {
+    for (const bool from_any : {false, true}) {
+      Request send;
+      EXPECT_TRUE(loses_to_timer(
+          from_any ? engine_->async_recv_any(kTag, in_) : engine_->async_recv(near_, kTag, in_),
+          [&] {
+            send = far_.send(kTag, {out_.data(), size});
+            catch_up();
+          }));
+      far_.send(kTag, {}).wait();
+      in_.assign(kLarge, 0);
+      ASSERT_EQ(near_.recv(kTag, in_).wait().size, size);
+      EXPECT_TRUE(std::ranges::equal(std::span(in_).first(size), std::span(out_).first(size)));
+      EXPECT_EQ(near_.recv(kTag, in_).wait().size, 0U);
+      send.wait();
+    }
+  }
+}
+
+TEST_P(Asio, OfTwoReceivesThatAreBothReadyOnlyTheWinnerTakesItsMessage) {
+  far_.send(1, {}).wait();
+  far_.send(2, {}).wait();
+  catch_up();
+  const auto task = [&]() -> Task {
+    for (const std::size_t winner : {0, 1}) {
+      const auto first =
+          co_await (engine_->async_recv(near_, 1, {}) || engine_->async_recv(near_, 2, {}));
+      EXPECT_EQ(first.index(), winner);
+    }
+  };
+  run(task());
+}
+
+TEST_P(Asio, AMessageThatIsThereBeatsATimerThatHasExpired) {
+  far_.send(kTag, {}).wait();
+  catch_up();
+  const auto task = [&]() -> Task {
+    asio::steady_timer timer(*io_, std::chrono::seconds(0));
+    const auto first =
+        co_await (timer.async_wait(asio::use_awaitable) || engine_->async_recv(near_, kTag, {}));
+    EXPECT_EQ(first.index(), 1U);
+  };
+  run(task());
+}
+
+TEST_P(Asio, AClaimThatLosesARaceLeavesItsMessage) {
+  EXPECT_TRUE(loses_to_timer(engine_->async_probe(near_, kTag, {.claim = true}), [&] {
+    far_.send(kTag, {}).wait();
+    catch_up();
+  }));
+  EXPECT_FALSE(near_.recv(kTag, {}).pending());
+}
+
+TEST_P(Asio, AnAcceptThatLosesARaceLeavesItsPeer) {
+  const Listener listener = engine_->listen(kLoopback);
+  Endpoint first;
+  Endpoint second;
+  EXPECT_TRUE(loses_to_timer(engine_->async_accept(listener), [&] {
+    first = far_engine_.connect(listener.address()).wait();
+    first.send(kTag, {}).wait();
+    engine_->probe_any(kTag).wait();
+    second = far_engine_.connect(listener.address()).wait();
+  }));
+  EXPECT_FALSE(listener.accept().wait().recv(kTag, {}).pending());
+}
+
+TEST_P(Asio, AStreamsReadThatLosesARaceTakesNoBytes) {
+  const ByteStream stream(near_);
+  const ByteStream far_stream(far_);
+  const auto read = [&](const Options& with) { return stream.read(in_, with); };
+  for (const bool fill : {false, true}) {
+    for (const std::size_t size : kSizes) {
+      Request write;
+      EXPECT_TRUE(loses_to_timer(engine_->async(read, {.fill = fill}), [&] {
+        write = far_stream.write({out_.data(), size});
+        catch_up();
+      }));
+      in_.assign(kLarge, 0);
+      stream.read({in_.data(), 1}).wait();
+      stream.read({&in_[1], size - 1}, {.fill = true}).wait();
+      EXPECT_TRUE(std::ranges::equal(std::span(in_).first(size), std::span(out_).first(size)));
+      write.wait();
+    }
+  }
 }
 
 TEST_P(Asio, OnlyTerminalCancellationAbortsASend) {
