@@ -104,12 +104,12 @@ function unpack(array::AbstractArray{T}, packed::Ptr{T}) where {T}
 end
 
 # As `post!`, with the buffer's address and size as the first two arguments of `call`.
-function post_segments!(call::F, op::Op, place::Place) where {F}
+function post_segments!(call::F, op::Op, place::Place, flags::UInt32=UInt32(0)) where {F}
     (; segments) = op
     single = length(segments) == 1
     data = single ? segments[1].data : Handle(pointer(segments))
     size = single ? segments[1].size : Csize_t(length(segments))
-    post!(op; flags=single ? UInt32(0) : SEGMENTS, place.memory, place.stream) do options, result, request
+    post!(op; flags=single ? flags : flags | SEGMENTS, place.memory, place.stream) do options, result, request
         call(data, size, options, result, request)
     end
 end

@@ -1,10 +1,10 @@
 # Building libadverb where none is installed.
 
 const PACKAGES_TO_INSTALL = """
-    The build needs git, make, CMake 3.22, g++ 12, Boost 1.81, fmt 9 and the headers of rdma-core, \
+    The build needs git, make, CMake 3.22, g++ 12, Boost 1.81, fmt 9, libsodium and the headers of rdma-core, \
     or later versions. On Debian 12:
         sudo apt-get install git make cmake g++ libboost1.81-dev libfmt-dev libibverbs-dev \
-    librdmacm-dev libsodium23
+    librdmacm-dev libsodium-dev
     On Debian 13 and Ubuntu 24.04, take libboost-dev for Boost. Or install Adverb, and set \
     ADVERB_LIBRARY to its $libadverb."""
 

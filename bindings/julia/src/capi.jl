@@ -12,6 +12,7 @@ const ERR_PEER_LOST = Int32(-9)
 const QUEUE = UInt32(1 << 1)
 const SEGMENTS = UInt32(1 << 2)
 const FILL = UInt32(1 << 5)
+const UNDOABLE = UInt32(1 << 6)
 
 const MEMORY_HOST = UInt32(1)
 const MEMORY_CUDA = UInt32(2)

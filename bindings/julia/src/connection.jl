@@ -49,16 +49,19 @@ struct Listener
     address::String
 end
 
-function Listener(engine::Engine, host::String)
+function Listener(engine::Engine, host::String, port::Int=0)
     exclusively(engine) do
         handle = create() do out
-            @ccall libadverb.adv_listen(engine.handle::Handle, "$host:0"::Cstring,
+            @ccall libadverb.adv_listen(engine.handle::Handle, "$host:$port"::Cstring,
                                         out::Ref{Handle})::Int32
         end
         address = @ccall libadverb.adv_listener_address(handle::Handle)::Cstring
         Listener(engine, handle, unsafe_string(address))
     end
 end
+
+# The address has a token that admits whoever shows it.
+Base.show(io::IO, ::Listener) = print(io, "Adverb.Listener()")
 
 function Base.close(listener::Listener)
     exclusively(listener.engine) do

@@ -17,6 +17,7 @@ mutable struct Operation{E}
     temporary::Any  # A device's array that is in use as a buffer.
     error::String
     posted::Bool
+    undoable::Bool  # Its request outlives its end, so that it can still give its message back.
     @atomic pending::Bool
     @atomic interrupted::Bool
 end
@@ -202,9 +203,15 @@ end
 
 function collect_result!(op::Op)
     request = op.request[]
-    note_error!(op, @ccall libadverb.adv_request_test(request::Handle,
-                                                      op.result::Ref{CResult})::Int32)
-    @ccall libadverb.adv_request_destroy(request::Handle)::Cvoid
+    if op.undoable
+        # Taking the result would make it final.
+        op.result[] = CResult()
+        note_error!(op, @ccall libadverb.adv_request_test(request::Handle, C_NULL::Handle)::Int32)
+    else
+        note_error!(op, @ccall libadverb.adv_request_test(request::Handle,
+                                                          op.result::Ref{CResult})::Int32)
+        @ccall libadverb.adv_request_destroy(request::Handle)::Cvoid
+    end
     @atomic op.pending = false
     notify(op.wake)
     return

@@ -3,7 +3,7 @@
 const LIBRARY_LOCK = ReentrantLock()
 const LIBRARY_PATH = Ref("")
 # The newest function that the package calls.
-const NEWEST_SYMBOL = :adv_group_run
+const NEWEST_SYMBOL = :adv_request_undo
 
 # Loads the library once, and returns its path. `missing` gives a path if there is none to be found.
 function load_library(missing::Function=build)

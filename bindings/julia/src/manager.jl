@@ -102,6 +102,16 @@ struct PeerAddress
     text::String
 end
 
+# Adverb's addresses have a token that admits whoever shows it.
+Base.show(io::IO, addresses::Addresses) = print(io, "Adverb.Addresses(", addresses.stock, ")")
+Base.show(io::IO, ::PeerAddress) = print(io, "Adverb.PeerAddress()")
+
+# A worker that has handed its port over to Adverb serves stock workers on another.
+function stock_address(config::WorkerConfig, port::Int)
+    address = something(config.connect_at, ())
+    return address isa Tuple{String,Int} && address[2] == config.port ? (address[1], port) : address
+end
+
 function Serialization.serialize(serializer::Distributed.ClusterSerializer, addresses::Addresses)
     self = node()
     ours = @lock self.lock Distributed.worker_id_from_socket(serializer.io) in self.members
@@ -114,13 +124,14 @@ function Sockets.connect(manager::AdverbManager, pid::Int, config::WorkerConfig)
     # Whoever asks for a tunnel cannot reach the worker otherwise, or wants SSH's encryption.
     tunnelled = config.tunnel === true
     try
-        address = greet(input, output, pid, self.settings)  # First, so that a refused worker exits.
+        # First, so that a refused worker exits.
+        address, stock_port = greet(input, output, pid, self.settings)
         tunnelled && setting("transport", self.settings) != "auto" && throw(AdverbError(
             "worker $pid is reached through an SSH tunnel, which `transport` rules out."))
         connection = tunnelled ? nothing : dial(self.engine, address, pid)
         write(output, tunnelled ? USE_SOCKET : USE_ADVERB)
         flush(output)
-        config.connect_at = Addresses(something(config.connect_at, ()), address)
+        config.connect_at = Addresses(stock_address(config, stock_port), address)
         @lock self.lock push!(self.members, pid)
         connection === nothing && return (input, output)
         close(input)

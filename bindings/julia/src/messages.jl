@@ -42,18 +42,23 @@ end
 
 Fill an array or a view with what process `pid` has passed to [`send`](@ref) with this tag. Other
 tasks run meanwhile. If the two differ in their number of bytes it throws a `DimensionMismatch`, and
-the message stays for another call.
+the message stays for another call. So does the message of a call that is interrupted.
 """
 function recv!(array::AbstractArray, pid::Integer; tag::Integer=0)
     wanted, bytes = user_tag(tag), byte_count(array)
     c = connection_from(Int(pid))
     GC.@preserve array with_operation(c.engine) do op
-        with_segments(op, array; writes=true) do place
-            # Only a probe can be cancelled without harm, so the receive follows its message.
-            while !receive_waiting(op, c, wanted, bytes, place)
-                complete(() -> probe!(op, c, wanted, SERIAL_BITS), () -> cancel(op), op)
-                check(op, c)
+        try
+            with_segments(op, array; writes=true) do place
+                # A message of another length must stay, so the receive follows a probe.
+                while !receive_waiting(op, c, wanted, bytes, place)
+                    complete(() -> probe!(op, c, wanted, SERIAL_BITS), () -> cancel(op), op)
+                    check(op, c)
+                end
             end
+        catch
+            undo(op)
+            rethrow()
         end
     end
     return array
@@ -77,13 +82,13 @@ end
 # Receives a message if one has arrived, and says whether.
 function receive_waiting(op::Op, c::Connection, tag::UInt64, bytes::Int, place::Place)
     op.posted = false
-    complete(Returns(nothing), op) do
+    complete(() -> undo(op), op) do
         exclusively(c.engine) do
             message = look(op, c, tag, SERIAL_BITS)
             message === nothing && return
             message.size == bytes || throw(DimensionMismatch(
                 "the message with tag $tag has $(message.size) bytes, and the array has $bytes."))
-            post_segments!(op, place) do data, size, options, result, request
+            post_segments!(op, place, UNDOABLE) do data, size, options, result, request
                 @ccall libadverb.adv_recv(c.endpoint::Handle, message.tag::UInt64, data::Handle,
                     size::Csize_t, options::Ref{COptions}, result::Ref{CResult},
                     request::Ref{Handle})::Int32

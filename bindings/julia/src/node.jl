@@ -13,6 +13,9 @@ mutable struct Node
     mirror::Union{NTuple{2,Connection},Nothing}
 end
 
+# The cookie is the cluster's secret.
+Base.show(io::IO, ::Node) = print(io, "Adverb.Node()")
+
 const NODE = Ref{Union{Node,Nothing}}(nothing)
 
 # A cookie may be mostly spaces, which a setting would lose.

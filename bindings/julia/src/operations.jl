@@ -3,7 +3,7 @@
 function new_operation(engine::Engine, interruptible::Bool)
     op = Op(engine, length(engine.operations) + 1, interruptible, Ref(COptions()), Ref(CResult()),
             Ref(C_NULL), Base.Event(true), CSegment[], CRange[], UInt64[], nothing, "", false,
-            false, false)
+            false, false, false)
     push!(engine.operations, op)
     return op
 end
@@ -25,10 +25,11 @@ function with_operation(f::F, engine::Engine; interruptible::Bool=true) where {F
         return f(op)
     finally
         exclusively(engine) do
-            if @atomic op.pending
+            if op.undoable || @atomic op.pending
                 # This aborts the endpoint if the peer is at work on the buffer.
                 @ccall gc_safe=true libadverb.adv_request_destroy(op.request[]::Handle)::Cvoid
                 @atomic op.pending = false
+                op.undoable = false
             end
             sizeof(op.packed) > MOST_KEPT_BYTES && (op.packed = UInt64[])
             sizeof(op.ranges) > MOST_KEPT_BYTES && sizehint!(empty!(op.ranges), 0)
@@ -46,6 +47,7 @@ function post!(call::F, op::Op; flags::UInt32=UInt32(0), ignore::UInt64=UInt64(0
         status = call(op.options, op.result, op.request)::Int32
         note_error!(op, status)
         op.posted = true
+        op.undoable = status == PENDING && flags & UNDOABLE != 0
         @atomic op.pending = status == PENDING
         rouse(op.engine)
         return status != PENDING
@@ -84,6 +86,16 @@ end
 function cancel(op::Op)
     exclusively(op.engine) do
         (@atomic op.pending) && @ccall libadverb.adv_request_cancel(op.request[]::Handle)::Int32
+    end
+    return
+end
+
+# Makes a receive end soon as cancelled, and leaves its message for the next, even if it has ended.
+function undo(op::Op)
+    exclusively(op.engine) do
+        op.undoable || return
+        @ccall gc_safe=true libadverb.adv_request_undo(op.request[]::Handle)::Int32
+        rouse(op.engine)
     end
     return
 end

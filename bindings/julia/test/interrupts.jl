@@ -70,6 +70,16 @@ Base.exit_on_sigint(false)
     end
 end
 
+# Is interrupted while a message that has arrived is being copied into it.
+struct Interrupting <: AbstractVector{Float64}
+    values::Vector{Float64}
+end
+
+Base.size(array::Interrupting) = size(array.values)
+Base.getindex(array::Interrupting, index::Int) = array.values[index]
+Base.setindex!(array::Interrupting, value, index::Int) =
+    index == 1 ? setindex!(array.values, value, index) : throw(InterruptException())
+
 @testset "a large call goes on to its end" begin
     bytes = rand(Xoshiro(1), UInt8, 64MiB)
     @test_throws InterruptException remotecall_fetch(keep_and_hang, A, Tripwire(getpid(), bytes))
@@ -113,6 +123,17 @@ end
     @test failure(() -> fetch(receiving)) isa InterruptException
     Adverb.send([43], A)
     @test remotecall_fetch(Adverb.recv!, A, [0], 1) == [43]
+end
+
+@testset "nor does one that is interrupted with its message in hand" begin
+    for count in (10, MiB)
+        data = noise(3, count)
+        sending = @async (Adverb.send(data, 1; tag=6); Adverb.send([1.0], 1; tag=6))
+        @test_throws InterruptException Adverb.recv!(Interrupting(zeros(count)), 1; tag=6)
+        wait(sending)
+        @test Adverb.recv!(zeros(count), 1; tag=6) == data
+        @test Adverb.recv!([0.0], 1; tag=6) == [1.0]
+    end
 end
 
 @testset "a collective fails its group" begin
