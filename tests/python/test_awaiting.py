@@ -1,12 +1,15 @@
 """Requests under asyncio."""
 
 import asyncio
+import contextlib
+import functools
+import random
 import threading
 import unittest
 from pathlib import Path
 from unittest import mock
 
-from ranks import PATIENCE, Pair, on_threads
+from ranks import PATIENCE, Pair, make_groups, on_threads
 
 import adverb
 from adverb._core import Core
@@ -109,6 +112,96 @@ class Awaiting(Pair):
             await task
 
         self.assertRaises(adverb.ClosedError, run, main())
+
+
+async def cancel(task):
+    task.cancel()
+    await asyncio.wait([task])
+    assert task.cancelled()
+
+
+class CancellingOnSharedMemory(Pair):
+    """The calls that wait block the loop, so a request ends and its task does not hear of it."""
+
+    transport = "shm"
+
+    async def check_nothing_is_taken(self, send, receive):
+        for size in (5, 40_000, 1 << 20):
+            for sleeps in (True, False):
+                data, out = random.Random(size).randbytes(size), bytearray(size)
+                task = asyncio.ensure_future(receive(1, out))
+                if sleeps:
+                    await asyncio.sleep(0)
+                for tag, message in ((1, data), (1, b"next"), (2, b"")):
+                    send(tag, message).wait(PATIENCE)
+                receive(2, bytearray()).wait(PATIENCE)
+                await cancel(task)
+                out[:] = bytes(size)
+                self.assertEqual(((await receive(1, out)).size, out), (size, data))
+                self.assertEqual((await receive(1, out)).size, 4)
+
+    def test_a_cancelled_task_takes_no_message(self):
+        run(self.check_nothing_is_taken(self.near.send, self.far.recv))
+        run(self.check_nothing_is_taken(self.near.send, self.far_engine.recv_any))
+
+    def test_nor_does_one_in_a_group(self):
+        groups = make_groups(self, 2)
+        for source, rank in ((1, 1), (1, None), (0, 0)):
+            send = functools.partial(groups[source].send, 0)
+            run(self.check_nothing_is_taken(send, functools.partial(groups[0].recv, rank)))
+
+    def test_time_outs_at_any_moment_keep_every_message_and_their_order(self):
+        choose = random.Random(1)
+        sizes = [choose.choice((1, 40_000, 300_000, 8 << 20)) for _ in range(30)]
+        messages = [bytes([number]) * size for number, size in enumerate(sizes)]
+
+        async def receive(size):
+            for timeout in (0, *(choose.random() / 1000 for _ in range(3)), PATIENCE):
+                out = bytearray(size)
+                with contextlib.suppress(asyncio.TimeoutError):
+                    await asyncio.wait_for(self.far.recv(1, out), timeout)
+                    return out
+                out[:] = b"\xff" * size
+            raise AssertionError("the message has not come")
+
+        async def main():
+            for message in messages:
+                sent = self.near.send(1, message)
+                self.assertTrue(await receive(len(message)) == message)
+                await sent
+
+        run(main())
+
+    def test_a_cancelled_task_takes_no_connection(self):
+        async def main():
+            task = await started(self.listener.accept())
+            peers = [self.near_engine.connect(self.listener.address).wait(PATIENCE)]
+            peers[0].send(1, b"first")
+            self.far_engine.recv_any(1, bytearray(5)).wait(PATIENCE)
+            peers.append(self.near_engine.connect(self.listener.address).wait(PATIENCE))
+            await cancel(task)
+            for number, peer in enumerate(peers):
+                peer.send(number, b"")
+                accepted = await self.listener.accept()
+                self.assertEqual((await accepted.probe(0, ignore=1)).tag, number)
+
+        run(main())
+
+    def test_a_message_that_another_task_has_got_is_not_given_back(self):
+        async def main():
+            request = self.far.recv(1, bytearray(1))
+            task = await started(request)
+            self.near.send(1, b"x")
+            self.near.send(1, b"")
+            request.wait(PATIENCE)
+            await cancel(task)
+            self.assertEqual((await self.far.recv(1, bytearray(1))).size, 0)
+
+        run(main())
+
+
+class CancellingOnTcp(CancellingOnSharedMemory):
+    transport = "tcp"
 
 
 if __name__ == "__main__":

@@ -55,7 +55,8 @@ class Declarations(unittest.TestCase):
         self.assert_in_c(facts)
 
     def test_constants_have_the_values_of_the_header(self):
-        names = ("OK", "PENDING", "THREADED", "QUEUE", "MEMORY_AUTO", "MEMORY_HOST", "ANY_RANK")
+        names = ("OK", "PENDING", "THREADED", "QUEUE", "FILL", "UNDOABLE", "ANY_RANK")
+        names += ("MEMORY_AUTO", "MEMORY_HOST")
         facts = {name: getattr(_library, name) for name in names}
         facts |= {n: v for n, v in vars(_collectives).items() if type(v) is int and n[0] != "_"}
         del facts["COLLECTIVE_SIZE"]

@@ -185,6 +185,24 @@ class Processes(Pair):
         self.assertEqual(child.communicate(timeout=PATIENCE)[1], "SystemExit\n")
         self.listener.accept().wait(PATIENCE).recv(1, bytearray(4)).wait(PATIENCE)
 
+    def test_a_forked_child_of_multiprocessing_closes_its_engines_after_its_threads(self):
+        child = self.start(
+            "def later(peer):\n"
+            "    threading.main_thread().join()\n"
+            "    for _ in range(100): peer.send(1, b'last')\n"
+            "def work():\n"
+            "    sys.peer = adverb.Engine().connect(sys.argv[1]).wait()\n"
+            "    threading.Thread(target=later, args=[sys.peer]).start()\n"
+            "multiprocessing.get_context('fork').Process(target=work).start()\n",
+            imports="adverb, multiprocessing, sys, threading",
+        )
+        peer = self.listener.accept().wait(PATIENCE)
+        self.assertEqual((child.communicate(timeout=PATIENCE)[1], child.returncode), ("", 0))
+        for _ in range(100):
+            peer.recv(1, bytearray(4)).wait(PATIENCE)
+        # And not PeerLostError.
+        self.assertRaises(adverb.ClosedError, peer.probe(1).wait, PATIENCE)
+
     def test_a_killed_peer_is_lost(self):
         child = self.start("adverb.Engine().connect(sys.argv[1]).wait().probe(1).wait()")
         peer = self.listener.accept().wait(PATIENCE)

@@ -276,6 +276,52 @@ class Failures(unittest.TestCase):
         dist.barrier()
 
     @job(2)
+    def test_a_message_that_is_shorter_than_the_tensor_is_refused(self, rank):
+        def batch(out):
+            dist.batch_isend_irecv([dist.P2POp(dist.irecv, out, 0)])[0].wait()
+
+        ways = (
+            lambda out: dist.recv(out, 0),
+            dist.recv,
+            batch,
+            lambda out: dist.irecv(out, 0).get_future().wait(),
+        )
+        for count in (4, 1 << 18):
+            for sent in (torch.ones(count - 1), torch.ones(count).half(), torch.ones(0)):
+                for receive in ways:
+                    out = torch.zeros(count)
+                    if rank == 0:
+                        dist.send(sent, 1)
+                    else:
+                        words = f"{sent.nbytes} bytes .* does not fill a buffer of {out.nbytes}"
+                        self.assertRaisesRegex(RuntimeError, words, receive, out)
+                        self.assertFalse(out.any())
+        dist.barrier()
+
+    @job(2)
+    def test_destroying_the_last_group_waits_for_the_sends_of_every_group(self, rank):
+        group, tensor = dist.new_group(), torch.full((1 << 20,), 1.0 - rank)
+        store = dist.group.WORLD.get_group_store()
+        if rank == 0:
+            dist.isend(tensor, 1, group)
+            dist.destroy_process_group(group)
+            threading.Timer(0.2, store.set, ("destroying", "")).start()
+            dist.destroy_process_group()
+        else:
+            store.get("destroying")
+            dist.recv(tensor, 0, group)
+            self.assertTrue(tensor.all())
+
+    @job(2)
+    def test_ranks_that_both_leave_do_not_wait_for_each_other_s_sends(self, rank):
+        work = dist.isend(torch.ones(1 << 20), 1 - rank)
+        dist.barrier()
+        start = time.monotonic()
+        dist.destroy_process_group()
+        self.assertLess(time.monotonic() - start, PATIENCE / 2)  # The group's time-out.
+        self.assertTrue(work.is_completed())
+
+    @job(2)
     def test_the_group_s_time_out_names_who_is_late(self, rank):
         group = dist.new_group(timeout=SHORT)
         if rank == 0:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import weakref
+from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
 
@@ -44,7 +45,7 @@ _readers: "weakref.WeakValueDictionary[tuple[asyncio.AbstractEventLoop, Core], _
 _readers = weakref.WeakValueDictionary()
 
 
-async def end_of(request: Request[Any]) -> None:
+async def _wait_for_end(request: Request[Any]) -> None:
     loop, core = asyncio.get_running_loop(), request._core
     ended = asyncio.Event()
 
@@ -61,9 +62,46 @@ async def end_of(request: Request[Any]) -> None:
     try:
         if request._watch(watcher):
             await ended.wait()
-    except asyncio.CancelledError:
-        request.cancel()
-        raise
     finally:
         core.unwatch(request._key, watcher)
         reader.leave()
+
+
+async def _undo(request: Request[Any]) -> None:
+    request._undo()
+    if request._takes and not request.test():
+        # A card is still filling the buffer. The message goes back once it is whole.
+        await _wait_for_end(request)
+        request.test()
+
+
+async def end_of(request: Request[Any]) -> None:
+    try:
+        await _wait_for_end(request)
+    except asyncio.CancelledError:
+        await _undo(request)
+        raise
+
+
+async def _run(request: Request[Any], early_error: BaseException | None) -> object:
+    if early_error is None:
+        return await request
+    if request._takes:
+        await _undo(request)
+    raise early_error
+
+
+# Several tasks may run one request, each with a coroutine of its own.
+_coroutines: "weakref.WeakKeyDictionary[Any, Coroutine[Any, None, object]]"
+_coroutines = weakref.WeakKeyDictionary()
+
+
+def step(request: Request[Any], error: BaseException | None) -> object:
+    """One step of the current task, which runs `request` as its coroutine."""
+    task = asyncio.current_task()
+    coroutine = _coroutines.get(task)
+    if coroutine is None:
+        coroutine = _coroutines[task] = _run(request, error)
+    elif error is not None:
+        return coroutine.throw(error)
+    return coroutine.send(None)

@@ -4,7 +4,9 @@ The library never calls Python. It would do so under the engine's lock, and wait
 """
 
 import atexit
+import functools
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -45,6 +47,7 @@ class Core:
         for other in _all():
             other.reap()
         _cores.add(ref(self, _cores.discard))
+        _close_with_forked_child(os.getpid())
 
     def __del__(self) -> None:
         while self.requests:
@@ -165,6 +168,31 @@ def _at_exit() -> None:
     exiting.set()
     for core in _all():
         core.close()
+
+
+def _after_other_threads() -> None:
+    """Up to Python 3.12, a child's finalizers run before its threads are joined."""
+    this = threading.current_thread()
+    while others := [
+        each
+        for each in threading.enumerate()
+        if each is not this and each.is_alive() and not each.daemon
+    ]:
+        if this is threading.main_thread():
+            threading.Thread(target=_after_other_threads, name="adverb-exit", daemon=False).start()
+            return
+        others[0].join()
+    _at_exit()
+
+
+@functools.cache
+def _close_with_forked_child(_process: int) -> None:
+    """A child that multiprocessing has forked runs no inherited atexit handler, but finalizers."""
+    package = sys.modules.get("multiprocessing")
+    if package and package.parent_process() and package.get_start_method(True) != "spawn":
+        from multiprocessing.util import Finalize
+
+        Finalize(None, _after_other_threads, exitpriority=-sys.maxsize)
 
 
 os.register_at_fork(after_in_child=_after_fork)

@@ -30,7 +30,7 @@ class CancelledError(Error):
 
 
 class TruncatedError(Error):
-    """The message was longer than the buffer, and is consumed."""
+    """The message was longer than the buffer, or with `fill` shorter. It is consumed."""
 
     status = -6
 

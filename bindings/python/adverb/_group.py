@@ -21,7 +21,7 @@ from adverb._engine import Engine
 from adverb._errors import below, check
 from adverb._handle import Handle, Uncopyable
 from adverb._joining import Store, group_options
-from adverb._library import ANY_RANK, CCollective, CGroupInfo, CResult, lib, text
+from adverb._library import ANY_RANK, FILL, CCollective, CGroupInfo, CResult, lib, text
 from adverb._request import Request, nothing, options_for
 
 
@@ -89,11 +89,15 @@ class Group(Uncopyable):
         arguments, options = (self._handle, self._rank(rank), *message), options_for(stream)
         return Request(self._core, lib.adv_group_send, arguments, options, (self, buffer), nothing)
 
-    def recv(self, rank: int | None, tag: int, out: object, *, ignore: int = 0) -> Request[Message]:
-        """From any rank if `rank` is None."""
+    def recv(
+        self, rank: int | None, tag: int, out: object, *, ignore: int = 0, fill: bool = False
+    ) -> Request[Message]:
+        """From any rank if `rank` is None. With `fill`, a shorter message is an error too."""
         message, stream, buffer = message_arguments(tag, out, written=True)
         arguments = (self._handle, ANY_RANK if rank is None else self._rank(rank), *message)
         options = matching(stream, 0, ignore)
+        if fill:
+            options.flags |= FILL
         return Request(self._core, lib.adv_group_recv, arguments, options, (self, buffer), _message)
 
     def barrier(self) -> Request[None]:

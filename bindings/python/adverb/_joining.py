@@ -52,12 +52,22 @@ def _address_of(engine: Handle) -> str:
     return text(address.value)
 
 
+def _prefix(name: str) -> str:
+    return f"adverb/{name}/"
+
+
+def erase_addresses(store: Store, name: str, size: int) -> None:
+    """Once every rank has its group. Not every store can delete a key."""
+    for key in ("all", *range(1, size)):
+        store.set(f"{_prefix(name)}{key}", "")
+
+
 def through_store(core: Core, store: Store, rank: int, size: int, options: CGroupOptions) -> Handle:
     """With the keys of the C++ API, so that ranks in both languages can meet."""
     if below(_RANKS, size, "the size") == 0:
         raise InvalidArgumentError("the size is 0. A group has at least one rank.")
     rank = below(size, rank, "the rank")
-    prefix, own = f"adverb/{text(options.name)}/", core.call(_address_of)
+    prefix, own = _prefix(text(options.name)), core.call(_address_of)
 
     def get(key: object) -> str:
         value = store.get(f"{prefix}{key}")

@@ -11,7 +11,7 @@ from typing import Any
 
 OK, PENDING = 0, 1
 THREADED = 1
-QUEUE = 2
+QUEUE, FILL, UNDOABLE = 2, 32, 64
 MEMORY_AUTO, MEMORY_HOST = 0, 1
 ANY_RANK = -1
 FOREVER = -1
@@ -113,6 +113,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "adv_request_test": (_STATUS, _HANDLE, POINTER(CResult)),
     "adv_request_wait": (_STATUS, _HANDLE, c_int64, POINTER(CResult)),
     "adv_request_cancel": (_STATUS, _HANDLE),
+    "adv_request_undo": (_STATUS, _HANDLE),
     "adv_request_destroy": (None, _HANDLE),
     "adv_engine_create": (_STATUS, _HANDLE, c_uint32, _NEW),
     "adv_engine_destroy": (None, _HANDLE),

@@ -20,6 +20,7 @@ from adverb._library import (
     PENDING,
     QUEUE,
     RESULT_SIZE,
+    UNDOABLE,
     COptions,
     CResult,
     lib,
@@ -33,13 +34,14 @@ SIGNAL_PATIENCE_NS = 100_000_000
 
 _TIMED_OUT = TimedOutError.status
 _INVALID = InvalidArgumentError.status
+_FLAGS = QUEUE | UNDOABLE
 _keys = itertools.count(1)
 
 
 def options_for(stream: int = 0) -> COptions:
     if stream:
-        return COptions(OPTIONS_SIZE, QUEUE, 0, MEMORY_AUTO, stream=stream)
-    return COptions(OPTIONS_SIZE, QUEUE, 0, MEMORY_HOST)
+        return COptions(OPTIONS_SIZE, _FLAGS, 0, MEMORY_AUTO, stream=stream)
+    return COptions(OPTIONS_SIZE, _FLAGS, 0, MEMORY_HOST)
 
 
 def nothing(_: CResult) -> None:
@@ -125,17 +127,46 @@ class Request(Uncopyable, Generic[T]):
             self.test()  # If that has ended it, it lets go of its buffer and endpoint now.
 
     def __await__(self) -> Generator[Any, None, T]:
-        """Cancelling the task cancels the request."""
+        """Cancelling the task cancels the request. A receive or an accept then takes nothing."""
         if not self.test():
             from adverb._asyncio import end_of  # asyncio is slow to import.
 
             yield from end_of(self).__await__()
         return self.wait()
 
+    # These three are for asyncio, which then runs a request as a coroutine. It would otherwise wrap
+    # the request in one, and a task that is cancelled before its first step would tell nobody.
+
+    def send(self, _value: None, /) -> object:
+        from adverb._asyncio import step
+
+        return step(self, None)
+
+    def throw(self, error: BaseException, /) -> object:
+        from adverb._asyncio import step
+
+        return step(self, error)
+
+    def close(self) -> None:
+        """As with dropping it, the operation goes on."""
+
+    @property
+    def _takes(self) -> bool:
+        """Whether it gets something for its caller, as a receive does and a send does not."""
+        return self._convert is not nothing
+
+    def _undo(self) -> None:
+        """As `cancel`, but gives back a message or a peer that no caller has got yet."""
+        if self._status == PENDING:
+            lib.adv_request_undo(self._handle)
+            self.test()
+
     def _watch(self, watcher: Watcher) -> bool:
         """Hands `watcher` to Core.collect, or returns False if the request has ended."""
         self._core.watch(self._key, watcher)
-        return not (self.test() and self._core.unwatch(self._key, watcher))
+        # Without a result, so that the request can still be undone.
+        ended = self._status != PENDING or lib.adv_request_test(self._handle, None) != PENDING
+        return not (ended and self._core.unwatch(self._key, watcher))
 
     def _wait_long(self, timeout: float | None, result: CResult) -> int:
         deadline = None if timeout is None else time.monotonic_ns() + nanoseconds(timeout)

@@ -12,7 +12,7 @@ from torch import Tensor
 from adverb import ClosedError, Error, Group, InvalidArgumentError, Request
 from adverb.torch._session import Session
 from adverb.torch._tensors import Copy
-from adverb.torch._work import Work
+from adverb.torch._work import Kind, Work
 
 
 class Base(dist.ProcessGroup):
@@ -29,7 +29,7 @@ class Base(dist.ProcessGroup):
         self._store = store
         self._timeout = timeout  # The library applies it to collectives, and names who is late.
         self._shorter_timeout: float | None = None
-        self._pending: dict[Work, bool] = {}  # True for a collective.
+        self._pending: dict[Work, Kind] = {}
         self._name = self._description = ""
         session.add_group()
 
@@ -85,10 +85,15 @@ class Base(dist.ProcessGroup):
         self._shorter_timeout = seconds if seconds < self._timeout else None
 
     def shutdown(self) -> None:
-        """Lets collectives end, since other ranks need them to."""
-        for work in self._pending_collectives():
+        """Lets collectives and sends end, since other ranks need them to."""
+        for work in self._pending_of(Kind.COLLECTIVE):
             with suppress(Error):
                 work._end(work.patience)
+        if self._group is not None:
+            sends = [each for work in self._pending_of(Kind.SEND) for each in work.requests]
+            self.session.last_sends.add(self._group, sends)
+            if self.session.groups == 1:
+                self.session.last_sends.finish(self._shorter_timeout or self._timeout)
         self._leave()
 
     def abort(self) -> None:
@@ -103,22 +108,22 @@ class Base(dist.ProcessGroup):
             self._pending.clear()
             self.session.remove_group()
 
-    def _pending_collectives(self) -> list[Work]:
-        return [work for work, collective in list(self._pending.items()) if collective]
+    def _pending_of(self, kind: Kind) -> list[Work]:
+        return [work for work, its_kind in list(self._pending.items()) if its_kind is kind]
 
     def _work(
         self,
         requests: Sequence[Request[Any]],
         outputs: Sequence[Tensor] = (),
         copies: Sequence[Copy] = (),
-        collective: bool = True,
+        kind: Kind = Kind.COLLECTIVE,
     ) -> Work:
         pending = self._pending
         if pending:
             self._retire_some()
-        timeout = self._shorter_timeout or (None if collective else self._timeout)
+        timeout = self._shorter_timeout or (None if kind is Kind.COLLECTIVE else self._timeout)
         work = Work(self.session, pending, requests, outputs, copies, timeout)
-        pending[work] = collective
+        pending[work] = kind
         return work
 
     def _retire_some(self) -> None:

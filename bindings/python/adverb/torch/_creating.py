@@ -6,6 +6,7 @@ from typing import Any
 import torch.distributed as dist
 
 from adverb import Engine, Group, StalledError
+from adverb._joining import erase_addresses
 from adverb.torch._process_group import ProcessGroup
 from adverb.torch._session import Session
 
@@ -52,6 +53,10 @@ def create(options: Any) -> ProcessGroup:
         name = _ask_name(store, rank, own) if rank else _tell_name(store, size, own, timeout)
         group = Group.meet(store, rank, size, engine=engine, name=name, timeout=timeout)
         # The store may be in the process of rank 0, which must not leave before all have read it.
+        group.barrier().wait()
+        # An address admits whoever has it, and a TCPStore shows its keys to anyone who reaches it.
+        if rank == 0:
+            erase_addresses(store, name, size)
         group.barrier().wait()
     except BaseException:
         engine.close()

@@ -21,7 +21,7 @@ from adverb.torch._tensors import (
     written,
     written_blocks,
 )
-from adverb.torch._work import Work
+from adverb.torch._work import Kind, Work
 
 Tensors = Sequence[Tensor]
 
@@ -74,7 +74,7 @@ class ProcessGroup(Base):
     def barrier(self, opts: Any = None) -> Work:
         """Also waits for the collectives before it."""
         # Not for earlier barriers, whose lists would double with each one.
-        earlier = [work for work in self._pending_collectives() if not work.is_barrier]
+        earlier = [work for work in self._pending_of(Kind.COLLECTIVE) if not work.is_barrier]
         requests = [request for work in earlier for request in work.requests]
         work = self._work([*requests, self.group.barrier()])
         work.is_barrier, work.earlier = True, earlier
@@ -198,12 +198,13 @@ class ProcessGroup(Base):
     def send(self, tensors: Tensors, rank: int, tag: int = 0) -> Work:
         tensor = only(tensors)
         request = self.group.send(rank, tag % _TAGS, read(tensor))
-        return self._work([request], [tensor], collective=False)
+        return self._work([request], [tensor], kind=Kind.SEND)
 
     def recv(self, tensors: Tensors, rank: int | None, tag: int = 0) -> Work:
         tensor, copies = only(tensors), list[Copy]()
-        request = self.group.recv(rank, tag % _TAGS, written(tensor, copies))
-        return self._work([request], [tensor], copies, collective=False)
+        # torch has no way to tell the caller that a message was shorter than the tensor.
+        request = self.group.recv(rank, tag % _TAGS, written(tensor, copies), fill=True)
+        return self._work([request], [tensor], copies, Kind.RECEIVE)
 
     def recv_anysource(self, tensors: Tensors, tag: int = 0) -> Work:
         return self.recv(tensors, None, tag)

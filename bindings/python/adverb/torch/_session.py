@@ -10,6 +10,7 @@ from typing import Any
 
 from adverb import Engine, Request
 from adverb._core import Watcher
+from adverb.torch._last_sends import LastSends
 
 # For a callback that still runs when the last group goes.
 _LAST_CALLBACK_S = 5
@@ -33,16 +34,17 @@ class Session:
         self._threads: list[threading.Thread] = []
         self._free_threads = 0  # Those that are not in a callback.
         self._watching = False
-        self._groups = 0
+        self.groups = 0
+        self.last_sends = LastSends()
         # Python cannot end a thread that is inside torch without aborting.
         atexit.register(self._close)
 
     def add_group(self) -> None:
-        self._groups += 1
+        self.groups += 1
 
     def remove_group(self) -> None:
-        self._groups -= 1
-        if self._groups == 0:
+        self.groups -= 1
+        if self.groups == 0:
             atexit.unregister(self._close)
             self._close()
 

@@ -1,5 +1,6 @@
 """What torch gets for an operation."""
 
+import enum
 import threading
 import time
 from collections.abc import Sequence
@@ -17,11 +18,17 @@ from adverb.torch._session import Session
 from adverb.torch._tensors import Copy, copy_back
 
 
+class Kind(enum.Enum):
+    COLLECTIVE = enum.auto()
+    SEND = enum.auto()
+    RECEIVE = enum.auto()
+
+
 class Work(dist.Work):
     def __init__(
         self,
         session: Session,
-        pending: dict["Work", bool],
+        pending: dict["Work", Kind],
         requests: Sequence[Request[Any]],
         outputs: Sequence[Tensor],
         copies: Sequence[Copy],
