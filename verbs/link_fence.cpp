@@ -22,7 +22,9 @@ void Link::fence() noexcept {
   if (!halted_ && hub_.role() == Role::kMain) {
     await_acknowledgements();
   }
-  break_now(describe([&] { return os::Error(ADV_ERR_CLOSED, name_ + ": the link was fenced."); }));
+  break_now(describe([&] {
+    return os::Error(ADV_ERR_ACCESS, name_ + ": the link was fenced against the peer's writes.");
+  }));
   // Soft-RoCE enters the error state while another processor may still be placing a packet.
   if ((runaway_ || hub_.device_->is_soft_roce()) && !std::exchange(evicted_, true)) {
     hub_.evict_now(*this);

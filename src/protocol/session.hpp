@@ -414,6 +414,7 @@ class Session final : public Member, private link::Sink {
   bool closing_ = false;
   bool said_goodbye_ = false;
   bool dropped_ = false;
+  bool peer_dropped_ = false;   // The peer resumed only to deliver its last sends.
   bool write_refused_ = false;  // Of the peer's current write.
   const bool resumable_;
   bool throttled_ = false;  // Messages wait for the backlog to shrink.

@@ -137,8 +137,9 @@ void Session::post_accesses() {
          sending_.front().protocol == ADV_PROTOCOL_NATIVE) {
     Operation& op = sending_.front();
     const auto rail = op.is_atomic() ? atomic_rail(op) : std::optional<std::size_t>(0);
-    if (!rail) [[unlikely]] {
-      op.error = make_error(ADV_ERR_ACCESS, peer_, kNoCard);
+    if (!rail || peer_dropped_) [[unlikely]] {
+      op.error = peer_dropped_ ? make_error(ADV_ERR_CLOSED, peer_, "the peer closed the endpoint.")
+                               : make_error(ADV_ERR_ACCESS, peer_, kNoCard);
       end(op);
       continue;
     }

@@ -61,8 +61,10 @@ void Session::drop() noexcept {
   }
   forget_messages();
   service();
-  // Last, since a fence ends a verbs link once the peer has what was flushed.
+  // Last, since a fence ends a verbs link once the peer has what was flushed. Whatever is left
+  // to send then goes over the next link.
   fence_if_dropped();
+  service();
 }
 
 // Nobody could be told that an orphan was lost. The sends before it go on too, or the peer would

@@ -70,7 +70,6 @@ void Session::resume(link::Link& link) {
   unflushed_ = 0;
   owes_resumption_ = awaits_resumption_ = true;
   ++counters_.failovers;
-  fence_if_dropped();
   mark_dirty();
 }
 
@@ -83,7 +82,8 @@ bool Session::exchange_resumptions() {
       return false;
     }
     Writer out(frame, kBytes);
-    out.add(RecordKind::kResume, 0, flow_.received(), 0, last_refused_);
+    // A fence would end this link too, so the peer is told to start no one-sided operation on it.
+    out.add(RecordKind::kResume, dropped_ ? 1 : 0, flow_.received(), 0, last_refused_);
     link_->commit(out.seal(flow_.depart_unnumbered()));
     unflushed_ += kBytes;
     owes_resumption_ = false;
@@ -102,6 +102,7 @@ void Session::on_resumption(Reader in) {
   const auto last_refused = in.take<std::uint64_t>();
   counters_.frames_sent += flow_.resume_after(arrived);
   awaits_resumption_ = throttled_ = false;
+  peer_dropped_ = head.argument() != 0;
   peer_pressure_ = header.pressure();
   backlog_.rewind(arrived);
   if (last_data_ > arrived) {

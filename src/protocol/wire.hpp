@@ -63,7 +63,7 @@ enum class RecordKind : std::uint8_t {
   kAnswer,    //  Verdict    old word  data           (to the oldest of the four above)
   kRevoked,   //             key id
   kWritten,   //  channel    tag       id (8 bytes)   (the notification of a card's write)
-  kResume,    //             frames    id of the last kNotify that was refused (8 bytes)
+  kResume,    //  destroyed  frames    id of the last kNotify that was refused (8 bytes)
   kLoan,      //             id        Loan, and unless it is read, its ticket (192 bytes)
   kReturn,    //             bytes copied             (of the oldest loan)
 };

@@ -152,6 +152,42 @@ TEST_P(Placement, NothingLandsOnAnyRailOnceTheEndpointIsDestroyedButItsSendArriv
   EXPECT_TRUE(memory_ == std::vector<std::byte>(kStriped));
 }
 
+TEST_P(Placement, SendsThatWaitForCreditsOutliveTheFenceAndNoWriteFollowsThem) {
+  // Several times what the credits cover.
+  constexpr int kSends = 2000;
+  std::vector<int> message(250);
+  for (int number = 0; number < kSends; ++number) {
+    message.back() = number;
+    std::ignore = target_.send(5, message);
+  }
+  target_ = {};
+  for (int number = 0; number < kSends; ++number) {
+    finish(writer_.recv(5, message));
+    ASSERT_EQ(message.back(), number);
+    if (number == kSends / 2) {
+      EXPECT_THROW(finish(write(0, kStriped, 1)), Error);
+    }
+  }
+  EXPECT_TRUE(memory_ == std::vector<std::byte>(kStriped));
+}
+
+TEST_P(Placement, CloseThatIsPendingOutlivesTheFence) {
+  target_.send(5, ConstBuffer()).wait();
+  Request closed = target_.close();
+  target_ = {};
+  finish(writer_.recv(5, MutableBuffer()));
+  finish(std::move(closed));
+}
+
+TEST_P(Placement, FenceWithNothingLeftToSendMakesNoNewLink) {
+  target_.send(5, ConstBuffer()).wait();
+  target_ = {};
+  finish(writer_.recv(5, MutableBuffer()));
+  EXPECT_THROW(finish(writer_.recv(6, MutableBuffer())), Error);
+  EXPECT_EQ(writer_.error()->code(), Errc::closed);
+  EXPECT_EQ(writer_.counters().at("failovers"), 0U);
+}
+
 INSTANTIATE_TEST_SUITE_P(Model, Placement,
                          testing::Values(model::Kind::infiniband, model::Kind::roce,
                                          model::Kind::iwarp));

@@ -281,7 +281,7 @@ TEST(Failures, FenceEndsThoughThePeersDeviceNeverAnswers) {
     rig.send(a, b, pattern(8, 0));
     a.link->fence();
     EXPECT_FALSE(a.link->drained());
-    EXPECT_EQ(Rig::failure_of(a).code(), ADV_ERR_CLOSED);
+    EXPECT_EQ(Rig::failure_of(a).code(), ADV_ERR_ACCESS);
   }
 }
 
