@@ -18,8 +18,9 @@ Group::Group(Groups& groups, Roster roster, os::Duration timeout, const char* la
       roster_(std::move(roster)),
       timeout_(timeout),
       launcher_(launcher),
-      messenger_(*engine, groups.mesh(), roster_),
-      told_(roster_.layout.size) {}
+      messenger_(*engine, groups.mesh(), roster_, *this),
+      told_(roster_.layout.size),
+      owed_(roster_.layout.size) {}
 
 const std::shared_ptr<const Plan>& Group::plan_for(const Call& call) {
   const std::uint64_t key = call.plan_key();
@@ -42,7 +43,7 @@ void Group::post(engine::Request& request, const Call& call, int device) {
   if (spare_runs_.empty()) {
     spare_runs_.emplace_back(*engine, roster_, static_cast<Run::Owner&>(*this));
   }
-  groups_.keep_time();
+  groups_.keep_time(*this);
   runs_.splice(runs_.end(), spare_runs_, spare_runs_.begin());
   Run& run = runs_.back();
   request.agent = this;
@@ -87,8 +88,8 @@ void Group::advance() noexcept {
       ++running;
     }
   }
-  for (auto run = runs_.begin(); failure_ && run != runs_.end();) {
-    if (run->idle() && (grace_ticks_ == 0 || has_told_all(*run))) {
+  for (auto run = runs_.begin(); failure_ && owed_count_ == 0 && run != runs_.end();) {
+    if (run->idle()) {
       run->request->error = run->request->error ? run->request->error : failure_;
       run = end(run);
     } else {
@@ -98,22 +99,29 @@ void Group::advance() noexcept {
 }
 
 // Both ranks of a pair need their connection, so while it is `patient` only one of them dials.
-bool Group::connect(const Run& run, bool patient) {
-  bool all = true;
-  for (const std::uint32_t rank : run.plan().peers) {
-    const std::shared_ptr<Peer>& peer = roster_.peers[rank];
-    if (peer->connected()) [[likely]] {
-      continue;
+bool Group::connect(Run& run, bool patient) {
+  const std::vector<std::uint32_t>& ranks = run.plan().peers;
+  while (run.connected_peers < ranks.size() &&
+         roster_.peers[ranks[run.connected_peers]]->connected()) {
+    ++run.connected_peers;
+  }
+  if (run.connected_peers == ranks.size()) [[likely]] {
+    return true;
+  }
+  if (patient && run.dialled) {
+    return false;
+  }
+  for (const std::uint32_t rank : std::span(ranks).subspan(run.connected_peers)) {
+    Peer& peer = *roster_.peers[rank];
+    if (peer.error && !peer.connected()) {
+      throw os::Error(*roster_.blame(rank, *peer.error));
     }
-    if (peer->error) {
-      throw os::Error(*roster_.blame(rank, *peer->error));
-    }
-    if (!patient || !groups_.mesh().defers_to(*peer)) {
+    if (!patient || !groups_.mesh().defers_to(peer)) {
       groups_.mesh().want(peer);
     }
-    all = false;
   }
-  return all;
+  run.dialled = true;
+  return false;
 }
 
 std::list<Run>::iterator Group::end(std::list<Run>::iterator run) noexcept {
@@ -128,17 +136,39 @@ std::list<Run>::iterator Group::end(std::list<Run>::iterator run) noexcept {
   } else {
     runs_.erase(run);
   }
+  if (!held) [[unlikely]] {
+    groups_.retire(*this);
+  }
   return next;
 }
 
-void Group::on_peer(Peer& peer) noexcept {
-  if (const auto rank = roster_.rank_of(peer.id)) {
-    messenger_.retry();
-    if (failure_) {
-      tell_failure(*rank);
-    }
-    advance();
+void Group::on_idle() noexcept {
+  if (!held) [[unlikely]] {
+    groups_.retire(*this);
   }
+}
+
+void Group::on_peer(std::uint32_t rank) noexcept {
+  const Peer& peer = *roster_.peers[rank];
+  messenger_.on_peer(rank);
+  if (failure_) {
+    if (peer.error && groups_.mesh().reachable(peer.id) == nullptr) {
+      owe_notice(rank, false);
+    }
+    tell_failure(rank);
+  } else if (peer.error && !peer.connected()) {
+    // Each run that could start looks at its peers again.
+    auto run = runs_.begin();
+    for (std::size_t count = 0; count < kAtOnce && run != runs_.end(); ++count) {
+      (run++)->dialled = false;
+    }
+  }
+  advance();
+}
+
+std::vector<std::shared_ptr<Peer>> Group::leave() noexcept {
+  messenger_.leave();
+  return std::move(roster_.peers);
 }
 
 }  // namespace adverb::collective

@@ -12,7 +12,10 @@ class Groups;  // NOLINT(cppcoreguidelines-virtual-class-destructor): it is fina
 
 /// One rank's view of a group. group.cpp runs its collectives, and group_failing.cpp sees to it
 /// that none hangs.
-class Group final : public adv_group, private engine::Agent, private Run::Owner {
+class Group final : public adv_group,
+                    private engine::Agent,
+                    private Run::Owner,
+                    private Messenger::Owner {
  public:
   /// A negative time-out never expires.
   Group(Groups& groups, Roster roster, os::Duration timeout, const char* launcher);
@@ -34,17 +37,23 @@ class Group final : public adv_group, private engine::Agent, private Run::Owner 
 
   // For its owner.
 
-  void on_peer(Peer& peer) noexcept;
+  /// The engine of this rank has connected or failed, perhaps as another Peer than the roster's.
+  void on_peer(std::uint32_t rank) noexcept;
   void on_notice(std::uint64_t sender, const Notice& notice) noexcept;
-  void on_told(const Notice& notice) noexcept;
+  void on_failure_told(std::uint64_t peer_id) noexcept;
   /// Looks after what has waited for long. False if nothing waits.
   bool tick(os::Deadline now) noexcept;
   void close() noexcept;
   /// What it tells other ranks once it has failed.
-  [[nodiscard]] std::optional<Notice> failure_notice() const noexcept;
+  [[nodiscard]] std::optional<Notice> failure_notice() const;
   [[nodiscard]] bool finished() const noexcept {
-    return !held && runs_.empty() && messenger_.idle() && notices_ == 0;
+    return !held && runs_.empty() && messenger_.idle();
   }
+  /// The last call on a finished group. Gives up its peers.
+  [[nodiscard]] std::vector<std::shared_ptr<Peer>> leave() noexcept;
+
+  protocol::Hook tick_hook;
+  protocol::Hook retired_hook;
 
  private:
   struct KeptPlan {
@@ -62,8 +71,9 @@ class Group final : public adv_group, private engine::Agent, private Run::Owner 
   // group.cpp
   [[nodiscard]] const std::shared_ptr<const Plan>& plan_for(const Call& call);
   void on_moved(Run& run) noexcept override;
+  void on_idle() noexcept override;
   void advance() noexcept;
-  [[nodiscard]] bool connect(const Run& run, bool patient);
+  [[nodiscard]] bool connect(Run& run, bool patient);
   std::list<Run>::iterator end(std::list<Run>::iterator run) noexcept;
 
   // group_failing.cpp
@@ -74,13 +84,15 @@ class Group final : public adv_group, private engine::Agent, private Run::Owner 
   [[nodiscard]] protocol::SharedError stall_of(const Run& run) const;
   void fail(protocol::SharedError error) noexcept;
   void tell_failure(std::uint32_t rank) noexcept;
-  [[nodiscard]] bool has_told_all(const Run& run) const noexcept;
+  void owe_notice(std::uint32_t rank, bool owes) noexcept;
+  void end_grace() noexcept;
+  [[nodiscard]] Run* find_run(std::uint64_t sequence) noexcept;
   [[nodiscard]] std::uint32_t neighbour(std::uint32_t step) const noexcept {
     return (roster_.layout.rank + step) % roster_.layout.size;
   }
 
   Groups& groups_;
-  const Roster roster_;
+  Roster roster_;
   const os::Duration timeout_;
   const char* launcher_;
   Messenger messenger_;
@@ -95,8 +107,11 @@ class Group final : public adv_group, private engine::Agent, private Run::Owner 
   std::map<std::uint64_t, Notice> claims_;  // What the rank before waits in, by sequence.
 
   protocol::SharedError failure_;
-  std::vector<const Peer*> told_;       // For each rank, the last connection that was used.
-  std::size_t notices_ = 0;             // Of the failure, that have not left.
+  std::vector<const Peer*> told_;  // For each rank, the last connection that was used.
+  // The ranks that must hear of the failure before the program does. The program may exit as soon
+  // as it has the error, and they would then blame this rank.
+  std::vector<bool> owed_;
+  std::size_t owed_count_ = 0;
   unsigned grace_ticks_ = kGraceTicks;  // That are left.
 };
 

@@ -9,6 +9,7 @@
 
 #include "collective/errors.hpp"
 #include "collective/groups.hpp"
+#include "os/text.hpp"
 
 namespace adverb::collective {
 namespace {
@@ -41,6 +42,7 @@ bool Group::tick(os::Deadline now) noexcept {
   if (failure_ && grace_ticks_ != 0) {
     if (--grace_ticks_ == 0) {
       std::ranges::for_each(runs_, &Run::abort);
+      end_grace();
     }
   }
   advance();
@@ -55,14 +57,13 @@ void Group::watch(Run& run, os::Deadline now) {
   std::ignore = connect(run, false);
   const std::shared_ptr<Peer>& next = roster_.peers[neighbour(1)];
   if (!run.announced && roster_.layout.size > 1) {
-    groups_.mesh().want(next);
+    groups_.mesh().want(*next);
     if (Peer* const peer = groups_.mesh().reachable(next->id)) {
-      Notice claim{.kind = Notice::Kind::kWaiting,
-                   .group = roster_.id,
-                   .sequence = run.sequence(),
-                   .signature = run.terms().signature};
-      claim.set_text(run.terms().text());
-      groups_.mesh().tell(*peer, claim);
+      groups_.mesh().tell(*peer, {.kind = Notice::Kind::kWaiting,
+                                  .group = roster_.key,
+                                  .sequence = run.sequence(),
+                                  .signature = run.terms().signature,
+                                  .text = run.terms().text()});
       run.announced = true;
     }
   }
@@ -82,7 +83,7 @@ void Group::note_late(Run& run) {
       groups_.mesh().reachable(roster_.peers[neighbour(roster_.layout.size - 1)]->id);
   if (!std::exchange(run.late, true) && before != nullptr && claims_.contains(run.sequence())) {
     groups_.mesh().tell(
-        *before, {.kind = Notice::Kind::kLate, .group = roster_.id, .sequence = run.sequence()});
+        *before, {.kind = Notice::Kind::kLate, .group = roster_.key, .sequence = run.sequence()});
   }
 }
 
@@ -109,26 +110,41 @@ protocol::SharedError Group::stall_of(const Run& run) const {
           "the group's time-out or ADVERB_GROUP_TIMEOUT.");
 }
 
+Run* Group::find_run(std::uint64_t sequence) noexcept {
+  if (sequence >= posted_) {
+    return nullptr;
+  }
+  const auto run =
+      std::ranges::find_if(runs_, [&](const Run& each) { return each.sequence() >= sequence; });
+  return run != runs_.end() && run->sequence() == sequence ? &*run : nullptr;
+}
+
 void Group::on_notice(std::uint64_t sender, const Notice& notice) noexcept try {
   const auto rank = roster_.rank_of(sender);
-  if (!rank || failure_) {
+  if (!rank) {
     return;
   }
-  if (notice.kind == Notice::Kind::kFailed) {
+  if (failure_) {
+    // A rank that waits may have been told before it made the group, and have forgotten since.
+    if (notice.kind == Notice::Kind::kWaiting) {
+      told_[*rank] = nullptr;
+      tell_failure(*rank);
+    }
+  } else if (notice.kind == Notice::Kind::kFailed) {
     const bool is_error =
         notice.code < 0 && notice.code >= ADV_ERR_STALLED && notice.code != ADV_ERR_TIMED_OUT;
-    fail(protocol::make_error(is_error ? notice.code : ADV_ERR_PROTOCOL, "", notice.words()));
+    fail(protocol::make_error(is_error ? notice.code : ADV_ERR_PROTOCOL, "",
+                              os::printable(notice.text)));
   } else if (notice.kind == Notice::Kind::kWaiting && neighbour(roster_.layout.size - 1) == rank) {
-    const auto run = std::ranges::find(runs_, notice.sequence, &Run::sequence);
-    if ((run != runs_.end() || notice.sequence >= posted_) && claims_.size() < kMostClaims) {
+    const Run* const run = find_run(notice.sequence);
+    if ((run != nullptr || notice.sequence >= posted_) && claims_.size() < kMostClaims) {
       claims_.emplace(notice.sequence, notice);
     }
-    if (run != runs_.end()) {
+    if (run != nullptr) {
       compare(*run, notice);
     }
   } else if (notice.kind == Notice::Kind::kLate && neighbour(1) == rank) {
-    if (const auto run = std::ranges::find(runs_, notice.sequence, &Run::sequence);
-        run != runs_.end()) {
+    if (Run* const run = find_run(notice.sequence)) {
       note_late(*run);
     }
   }
@@ -147,9 +163,9 @@ void Group::compare(const Run& run, const Notice& claim) noexcept try {
       ADV_ERR_MISMATCH, fmt::format("the ranks disagree on collective {}", run.sequence() + 1),
       fmt::format("{} has called {}, and rank {} {}. Every rank must call the same collectives in "
                   "the same order, with the same type and counts.",
-                  roster_.subject(neighbour(roster_.layout.size - 1)), claim.words(),
+                  roster_.subject(neighbour(roster_.layout.size - 1)), os::printable(claim.text),
                   roster_.layout.rank,
-                  own == claim.words() ? "has other counts for the blocks" : own)));
+                  own == claim.text ? "has other counts for the blocks" : own)));
 } catch (const std::bad_alloc&) {
   fail(protocol::out_of_memory_error());
 }
@@ -179,27 +195,34 @@ void Group::fail(protocol::SharedError error) noexcept {
   for (Run& run : runs_) {
     run.stop();
   }
-  for (std::uint32_t rank = 0; rank < roster_.layout.size; ++rank) {
-    tell_failure(rank);
+  if (engine->closed()) {
+    return;
   }
   // Ranks that would have waited for this one to dial must hear of it too.
   for (const Run& run : runs_) {
     for (const std::uint32_t rank : run.plan().peers) {
+      Peer& peer = *roster_.peers[rank];
       try {
-        groups_.mesh().want(roster_.peers[rank]);
+        groups_.mesh().want(peer);
+        owe_notice(rank, !peer.error && !peer.unresponsive);
       } catch (const std::bad_alloc&) {
+        // That rank then hears from another, or times out.
       }
     }
   }
+  for (std::uint32_t rank = 0; rank < roster_.layout.size; ++rank) {
+    tell_failure(rank);
+  }
 }
 
-std::optional<Notice> Group::failure_notice() const noexcept {
+std::optional<Notice> Group::failure_notice() const {
   if (!failure_) {
     return std::nullopt;
   }
-  Notice notice{.kind = Notice::Kind::kFailed, .group = roster_.id, .code = failure_->code()};
-  notice.set_text(failure_->message());
-  return notice;
+  return Notice{.kind = Notice::Kind::kFailed,
+                .group = roster_.key,
+                .code = failure_->code(),
+                .text = failure_->message()};
 }
 
 // Over any connection to that rank, since the group's own may be what has failed.
@@ -211,28 +234,39 @@ void Group::tell_failure(std::uint32_t rank) noexcept try {
   }
   groups_.mesh().discard(*peer, Roster::collective_channel(roster_.id));
   groups_.mesh().tell(*peer, *failure_notice());
-  ++notices_;
+  owe_notice(rank, !peer->unresponsive && grace_ticks_ != 0);
 } catch (const std::bad_alloc&) {
   // That rank then hears from another, or times out.
 }
 
-void Group::on_told(const Notice& notice) noexcept {
-  if (notice.kind == Notice::Kind::kFailed && --notices_ == 0) {
+void Group::owe_notice(std::uint32_t rank, bool owes) noexcept {
+  if (owed_[rank] != owes) {
+    owed_[rank] = owes;
+    owed_count_ = owes ? owed_count_ + 1 : owed_count_ - 1;
+  }
+}
+
+void Group::on_failure_told(std::uint64_t peer_id) noexcept {
+  if (const auto rank = roster_.rank_of(peer_id)) {
+    owe_notice(*rank, false);
     advance();
   }
 }
 
-// The program may exit as soon as it has the error, and its peers would then blame this rank.
-bool Group::has_told_all(const Run& run) const noexcept {
-  return notices_ == 0 && std::ranges::all_of(run.plan().peers, [&](std::uint32_t rank) {
-           return told_[rank] != nullptr || roster_.peers[rank]->error;
-         });
+void Group::end_grace() noexcept {
+  grace_ticks_ = 0;
+  for (std::uint32_t rank = 0; rank < roster_.layout.size; ++rank) {
+    if (owed_[rank]) {
+      roster_.peers[rank]->unresponsive = true;
+      owe_notice(rank, false);
+    }
+  }
 }
 
 void Group::close() noexcept {
   fail(engine->closed_error());
-  grace_ticks_ = 0;
-  messenger_.retry();
+  end_grace();
+  messenger_.close();
   for (Run& run : runs_) {
     run.await_gpu();
   }

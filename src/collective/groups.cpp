@@ -2,27 +2,22 @@
 
 #include <fmt/core.h>
 
-#include <numeric>
-
 #include "bootstrap/address.hpp"
+#include "collective/tick.hpp"
 #include "os/text.hpp"
 
 namespace adverb::collective {
 namespace {
 
-// About a mebibyte.
-constexpr std::size_t kMostKeptNotices = 1024;
-
-template <class Item>
-void keep(std::deque<Item>& items, const Item& item) {
-  items.push_back(item);
-  if (items.size() > kMostKeptNotices) {
-    items.pop_front();
-  }
-}
-
 [[noreturn]] void refuse_group(std::string_view problem) {
   throw os::Error(ADV_ERR_INVALID_ARGUMENT, fmt::format("cannot make the group: {}.", problem));
+}
+
+bool share_network_namespace(const bootstrap::Address& one, const bootstrap::Address& other) {
+  return one.identity->host_id == other.identity->host_id &&
+         std::ranges::equal(one.ips, other.ips, [](const auto& left, const auto& right) {
+           return left.same_ip(right);
+         });
 }
 
 }  // namespace
@@ -35,17 +30,33 @@ Groups& Groups::of(engine::Engine& engine) {
   return static_cast<Groups&>(*engine.tenant());
 }
 
+Groups::Groups(engine::Engine& engine)
+    : engine_(engine), scratch_(engine.hub().accelerator), mesh_(engine, *this) {
+  engine.hub().is_dead_channel = [this](std::uint64_t channel) {
+    return senders_.is_dead(channel);
+  };
+  mesh_.accept();
+}
+
+Groups::~Groups() { engine_.hub().is_dead_channel = nullptr; }
+
 Group& Groups::create(std::span<const std::string> addresses, const Choices& choices) {
+  const bootstrap::Address own = bootstrap::parse_connect_address(mesh_.address());
   std::vector<Member> members;
-  for (const std::string& address : addresses) {
-    const auto identity = bootstrap::parse_connect_address(address).identity;
-    if (!identity) {
+  std::vector<std::uint64_t> ids;
+  for (const std::string& text : addresses) {
+    const bootstrap::Address address = bootstrap::parse_connect_address(text);
+    if (!address.identity) {
+      // A host and a port have no token to give away.
       refuse_group(fmt::format("rank {} is \"{}\". Pass what adv_group_address gives on that rank",
-                               members.size(), os::printable(address)));
+                               members.size(), os::printable(text)));
     }
-    members.push_back({address, identity->engine_id, identity->host_id});
+    members.push_back({text, address.identity->engine_id, address.identity->host_id,
+                       !share_network_namespace(address, own)});
+    ids.push_back(address.identity->engine_id);
   }
-  return add(members, choices);
+  const bool spans_hosts = std::ranges::any_of(members, &Member::distant);
+  return add(members, choices, spans_hosts ? std::make_shared<RelayTree>(std::move(ids)) : nullptr);
 }
 
 Group& Groups::subset(const Group& parent, std::span<const std::uint32_t> ranks,
@@ -57,136 +68,271 @@ Group& Groups::subset(const Group& parent, std::span<const std::uint32_t> ranks,
       refuse_group(fmt::format("{} is not among the parent's ranks, 0 to {}",
                                static_cast<std::int32_t>(rank), all.layout.size - 1));
     }
-    members.push_back({all.peers[rank]->address, all.peers[rank]->id, all.hosts[rank]});
+    const Peer& peer = *all.peers[rank];
+    members.push_back({peer.address, peer.id, all.hosts[rank], peer.relays != nullptr});
   }
-  return add(members, choices);
+  return add(members, choices, all.relays);
 }
 
-Group& Groups::add(std::span<const Member> members, const Choices& choices) {
+Group& Groups::add(std::span<const Member> members, const Choices& choices,
+                   std::shared_ptr<const RelayTree> relays) {
   std::unordered_map<std::uint64_t, std::uint32_t> ranks;
+  std::vector<std::uint64_t> ids;
   std::vector<std::uint64_t> hosts;
-  std::uint64_t kind = members.size();
-  for (const char letter : choices.name) {
-    kind = mix(kind, static_cast<unsigned char>(letter));
-  }
   for (const Member& member : members) {
-    if (const auto [first, is_new] = ranks.emplace(member.engine_id, hosts.size()); !is_new) {
+    if (const auto [first, is_new] = ranks.emplace(member.engine_id, ids.size()); !is_new) {
       refuse_group(fmt::format("its ranks {} and {} are the same engine. Name each once",
-                               first->second, hosts.size()));
+                               first->second, ids.size()));
     }
+    ids.push_back(member.engine_id);
     hosts.push_back(member.host_id);
-    kind = mix(kind, member.engine_id);
   }
   if (!ranks.contains(engine_.id())) {
     refuse_group("this engine is not among its members. Only they make it");
   }
-  const std::uint64_t id = (mix(kind, made_[kind]++) >> 20) & Roster::kIdMask;
+  const GroupKey key = ledger_.next_key(ids, choices.name);
+  const std::uint64_t id = key.id();
   if (groups_.contains(id)) {
+    ledger_.record(key, ids);
     refuse_group("by chance, another has the same id. Give it another name");
   }
 
   Layout layout(hosts, ranks[engine_.id()]);
-  Roster roster{
-      id, os::printable(choices.name), std::move(layout), std::move(hosts), {}, std::move(ranks)};
-  for (const Member& member : members) {
-    roster.peers.push_back(
-        mesh_.peer(member.engine_id, member.address, Roster::message_channel(id)));
+  Roster roster{.key = key,
+                .id = id,
+                .name = os::printable(choices.name),
+                .layout = std::move(layout),
+                .hosts = std::move(hosts),
+                .ranks = std::move(ranks),
+                .relays = std::move(relays)};
+  find_peers(roster, members);
+  Entry entry{std::make_unique<Group>(*this, std::move(roster), choices.timeout, choices.launcher),
+              std::vector<Seat>(members.size())};
+  Group& group = *entry.group;
+  for (std::uint32_t rank = 0; rank < members.size(); ++rank) {
+    entry.seats[rank].group = &group;
+    entry.seats[rank].rank = rank;
+    seats_[ids[rank]].push_back(entry.seats[rank]);
   }
-  auto made = std::make_unique<Group>(*this, std::move(roster), choices.timeout, choices.launcher);
-  Group& group = *groups_.emplace(id, std::move(made)).first->second;
+  groups_.emplace(id, std::move(entry));
+  try {
+    ledger_.record(key, ids);
+  } catch (const std::bad_alloc&) {
+    groups_.erase(id);
+    throw;
+  }
+
   engine_.hand_out(group);
-  std::erase_if(early_, [&](const Early& early) {
-    const bool is_for_it = early.notice.group == id;
-    if (is_for_it) {
+  senders_.on_made(id);
+  if (const std::vector<Early>* const notices = early_.find(id)) {
+    for (const Early& early : *notices) {
       group.on_notice(early.sender, early.notice);
     }
-    return is_for_it;
-  });
+    early_.erase(id);
+  }
+  greet_neighbours(group.roster());
   return group;
 }
 
-void Groups::plan_tick() {
-  const os::Deadline due = os::Clock::now() + kTick;
-  engine_.attend_tenant_after(kTick);
-  next_tick_ = due;
+// A member that has already sent in the group did so over one connection, which may have ended.
+void Groups::find_peers(Roster& roster, std::span<const Member> members) {
+  roster.peers.resize(members.size());
+  for (const std::shared_ptr<Peer>& sender : senders_.of(roster.id)) {
+    if (const auto rank = roster.rank_of(sender->id)) {
+      roster.peers[*rank] = sender;
+    }
+  }
+  for (std::size_t rank = 0; rank < members.size(); ++rank) {
+    std::shared_ptr<Peer>& peer = roster.peers[rank];
+    if (!peer) {
+      peer = mesh_.peer(members[rank].engine_id);
+    }
+    peer->address = members[rank].address;
+    if (members[rank].distant) {
+      peer->relays = roster.relays;
+    }
+  }
+}
+
+void Groups::greet_neighbours(const Roster& roster) noexcept try {
+  for (const std::shared_ptr<Peer>& peer : roster.peers) {
+    if (roster.relays && !peer->connected() &&
+        roster.relays->are_neighbours(engine_.id(), peer->id)) {
+      mesh_.dial(*peer);
+    }
+  }
+} catch (const std::exception&) {
+  // The two ranks then connect when they need each other.
+}
+
+void Groups::plan_tick() noexcept try {
+  if (next_tick_ == os::kNever) {
+    next_tick_ = os::Clock::now() + kTick;
+  }
+  if (!has_timer_) {
+    engine_.attend_tenant_after(kTick);
+    has_timer_ = true;
+  }
+} catch (const std::exception&) {
+  engine_.attend_tenant_soon();
 }
 
 void Groups::attend() noexcept {
+  mesh_.accept();
   if (next_tick_ != os::kNever && os::Clock::now() >= next_tick_) {
-    next_tick_ = os::kNever;
-    bool waits = false;
-    for (const auto& [id, group] : groups_) {
-      waits |= group->tick(os::Clock::now());
-    }
-    try {
-      if (waits) {
-        plan_tick();
-      }
-    } catch (const std::exception& error) {
-      engine_.context().log().write(ADV_LOG_ERROR, error.what());
-    }
+    tick();
+  } else if (next_tick_ != os::kNever) {
+    plan_tick();
   }
-  const std::size_t freed = std::erase_if(groups_, [&](const auto& entry) {
-    const bool finished = entry.second->finished();
-    if (finished) {
-      bury(*entry.second);
-    }
-    return finished;
-  });
-  if (std::exchange(has_lost_peers_, false) || freed != 0) {
-    mesh_.sweep();
+  while (!retired_.empty()) {
+    free(protocol::pop(retired_));
   }
 }
 
-void Groups::bury(const Group& group) noexcept try {
-  for (const auto& peer : group.roster().peers) {
-    if (peer->connected()) {
-      mesh_.discard(*peer, Roster::collective_channel(group.roster().id));
-      mesh_.discard(*peer, Roster::message_channel(group.roster().id));
+void Groups::tick() noexcept {
+  next_tick_ = os::kNever;
+  has_timer_ = false;
+  if (parting_) {
+    mesh_.choose_for_idle_peers();
+  }
+  const bool seeks_peers = dial_back_.tick() || parting_;
+  const os::Deadline now = os::Clock::now();
+  for (auto group = ticking_.begin(); group != ticking_.end();) {
+    group = group->tick(now) ? std::next(group) : ticking_.erase(group);
+  }
+  if (seeks_peers || !ticking_.empty()) {
+    plan_tick();
+  }
+}
+
+void Groups::on_given_up(adv_group& group) noexcept {
+  if (auto& given_up = static_cast<Group&>(group); given_up.finished()) {
+    free(given_up);
+  }
+}
+
+void Groups::retire(Group& group) noexcept {
+  if (group.finished() && !group.retired_hook.is_linked()) {
+    retired_.push_back(group);
+    engine_.attend_tenant_soon();
+  }
+}
+
+void Groups::free(Group& group) noexcept {
+  const std::uint64_t id = group.roster().id;
+  try {
+    if (auto notice = group.failure_notice()) {
+      epitaphs_[id] = std::move(*notice);
     }
+  } catch (const std::bad_alloc&) {
+    // A rank that comes late then hears from another, or times out.
   }
-  if (const auto notice = group.failure_notice()) {
-    keep(epitaphs_, *notice);
+  senders_.on_destroyed(id);
+  std::vector<std::shared_ptr<Peer>> peers = group.leave();
+  groups_.erase(id);
+  for (std::shared_ptr<Peer>& peer : peers) {
+    const std::uint64_t peer_id = peer->id;
+    if (peer->connected()) {
+      mesh_.discard(*peer, Roster::collective_channel(id));
+    }
+    if (const auto seats = seats_.find(peer_id); seats->second.empty()) {
+      seats_.erase(seats);
+    }
+    forget_if_lost(*peer);
+    peer.reset();
+    mesh_.release(peer_id);
   }
-} catch (const std::bad_alloc&) {
+}
+
+void Groups::forget_if_lost(const Peer& peer) noexcept {
+  if (peer.error && !seats_.contains(peer.id) && !senders_.includes(peer) &&
+      mesh_.reachable(peer.id) == nullptr) {
+    ledger_.note_lost(peer.id);
+  }
+}
+
+bool Groups::has_unsent() const noexcept {
+  return std::ranges::any_of(
+      groups_, [](const auto& entry) { return entry.second.group->messenger().has_unsent(); });
+}
+
+void Groups::hasten_sends() noexcept {
+  parting_ = true;
+  plan_tick();
 }
 
 void Groups::close() noexcept {
+  parting_ = false;
   mesh_.close();
-  for (const auto& [id, group] : groups_) {
-    group->close();
+  dial_back_.close();
+  for (const auto& [id, entry] : groups_) {
+    entry.group->close();
   }
 }
 
 void Groups::on_peer(Peer& peer) noexcept {
-  has_lost_peers_ |= peer.error != nullptr;
-  for (const auto& [id, group] : groups_) {
-    group->on_peer(peer);
-  }
-}
-
-void Groups::on_notice(Peer& peer, const Notice& notice) noexcept {
-  if (const auto found = groups_.find(notice.group); found != groups_.end()) {
-    found->second->on_notice(peer.id, notice);
-  } else {
-    try {
-      const auto epitaph = std::ranges::find(epitaphs_, notice.group, &Notice::group);
-      if (epitaph == epitaphs_.end()) {
-        keep(early_, Early{peer.id, notice});
-      } else if (notice.kind == Notice::Kind::kWaiting) {
-        mesh_.tell(peer, *epitaph);
-      }
-    } catch (const std::bad_alloc&) {
+  dial_back_.on_peer(peer);
+  if (const auto found = seats_.find(peer.id); found != seats_.end()) {
+    for (const Seat& seat : found->second) {
+      seat.group->on_peer(seat.rank);
     }
   }
-  if (notice.kind == Notice::Kind::kFailed) {
-    mesh_.discard(peer, Roster::collective_channel(notice.group));
+  if (peer.error) {
+    senders_.on_lost(peer);
+    forget_if_lost(peer);
+  } else {
+    ledger_.note_found(peer.id);
   }
 }
 
-void Groups::on_told(const Notice& notice) noexcept {
-  if (const auto found = groups_.find(notice.group); found != groups_.end()) {
-    found->second->on_told(notice);
+void Groups::on_distant_peer_wanted(Peer& peer) {
+  dial_back_.seek(peer);
+  plan_tick();
+}
+
+void Groups::on_dial_failed(Peer& peer, const protocol::SharedError& error) noexcept {
+  dial_back_.on_dial_failed(peer, error);
+}
+
+void Groups::on_notice(Peer& peer, const Notice& notice) {
+  const std::uint64_t id = notice.group.id();
+  const bool destroyed = !groups_.contains(id) && ledger_.has_made(notice.group);
+  switch (notice.kind) {
+    case Notice::Kind::kDialBack:
+    case Notice::Kind::kNoRoute:
+      dial_back_.on_notice(notice);
+      break;
+    case Notice::Kind::kOpened:
+      senders_.on_opened(peer, id, destroyed);
+      break;
+    case Notice::Kind::kClosed:
+      senders_.on_closed(peer, id);
+      break;
+    default:
+      on_collective_notice(peer, notice, destroyed);
+  }
+  if (notice.kind == Notice::Kind::kFailed || (notice.kind == Notice::Kind::kClosed && destroyed)) {
+    mesh_.discard(peer, Roster::collective_channel(id));
+  }
+}
+
+void Groups::on_collective_notice(Peer& peer, const Notice& notice, bool destroyed) {
+  const std::uint64_t id = notice.group.id();
+  if (const auto found = groups_.find(id); found != groups_.end()) {
+    found->second.group->on_notice(peer.id, notice);
+  } else if (!destroyed) {
+    early_[id].push_back({peer.id, notice});
+  } else if (notice.kind == Notice::Kind::kFailed) {
+    // The peer may hold the messages of a collective that succeeded here and failed there.
+    mesh_.tell(peer, {.kind = Notice::Kind::kClosed, .group = notice.group});
+  } else if (const Notice* const epitaph = epitaphs_.find(id)) {
+    mesh_.tell(peer, *epitaph);
+  }
+}
+
+void Groups::on_failure_told(std::uint64_t peer_id, std::uint64_t group_id) noexcept {
+  if (const auto found = groups_.find(group_id); found != groups_.end()) {
+    found->second.group->on_failure_told(peer_id);
   }
 }
 

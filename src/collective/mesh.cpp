@@ -1,10 +1,7 @@
 #include "collective/mesh.hpp"
 
-#include <fmt/core.h>
-
-#include "collective/call.hpp"
 #include "collective/errors.hpp"
-#include "os/text.hpp"
+#include "collective/tick.hpp"
 
 namespace adverb::collective {
 namespace {
@@ -12,7 +9,6 @@ namespace {
 using Kind = engine::Request::Kind;
 
 constexpr std::uint64_t kMeshChannel = protocol::channel_in(protocol::ChannelSpace::kMesh, 0);
-static_assert(std::has_unique_object_representations_v<Notice>, "No padding goes on the wire.");
 
 void abandon(engine::Endpoint* endpoint) noexcept {
   if (endpoint != nullptr && !endpoint->abandoned()) {
@@ -20,17 +16,12 @@ void abandon(engine::Endpoint* endpoint) noexcept {
   }
 }
 
-protocol::Selector all_from(engine::Endpoint& endpoint, std::uint64_t channel) {
-  return {&endpoint.session().inbox(), channel, 0, ~std::uint64_t{0}};
+// Whether a dial that has ended so might have worked in the other direction.
+bool blames_network(const os::Error& error) noexcept {
+  return error.code() == ADV_ERR_UNREACHABLE || error.code() == ADV_ERR_PEER_LOST;
 }
 
 }  // namespace
-
-void Notice::set_text(std::string_view words) noexcept { words.copy(text.data(), text.size()); }
-
-std::string Notice::words() const {
-  return os::printable({text.begin(), std::ranges::find(text, '\0')});
-}
 
 Peer::~Peer() {
   abandon(to);
@@ -41,38 +32,32 @@ Mesh::Mesh(engine::Engine& engine, Owner& owner)
     : engine_(engine),
       owner_(owner),
       listener_(engine.connector().listen(":0")),
-      address_(listener_.address()) {
-  accept();
-}
+      address_(listener_.address()) {}
 
 Mesh::~Mesh() = default;
 
-std::shared_ptr<Peer> Mesh::peer(std::uint64_t id, const std::string& address,
-                                 std::uint64_t channel) {
-  std::shared_ptr<Peer>& known = peers_[id];
-  const auto has_left_messages = [&] {
-    return known->connected() &&
-           engine_.hub().matcher.find_message(all_from(*known->from, channel)) != nullptr;
-  };
-  if (!known || (known->has_failed() && !has_left_messages())) {
-    known = std::make_shared<Peer>(id);
+std::shared_ptr<Peer> Mesh::peer(std::uint64_t id) {
+  if (Peer* const known = find(id)) {
+    return known->shared_from_this();
   }
-  known->address = address;
-  return known;
+  return peers_.insert_or_assign(id, std::make_shared<Peer>(id)).first->second;
+}
+
+Peer* Mesh::find(std::uint64_t id) const noexcept {
+  const auto found = peers_.find(id);
+  return found != peers_.end() && !found->second->has_failed() ? found->second.get() : nullptr;
 }
 
 Peer* Mesh::reachable(std::uint64_t id) const noexcept {
-  const auto found = peers_.find(id);
-  Peer* const peer = found != peers_.end() ? found->second.get() : nullptr;
-  return peer != nullptr && peer->connected() && !peer->has_failed() ? peer : nullptr;
+  Peer* const peer = find(id);
+  return peer != nullptr && peer->connected() ? peer : nullptr;
 }
 
-void Mesh::sweep() noexcept {
-  std::erase_if(peers_, [](const auto& entry) {
-    const Peer* const peer = entry.second.get();
-    return entry.second.use_count() <= 1 &&
-           (peer == nullptr || !peer->connected() || peer->from->session().inbox().count == 0);
-  });
+void Mesh::release(std::uint64_t id) noexcept {
+  const auto found = peers_.find(id);
+  if (found != peers_.end() && (found->second.use_count() == 1 || found->second->error)) {
+    peers_.erase(found);
+  }
 }
 
 engine::Request& Mesh::make_part(Kind kind, void* subject) {
@@ -83,15 +68,25 @@ engine::Request& Mesh::make_part(Kind kind, void* subject) {
   return part;
 }
 
-Mesh::Line& Mesh::add_line(const std::shared_ptr<Peer>& peer, bool dialled) {
-  const auto place = lines_.insert(lines_.end(), Line{peer, nullptr, dialled});
+Line& Mesh::add_line(Peer& peer, bool dialled) {
+  const auto place = lines_.emplace(lines_.end());
+  place->peer = peer.shared_from_this();
+  place->dialled = dialled;
   place->place = place;
-  ++peer->lines;
+  peer.lines.push_back(*place);
   return *place;
 }
 
-void Mesh::want(const std::shared_ptr<Peer>& peer) {
-  if (peer->connected() || peer->error || peer->lines != 0) {
+void Mesh::start_wanting(Peer& peer) {
+  dial(peer);
+  if (peer.relays && !peer.error && !closed_) {
+    owner_.on_distant_peer_wanted(peer);
+  }
+  peer.wanted = true;
+}
+
+void Mesh::dial(Peer& peer) {
+  if (peer.connected() || peer.error || !peer.lines.empty() || closed_) {
     return;
   }
   engine::Request& part = make_part(Kind::kForeign, nullptr);
@@ -102,25 +97,48 @@ void Mesh::want(const std::shared_ptr<Peer>& peer) {
     throw;
   }
   try {
-    engine_.connector().connect(peer->address, part);
+    engine_.connector().connect(peer.address, part, bootstrap::Patience::kWhileAlive);
   } catch (const std::exception&) {
     part.error = current_failure();
     engine_.hub().end(part);
   }
 }
 
-void Mesh::accept() {
-  if (!closed_) {
-    listener_.accept(make_part(Kind::kForeign, nullptr));
+void Mesh::accept() noexcept try {
+  if (!closed_ && accept_ == nullptr) {
+    accept_ = &make_part(Kind::kForeign, nullptr);
+    listener_.accept(*accept_);
   }
+} catch (const std::bad_alloc&) {
+  engine_.attend_tenant_soon();
 }
 
 void Mesh::on_part_ended(engine::Request& part) noexcept {
   if (part.kind == Kind::kSend) {
-    const std::unique_ptr<const Notice> notice(static_cast<Notice*>(part.user_data));
-    owner_.on_told(*notice);
+    on_sent(part);
     return;
   }
+  // Accepts come before the outcome of a dial. The peer may have exited and left messages on the
+  // accepted connection, or have chosen it in `choose_for_idle_peers`.
+  const bool is_accept = &part == accept_;
+  if (part.kind == Kind::kForeign) {
+    take_accepts();
+  }
+  if (!is_accept) {
+    on_line_moved(part);
+  }
+}
+
+void Mesh::take_accepts() noexcept {
+  while (accept_ != nullptr && accept_->ended()) {
+    engine::Request& part = *std::exchange(accept_, nullptr);
+    part.poster = nullptr;
+    accept();
+    on_line_moved(part);
+  }
+}
+
+void Mesh::on_line_moved(engine::Request& part) noexcept {
   auto* line = static_cast<Line*>(part.user_data);
   try {
     if (line == nullptr) {
@@ -141,16 +159,10 @@ void Mesh::on_part_ended(engine::Request& part) noexcept {
 }
 
 void Mesh::on_accepted(engine::Request& part) {
-  accept();
   if (part.error || closed_) {
     return;
   }
-  const std::uint64_t id = engine::Endpoint::of(*part.session).peer_id();
-  std::shared_ptr<Peer>& peer = peers_[id];
-  if (!peer || peer->has_failed()) {
-    peer = std::make_shared<Peer>(id);
-  }
-  Line& line = add_line(peer, false);
+  Line& line = add_line(*peer(engine::Endpoint::of(*part.session).peer_id()), false);
   part.user_data = &line;
   open(line, part);
 }
@@ -165,11 +177,11 @@ void Mesh::open(Line& line, engine::Request& made) {
   if (peer.id == engine_.id()) {
     if (engine::Endpoint*& side = line.dialled ? peer.to : peer.from; side == nullptr) {
       side = line.endpoint;
-      owner_.on_peer(peer);
+      on_connected(peer);
     }
   } else if (!peer.connected() && !peer.error && !defers_to(peer)) {
     choose(line);
-  } else if (line.dialled && peer.connected()) {
+  } else if (line.dialled && (peer.connected() || peer.error)) {
     abandon(line.endpoint);
   }
   listen_on(line);
@@ -178,25 +190,20 @@ void Mesh::open(Line& line, engine::Request& made) {
 void Mesh::listen_on(Line& line) {
   engine::Request& part = make_part(Kind::kReceive, &line);
   line.endpoint->session().bind(part);
-  part.payload.assign(&line.inbox, sizeof line.inbox);
+  part.payload.assign(line.inbox.data(), line.inbox.size());
   engine_.hub().receive(part);
 }
 
 void Mesh::on_heard(Line& line, const engine::Request& part) {
-  if (part.size != sizeof(Notice) || line.inbox.version != kVersion) {
-    throw os::Error(ADV_ERR_PROTOCOL,
-                    fmt::format("its groups speak version {}, and these version {}. Use the same "
-                                "release of Adverb on every rank.",
-                                line.inbox.version, kVersion));
-  }
-  if (line.inbox.kind != Notice::Kind::kChosen) {
+  const Notice notice = Notice::decode({line.inbox.data(), part.size});
+  if (notice.kind != Notice::Kind::kChosen) {
     if (line.endpoint == line.peer->from) {
-      owner_.on_notice(*line.peer, line.inbox);
+      owner_.on_notice(*line.peer, notice);
     }
   } else if (!line.endpoint->abandoned() && line.endpoint != line.peer->from) {
     if (const std::shared_ptr<Peer> old = line.peer; old->connected() && !line.dialled) {
       old->to->session().fail(ADV_ERR_PEER_LOST, "the peer has given this connection up.");
-      pass_on_lines(old);
+      pass_on_lines(*old);
     }
     if (!line.peer->connected()) {
       choose(line);
@@ -208,77 +215,136 @@ void Mesh::on_heard(Line& line, const engine::Request& part) {
 void Mesh::choose(Line& line) {
   Peer& peer = *line.peer;
   peer.to = peer.from = line.endpoint;
+  peer.unresponsive = false;
   if (!defers_to(peer)) {
     tell(peer, {.kind = Notice::Kind::kChosen});
   }
-  for (auto other = lines_.begin(); peer.lines > 1 && other != lines_.end(); ++other) {
-    if (other->peer == line.peer && other->dialled && &*other != &line) {
-      abandon(other->endpoint);
+  for (const Line& other : peer.lines) {
+    if (other.dialled && &other != &line) {
+      abandon(other.endpoint);
     }
+  }
+  on_connected(peer);
+}
+
+void Mesh::on_connected(Peer& peer) noexcept {
+  if (!peer.connected()) {
+    return;
+  }
+  if (peer.lost_send) {
+    peer.to->session().note_lost_send();
   }
   owner_.on_peer(peer);
 }
 
 // A peer that has lost its connection may dial again before this side knows of the loss.
-void Mesh::pass_on_lines(const std::shared_ptr<Peer>& old) {
-  for (auto line = lines_.begin(); old->lines > 1 && line != lines_.end(); ++line) {
-    if (line->peer != old || line->dialled || line->endpoint == old->from) {
+void Mesh::pass_on_lines(Peer& old) {
+  for (auto following = old.lines.begin(); following != old.lines.end();) {
+    Line& line = *following++;
+    if (line.dialled || line.endpoint == old.from) {
       continue;
     }
-    std::shared_ptr<Peer>& next = peers_[old->id];
-    if (!next || next == old || next->has_failed()) {
-      next = std::make_shared<Peer>(old->id);
-    }
-    --old->lines;
-    ++next->lines;
-    line->peer = next;
-    if (!next->connected() && !defers_to(*next)) {
-      choose(*line);
+    line.peer = peer(old.id);
+    line.peer_hook.unlink();
+    line.peer->lines.push_back(line);
+    if (!line.peer->connected() && !defers_to(*line.peer)) {
+      choose(line);
     }
   }
 }
 
 void Mesh::end(Line& line, protocol::SharedError error) noexcept {
-  const std::shared_ptr<Peer> peer = line.peer;
-  const bool chosen =
-      line.endpoint != nullptr && (line.endpoint == peer->to || line.endpoint == peer->from);
+  std::shared_ptr<Peer> peer = line.peer;
+  const bool was_open = line.endpoint != nullptr;
+  const bool chosen = was_open && (line.endpoint == peer->to || line.endpoint == peer->from);
   if (chosen) {
     if (!line.endpoint->session().status()) {
       line.endpoint->session().fail(error->code(), error->message());
     }
     try {
-      pass_on_lines(peer);
+      pass_on_lines(*peer);
     } catch (const std::bad_alloc&) {
     }
   } else {
     abandon(line.endpoint);
   }
   lines_.erase(line.place);
-  --peer->lines;
-  if (!peer->error && (chosen || (!peer->connected() && peer->lines == 0))) {
-    peer->error = std::move(error);
-    owner_.on_peer(*peer);
+  if (!peer->error && (chosen || (!peer->connected() && peer->lines.empty()))) {
+    const bool may_dial_back = peer->relays && !was_open && blames_network(*error);
+    if (chosen || (peer->wanted && !may_dial_back)) {
+      fail(*peer, std::move(error));
+    } else {
+      owner_.on_dial_failed(*peer, error);
+    }
+  }
+  const std::uint64_t id = peer->id;
+  peer.reset();
+  release(id);
+}
+
+void Mesh::fail(Peer& peer, protocol::SharedError error) noexcept {
+  peer.error = std::move(error);
+  owner_.on_peer(peer);
+}
+
+void Mesh::tell(Peer& peer, const Notice& notice, bool more) {
+  auto outgoing = std::make_unique<Outgoing>(
+      Outgoing{notice.encode(), notice.kind, peer.id, notice.group.id()});
+  engine::Request& part = make_part(Kind::kSend, nullptr);
+  part.payload.assign(outgoing->bytes.data(), outgoing->bytes.size());
+  part.user_data = outgoing.release();
+  notices_.push_back(part);
+  peer.to->session().bind(part);
+  peer.to->session().send(part, more);
+}
+
+void Mesh::on_sent(const engine::Request& part) noexcept {
+  const std::unique_ptr<const Outgoing> sent(static_cast<Outgoing*>(part.user_data));
+  if (sent->kind == Notice::Kind::kFailed) {
+    if (Peer* const peer = find(sent->peer_id)) {
+      peer->unresponsive = false;
+    }
+    owner_.on_failure_told(sent->peer_id, sent->group_id);
   }
 }
 
-void Mesh::tell(Peer& peer, const Notice& notice) {
-  auto copy = std::make_unique<Notice>(notice);
-  copy->version = kVersion;
-  engine::Request& part = make_part(Kind::kSend, nullptr);
-  part.payload.assign(copy.get(), sizeof(Notice));
-  part.user_data = copy.release();
-  peer.to->session().bind(part);
-  peer.to->session().send(part, false);
+void Mesh::choose_for_idle_peers() noexcept {
+  constexpr unsigned kPatienceTicks = std::chrono::seconds(1) / kTick;
+  for (Line& line : lines_) {
+    Peer& peer = *line.peer;
+    if (line.endpoint == nullptr || peer.connected() || peer.error || !defers_to(peer) ||
+        ++line.parting_ticks <= kPatienceTicks) {
+      continue;
+    }
+    // The peer takes its accepts first, so it prefers the connection that this side has dialled.
+    const auto is_preferred = [](const Line& each) {
+      return each.dialled && each.endpoint != nullptr;
+    };
+    if (is_preferred(line) || std::ranges::none_of(peer.lines, is_preferred)) {
+      line.endpoint->session().guarded([&] { choose(line); });
+    }
+  }
+}
+
+void Mesh::close() noexcept {
+  closed_ = true;
+  // Any other send in flight would abort its connection, and with it the messages beside it.
+  for (engine::Request& part : notices_) {
+    const Notice::Kind kind = static_cast<const Outgoing*>(part.user_data)->kind;
+    part.orphan = part.stage == engine::Request::Stage::kInFlight &&
+                  (kind == Notice::Kind::kOpened || kind == Notice::Kind::kClosed);
+  }
 }
 
 void Mesh::discard(Peer& peer, std::uint64_t channel) noexcept try {
-  protocol::Hub& hub = engine_.hub();
-  while (protocol::Unmatched* const message =
-             hub.matcher.find_message(all_from(*peer.from, channel))) {
-    peer.from->session().take(engine_.make_request(Kind::kReceive), *message);
+  protocol::Session& session = peer.from->session();
+  const protocol::Selector all{&session.inbox(), channel, 0, ~std::uint64_t{0}};
+  while (protocol::Unmatched* const message = engine_.hub().matcher.find_message(all)) {
+    session.take(engine_.make_request(Kind::kReceive), *message);
   }
 } catch (const std::bad_alloc&) {
-  // The peer then ends its sends by aborting.
+  // Otherwise the peer's sends would never end.
+  peer.from->session().fail(ADV_ERR_NO_RESOURCES, "the process is out of memory.");
 }
 
 }  // namespace adverb::collective

@@ -7,21 +7,23 @@
 namespace adverb::collective {
 namespace {
 
-// As a request's `value`, until a message matches.
-constexpr std::uint64_t kAnyRank = ~std::uint64_t{0};
+bool is_send(const engine::Request& part) { return part.kind == engine::Request::Kind::kSend; }
 
 }  // namespace
 
-// The request and its part point to each other by `parent`.
+Messenger::Messenger(engine::Engine& engine, Mesh& mesh, const Roster& roster, Owner& owner)
+    : engine_(engine), mesh_(mesh), roster_(roster), owner_(owner), opened_(roster.layout.size) {}
+
+// The request and its part point to each other by `parent`, until `end_early` parts them.
 void Messenger::post(engine::Request& request, std::int32_t rank, bool more) {
-  const bool from_any = rank == ADV_ANY_RANK && request.kind == engine::Request::Kind::kReceive;
+  const bool from_any = rank == ADV_ANY_RANK && !is_send(request);
   if (!from_any && static_cast<std::uint32_t>(rank) >= roster_.layout.size) {
     throw os::Error(ADV_ERR_INVALID_ARGUMENT,
                     fmt::format("`rank` is {}, and the group's ranks are 0 to {}.", rank,
                                 roster_.layout.size - 1));
   }
   if (!from_any) {
-    mesh_.want(roster_.peers[rank]);
+    mesh_.want(*roster_.peers[rank]);
   }
   engine::Request& part = engine_.make_request(request.kind);
   part.poster = this;
@@ -38,92 +40,159 @@ void Messenger::post(engine::Request& request, std::int32_t rank, bool more) {
   request.parent = &part;
   request.value = from_any ? kAnyRank : rank;
   ++pending_;
-  start(part, more);
+  if (is_send(part)) {
+    send(part, rank, more);
+  } else {
+    receiver_.post(part);
+  }
   if (part.ended()) {
     on_part_ended(part);
     engine_.free(part);
   }
 }
 
-// Whether it could take the message of an earlier receive that waits here.
-bool Messenger::would_overtake(const engine::Request& receive) const noexcept {
-  const std::uint64_t rank = receive.parent->value;
-  return (rank == kAnyRank || any_rank_waits_) &&
-         std::ranges::any_of(waiting_, [&](const engine::Request& earlier) {
-           const std::uint64_t other = earlier.parent->value;
-           return earlier.kind == receive.kind &&
-                  (rank == kAnyRank || other == kAnyRank || other == rank) &&
-                  ((earlier.key.tag ^ receive.key.tag) &
-                   ~(earlier.key.ignore | receive.key.ignore)) == 0;
-         });
-}
-
-void Messenger::start(engine::Request& part, bool more) noexcept try {
-  engine_.require_open();
-  const bool sends = part.kind == engine::Request::Kind::kSend;
-  const std::uint64_t rank = part.parent->value;
-  if (!sends && would_overtake(part)) {
-    any_rank_waits_ |= rank == kAnyRank;
-    waiting_.push_back(part);
+void Messenger::send(engine::Request& part, std::uint32_t rank, bool more) noexcept try {
+  Peer& peer = *roster_.peers[rank];
+  if (!peer.connected()) [[unlikely]] {
+    if (peer.error) {
+      end_unsent(part, peer.error);
+    } else {
+      unsent_[rank].push_back(part);
+    }
     return;
   }
-  if (rank != kAnyRank) {
-    const Peer& peer = *roster_.peers[rank];
-    if (!peer.connected() && peer.error) {
-      throw os::Error(*peer.error);
-    }
-    if (!peer.connected()) {
-      waiting_.push_back(part);
-      return;
-    }
-    (sends ? peer.to : peer.from)->session().bind(part);
-    if (part.payload.on_device()) {
-      part.session->check_route(part);
-    }
+  if (!opened_[rank]) [[unlikely]] {
+    mesh_.tell(peer, {.kind = Notice::Kind::kOpened, .group = roster_.key}, true);
+    opened_[rank] = true;
   }
-  if (sends) {
-    part.session->send(part, more);
-  } else {
-    engine_.hub().receive(part);
+  peer.to->session().bind(part);
+  if (part.payload.on_device()) {
+    part.session->check_route(part);
   }
+  part.session->send(part, more);
 } catch (const std::exception&) {
-  part.error = current_failure();
+  end_unsent(part, current_failure());
+}
+
+void Messenger::end_unsent(engine::Request& part, protocol::SharedError error) noexcept {
+  part.order_hook.unlink();
+  part.error = std::move(error);
   engine_.hub().end(part);
 }
 
-void Messenger::retry() noexcept {
-  any_rank_waits_ = false;
-  for (auto parts = std::move(waiting_); !parts.empty();) {
-    start(protocol::pop(parts), false);
+void Messenger::on_peer(std::uint32_t rank) noexcept {
+  receiver_.on_peer(rank);
+  if (const Peer& peer = *roster_.peers[rank]; peer.connected() || peer.error) {
+    for (auto parts = unsent_.extract(rank); parts && !parts.mapped().empty();) {
+      send(engine::request_of(protocol::pop(parts.mapped())), rank, false);
+    }
+  }
+}
+
+bool Messenger::has_unsent() const noexcept {
+  return std::ranges::any_of(unsent_, [](const auto& entry) {
+    return std::ranges::any_of(entry.second, &protocol::Operation::orphan);
+  });
+}
+
+void Messenger::close() noexcept {
+  const protocol::SharedError error = engine_.closed_error();
+  receiver_.fail_all(error);
+  for (auto& [rank, parts] : unsent_) {
+    while (!parts.empty()) {
+      end_unsent(engine::request_of(parts.front()), error);
+    }
+  }
+}
+
+void Messenger::leave() noexcept {
+  receiver_.discard();
+  for (std::uint32_t rank = 0; rank < roster_.layout.size; ++rank) {
+    try {
+      if (Peer& peer = *roster_.peers[rank]; opened_[rank] && !peer.has_failed()) {
+        mesh_.tell(peer, {.kind = Notice::Kind::kClosed, .group = roster_.key}, true);
+      }
+    } catch (const std::bad_alloc&) {
+      // That rank then remembers the group for as long as the connection lasts.
+    }
   }
 }
 
 void Messenger::cancel(engine::Request& request) noexcept {
   engine::Request& part = *request.parent;
-  if (part.part_hook.is_linked()) {
-    part.part_hook.unlink();
-    part.error = protocol::cancelled_error();
-    engine_.hub().end(part);
-    retry();
+  if (part.ended()) {
+    return;
+  }
+  if (!is_send(part) && Receiver::is_held(part)) {
+    receiver_.cancel(part);
+  } else if (is_send(part) && part.session == nullptr) {
+    end_unsent(part, protocol::cancelled_error());
   } else if (part.stage == engine::Request::Stage::kCopied) {
     // Its buffer is safe and its data will go, which is not worth the connection.
-    part.poster = nullptr;
-    part.region = nullptr;
-    on_part_ended(part);
+    end_early(request);
   } else {
     engine_.hub().cancel(part);
   }
 }
 
 void Messenger::withdraw(engine::Request& request) {
-  if (engine::Request& part = *request.parent; part.part_hook.is_linked()) {
+  if (engine::Request& part = *request.parent; Receiver::is_held(part)) {
     cancel(request);
   } else {
     engine_.hub().withdraw(part, 0);
   }
 }
 
+void Messenger::on_detached(engine::Request& request) noexcept {
+  request.parent->orphan = is_send(*request.parent);
+}
+
+void Messenger::abandon(engine::Request& request) noexcept {
+  on_detached(request);
+  engine::Request& part = *request.parent;
+  if (!is_send(part) || part.ended()) {
+    cancel(request);
+  } else if (part.session != nullptr ? engine_.abandon(part) : part.free_buffer()) {
+    end_early(request);
+  } else if (part.session == nullptr) {
+    roster_.peers[request.value]->lost_send = true;
+    cancel(request);
+  }
+}
+
+// For a send that goes on without the program's buffer.
+void Messenger::end_early(engine::Request& request) noexcept {
+  engine::Request& part = *request.parent;
+  if (!part.ended()) {
+    end_request(part);
+    part.parent = nullptr;
+    part.region = nullptr;
+    part.orphan = true;
+  }
+}
+
 void Messenger::on_part_ended(engine::Request& part) noexcept {
+  if (part.error && part.orphan) [[unlikely]] {
+    log_loss(part);
+  }
+  if (part.parent != nullptr) [[likely]] {
+    end_request(part);
+  }
+  if (--pending_ == 0) {
+    owner_.on_idle();
+  }
+}
+
+// A program may have nobody to flush, once it has destroyed the group.
+void Messenger::log_loss(const engine::Request& send) noexcept {
+  if (!std::exchange(logged_loss_, true)) {
+    const protocol::SharedError error = protocol::make_error(
+        send.status(), "a group's send without a request has failed", send.error->message());
+    engine_.context().log().write(ADV_LOG_ERROR, error->message());
+  }
+}
+
+void Messenger::end_request(engine::Request& part) noexcept {
   engine::Request& request = *part.parent;
   if (request.value == kAnyRank && part.session != nullptr) {
     const auto rank = roster_.rank_of(engine::Endpoint::of(*part.session).peer_id());
@@ -145,7 +214,6 @@ void Messenger::on_part_ended(engine::Request& part) noexcept {
     request.payload = std::move(part.payload);
     part.session->bind(request);
   }
-  --pending_;
   engine_.hub().end(request);
 }
 

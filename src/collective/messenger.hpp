@@ -1,34 +1,56 @@
 #pragma once
 
-#include "collective/roster.hpp"
+#include "collective/receiver.hpp"
 
 namespace adverb::collective {
 
-/// A group's messages between two ranks. They wait here until the two are connected.
+/// A group's messages between two ranks. Sends wait here until the two are connected.
 class Messenger final : private engine::Agent, private engine::Poster {
  public:
-  Messenger(engine::Engine& engine, Mesh& mesh, const Roster& roster) noexcept
-      : engine_(engine), mesh_(mesh), roster_(roster) {}
+  class Owner {
+   public:
+    /// The last pending message has ended.
+    virtual void on_idle() noexcept = 0;
+
+   protected:
+    ~Owner() = default;
+  };
+
+  Messenger(engine::Engine& engine, Mesh& mesh, const Roster& roster, Owner& owner);
 
   /// Takes a send or a receive that has its tag and payload, and makes it kForeign.
   void post(engine::Request& request, std::int32_t rank, bool more);
-  /// Starts those that need no longer wait.
-  void retry() noexcept;
+  /// Starts or fails what has waited for this rank, if it need no longer wait.
+  void on_peer(std::uint32_t rank) noexcept;
   [[nodiscard]] bool idle() const noexcept { return pending_ == 0; }
+  /// Whether a send waits for its connection, and nobody would hear of its failure.
+  [[nodiscard]] bool has_unsent() const noexcept;
+  /// The engine is being destroyed.
+  void close() noexcept;
+  /// The group is being freed, and nothing is pending.
+  void leave() noexcept;
 
  private:
   void cancel(engine::Request& request) noexcept override;
   void withdraw(engine::Request& request) override;
+  void abandon(engine::Request& request) noexcept override;
+  void on_detached(engine::Request& request) noexcept override;
   void on_part_ended(engine::Request& part) noexcept override;
-  [[nodiscard]] bool would_overtake(const engine::Request& receive) const noexcept;
-  void start(engine::Request& part, bool more) noexcept;
+  void send(engine::Request& part, std::uint32_t rank, bool more) noexcept;
+  void end_unsent(engine::Request& part, protocol::SharedError error) noexcept;
+  void end_early(engine::Request& request) noexcept;
+  void log_loss(const engine::Request& send) noexcept;
+  void end_request(engine::Request& part) noexcept;
 
   engine::Engine& engine_;
   Mesh& mesh_;
   const Roster& roster_;
-  protocol::List<engine::Request, &engine::Request::part_hook> waiting_;
-  bool any_rank_waits_ = false;
+  Owner& owner_;
+  Receiver receiver_{engine_, roster_};
+  std::unordered_map<std::uint32_t, protocol::Order> unsent_;  // By rank.
+  std::vector<bool> opened_;                                   // The rank has been sent kOpened.
   std::size_t pending_ = 0;
+  bool logged_loss_ = false;
 };
 
 }  // namespace adverb::collective

@@ -13,8 +13,7 @@ namespace adverb::collective {
 
 /// Who is in a group.
 struct Roster {
-  /// Ids have this many bits, and so fit a channel.
-  static constexpr std::uint64_t kIdMask = (std::uint64_t{1} << 38) - 1;
+  static constexpr std::uint64_t kIdMask = (std::uint64_t{1} << GroupKey::kIdBits) - 1;
 
   [[nodiscard]] static std::uint64_t collective_channel(std::uint64_t id) noexcept {
     return protocol::channel_in(protocol::ChannelSpace::kCollective, 0) | (id & kIdMask);
@@ -30,12 +29,15 @@ struct Roster {
   [[nodiscard]] protocol::SharedError blame(std::uint32_t rank,
                                             const os::Error& error) const noexcept;
 
-  std::uint64_t id;
+  GroupKey key;
+  std::uint64_t id;  ///< The key's.
   std::string name;  ///< Safe to print.
   Layout layout;
   std::vector<std::uint64_t> hosts;
-  std::vector<std::shared_ptr<Peer>> peers;
+  std::vector<std::shared_ptr<Peer>> peers = {};
   std::unordered_map<std::uint64_t, std::uint32_t> ranks;  ///< By the engines' ids.
+  /// Of the job that the group is a subset of. Null if all of that shares a network namespace.
+  std::shared_ptr<const RelayTree> relays;
 };
 
 }  // namespace adverb::collective

@@ -29,7 +29,8 @@ void Run::prepare(const Call& call, const std::shared_ptr<const Plan>& plan, std
   device_ = on_device;
   bases_ = {const_cast<std::byte*>(call.input.data()), call.output.data(), nullptr};
   std::fill_n(cursors_.begin(), plan_->lanes.size(), Cursor());
-  started_ = stopped_ = announced = late = false;
+  started_ = stopped_ = dialled = announced = late = false;
+  connected_peers = 0;
   late_ticks = 0;
   since = os::kNever;
 }

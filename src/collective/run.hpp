@@ -56,6 +56,8 @@ class Run final : private engine::Poster {
 
   engine::Request* request = nullptr;
   os::Deadline since = os::kNever;  ///< When a tick first found it pending.
+  std::size_t connected_peers = 0;  ///< So many at the start of the plan's list are.
+  bool dialled = false;             ///< The group has started to connect the others.
   bool announced = false;           ///< The next rank knows that it waits.
   bool late = false;                ///< Its time is up, here or on a rank that follows.
   unsigned late_ticks = 0;

@@ -1,7 +1,8 @@
 add_library(collective_support STATIC job.cpp trial.cpp)
 target_link_libraries(collective_support PUBLIC adverb adverb_internal GTest::gtest Threads::Threads)
 
-add_executable(groups_test results_test.cpp failures_test.cpp)
+add_executable(groups_test results_test.cpp failures_test.cpp growth_test.cpp leftovers_test.cpp
+                           stopped_test.cpp)
 add_executable(groups_model_test model_test.cpp)
 target_link_libraries(groups_test PRIVATE collective_support GTest::gtest_main)
 target_link_libraries(groups_model_test PRIVATE collective_support GTest::gtest_main
@@ -15,7 +16,7 @@ set(transports shm tcp)
 set(filter *)
 if(ADVERB_SANITIZE MATCHES thread)
   set(transports shm)
-  set(filter -*/Sizes.*:Death*:Mismatch*:Timeout*)
+  set(filter -*/Sizes.*:Death*:Mismatch*:Timeout*:Stopped*:Dropped*:Growth*:Leftovers*)
 else()
   adverb_test(plans LABEL collective SOURCES plans_test.cpp USES adverb_plans collective_support)
 endif()
@@ -29,6 +30,12 @@ add_test(NAME groups_model COMMAND groups_model_test --gtest_filter=-Crowd.*)
 set_tests_properties(groups_model PROPERTIES LABELS collective TIMEOUT 900)
 
 if(NOT ADVERB_SANITIZE)
+  add_executable(groups_one_way_test one_way_test.cpp)
+  target_link_libraries(groups_one_way_test PRIVATE collective_support adverb_bootstrap
+                                                    GTest::gtest_main)
+  target_compile_options(groups_one_way_test PRIVATE -O0)
+  add_test(NAME groups_one_way COMMAND unshare --map-root-user $<TARGET_FILE:groups_one_way_test>)
+  set_tests_properties(groups_one_way PROPERTIES LABELS collective TIMEOUT 900)
   add_test(NAME groups_crowd COMMAND groups_model_test --gtest_filter=Crowd.*)
   set_tests_properties(groups_crowd PROPERTIES LABELS collective TIMEOUT 900 PROCESSORS 2)
   add_executable(groups_lab_test lab_test.cpp)

@@ -1,0 +1,147 @@
+// What nobody can receive or name any more is freed, and nothing else is.
+
+#include <malloc.h>
+
+#include <random>
+
+#include "tests/collective/pair.hpp"
+
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+// NOLINTNEXTLINE(readability-identifier-naming): the sanitizers' name.
+extern "C" std::size_t __sanitizer_get_current_allocated_bytes();
+#endif
+
+namespace adverb::test {
+namespace {
+
+std::int64_t heap_bytes() {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+  return static_cast<std::int64_t>(__sanitizer_get_current_allocated_bytes());
+#else
+  const auto heap = mallinfo2();
+  return static_cast<std::int64_t>(heap.uordblks + heap.hblkhd);
+#endif
+}
+
+// Of the heap, over `rounds` rounds that follow `warm_up` others.
+std::int64_t growth(int warm_up, int rounds, const std::function<void(int)>& round) {
+  std::int64_t before = 0;
+  for (int index = 0; index < warm_up + rounds; ++index) {
+    before = index == warm_up ? heap_bytes() : before;
+    round(index);
+  }
+  return heap_bytes() - before;
+}
+
+TEST(Leftovers, MessagesForADestroyedGroupAreDeclinedWheneverTheyArrive) {
+  const Pair pair;
+  const std::vector<char> data(1 << 20);
+  const auto round = [&](int index) {
+    const std::string name = index % 2 == 0 ? "" : "step " + std::to_string(index);
+    const Group sender = pair.group(0, name);
+    Group receiver = pair.group(1, name);
+    if (index % 3 == 0) {
+      pair.finish(sender.send(1, 0, std::span(data).first(100)));
+      pair.finish(sender.endpoint(1).flush());
+    }
+    receiver = {};
+    for (const std::size_t size : {0, 8, 60'000, 1 << 20}) {
+      pair.finish(sender.send(1, 0, std::span(data).first(size)));
+    }
+    pair.finish(sender.endpoint(1).flush());
+  };
+  EXPECT_LT(growth(100, 300, round), 1 << 20);
+}
+
+TEST(Leftovers, AGroupIsKnownToBeDestroyedLongAfterwards) {
+  const Pair pair;
+  const Group first = pair.group(0, "epoch 0");
+  for (int epoch = 0; epoch < 20'000; ++epoch) {
+    std::ignore = pair.group(1, "epoch " + std::to_string(epoch));
+  }
+  const std::vector<char> data(1 << 20);
+  pair.finish(first.send(1, 0, data));
+}
+
+TEST(Leftovers, NamesOfDestroyedGroupsTakeNoMemory) {
+  const Pair pair;
+  const auto numbered = [&](int index) {
+    const std::string name = "batch " + std::to_string(index) + " of many";
+    std::array value{index};
+    const Group sender = pair.group(0, name);
+    pair.finish(sender.send(1, 0, value));
+    pair.finish(pair.group(1, name).recv(0, 0, value));
+  };
+  EXPECT_LT(growth(2'000, 10'000, numbered), 10'000 * 8);
+
+  std::mt19937_64 random(1);
+  const auto irregular = [&](int) { std::ignore = pair.group(0, std::to_string(random())); };
+  // The ledger's two generations are equally full at the start and the end.
+  EXPECT_LT(growth(16'384, 16'384, irregular), 16'384 * 8);
+}
+
+TEST(Leftovers, AReusedNameGivesAnotherGroup) {
+  const Pair pair;
+  const std::array<std::string, 6> names{"a1", "a2", "a01", "a3", "a2", "a1"};
+  for (int index = 0; index < std::ssize(names); ++index) {
+    pair.send(pair.group(0, names[index]), 1, 0, index);
+  }
+  // The receiver makes them in another order, which keeps only that of each name.
+  for (const int index : {3, 2, 1, 4, 0, 5}) {
+    std::array value{-1};
+    pair.finish(pair.group(1, names[index]).recv(0, 0, value));
+    EXPECT_EQ(value[0], index);
+  }
+}
+
+TEST(Leftovers, AnExitedRanksMessagesWaitForTheirGroup) {
+  Pair pair;
+  const Group world = pair.group(1, "world");
+  pair.send(pair.group(0, "later"), 1, 0, 7);
+  pair.send(pair.group(0, "world"), 1, 0, 6);
+  std::array value{0};
+  pair.finish(world.recv(0, 0, value));
+  pair.engines[0] = Engine();
+  EXPECT_TRUE(fails(world.recv(0, 0, value), Errc::peer_lost));
+
+  EXPECT_TRUE(fails(pair.group(1, "other").recv(0, 0, value), Errc::peer_lost));
+  pair.group(1, "later").recv(0, 0, value).wait();
+  EXPECT_EQ(value[0], 7);
+}
+
+TEST(Leftovers, ThoseOfDeadRanksGoWithTheirGroups) {
+  Pair pair;
+  const std::vector<char> data(50'000);
+  const auto round = [&](int index) {
+    Group receiver = pair.group(1);
+    pair.finish(pair.group(0).send(1, 0, data));
+    if (index % 2 == 0) {
+      receiver = {};
+    }
+    pair.replace_engine(0);
+    pair.engines[1].progress();
+    if (index % 2 != 0) {
+      EXPECT_TRUE(fails(receiver.recv(0, 1, std::span<char>()), Errc::peer_lost));
+    }
+  };
+  constexpr int kRounds = 100;
+  EXPECT_LT(growth(10, kRounds, round), kRounds * std::ssize(data) / 4);
+}
+
+TEST(Leftovers, FailuresOfGroupsThatARankNeverMakesTakeBoundedMemory) {
+  const Pair pair;
+  const Group world = pair.group(0, "world");
+  pair.send(world, 1, 0, 0);
+  const auto round = [&](int) {
+    const Group group = pair.group(0);
+    Request barrier = group.barrier();
+    barrier.cancel();
+    pair.serve(barrier);
+    EXPECT_TRUE(fails(std::move(barrier), Errc::cancelled));
+    pair.finish(world.endpoint(1).flush());
+  };
+  EXPECT_LT(growth(2'048, 4'096, round), 4'096 * 32);
+}
+
+}  // namespace
+}  // namespace adverb::test
