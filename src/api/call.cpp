@@ -64,7 +64,7 @@ adv_status report_exception() noexcept {
   } catch (const os::Error& error) {
     return report(protocol::make_error(error.code(), "", error.message()));
   } catch (const std::bad_alloc&) {
-    return report(protocol::make_error(ADV_ERR_NO_RESOURCES, "", "the process is out of memory."));
+    return report(protocol::out_of_memory_error());
   } catch (const std::exception& error) {
     return report(protocol::make_error(ADV_ERR_SYSTEM, "unexpected failure", error.what()));
   }

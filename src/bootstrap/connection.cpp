@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <new>
 #include <optional>
 #include <type_traits>
 
@@ -28,18 +27,18 @@ class Liveness : public std::enable_shared_from_this<Liveness> {
  private:
   void check() {
     watch_.reset();
-    std::optional<os::Error> error = read_loss();
-    if (!error) {
-      try {
+    std::optional<os::Error> error;
+    try {
+      if (error = read_loss(); !error) {
         watch_.emplace(io_, pollfd{.fd = socket_.get(), .events = POLLIN},
                        [weak = weak_from_this()] {
                          if (const auto self = weak.lock()) {
                            self->check();
                          }
                        });
-      } catch (const std::exception&) {
-        error = current_error();
       }
+    } catch (const std::exception&) {
+      error = current_error();
     }
     if (error && lost_) {
       std::exchange(lost_, nullptr)(std::move(*error));
@@ -77,15 +76,8 @@ class Liveness : public std::enable_shared_from_this<Liveness> {
 template <class Keeper>
 class Handle final : public Connection {
  public:
-  Handle(Mailbox mailbox, std::shared_ptr<Keeper> keeper)
-      : mailbox_(mailbox), keeper_(std::move(keeper)) {}
-  ~Handle() override {
-    if (mailbox_.forked()) {
-      // Ending the watch would change the epoll set that the parent shares.
-      static_cast<void>(new (std::nothrow) std::shared_ptr(std::move(keeper_)));
-    }
-    mailbox_.post([last = std::move(keeper_)] { last->close(); });
-  }
+  Handle(boost::asio::io_context& io, std::shared_ptr<Keeper> keeper)
+      : mailbox_(io), closing_(io, [keeper] { keeper->close(); }), keeper_(std::move(keeper)) {}
 
   void watch(std::function<void(Outcome)> news) override {
     mailbox_.post([keeper = keeper_, call = std::move(news)] { keeper->watch(call); });
@@ -99,6 +91,7 @@ class Handle final : public Connection {
 
  private:
   Mailbox mailbox_;
+  PostOnDestroy closing_;  // Destroyed after `keeper_`, so the control thread frees the keeper.
   std::shared_ptr<Keeper> keeper_;
 };
 
@@ -107,12 +100,12 @@ class Handle final : public Connection {
 std::unique_ptr<Connection> make_connection(boost::asio::io_context& io, os::Descriptor socket,
                                             std::string peer) {
   return std::make_unique<Handle<Liveness>>(
-      Mailbox(io), std::make_shared<Liveness>(io, std::move(socket), std::move(peer)));
+      io, std::make_shared<Liveness>(io, std::move(socket), std::move(peer)));
 }
 
 std::unique_ptr<Connection> make_connection(boost::asio::io_context& io,
                                             std::shared_ptr<Tether> tether) {
-  return std::make_unique<Handle<Tether>>(Mailbox(io), std::move(tether));
+  return std::make_unique<Handle<Tether>>(io, std::move(tether));
 }
 
 }  // namespace adverb::bootstrap

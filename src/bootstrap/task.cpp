@@ -5,9 +5,10 @@
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
-#include <boost/asio/redirect_error.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <boost/asio/use_awaitable.hpp>
+#include <optional>
+#include <tuple>
 
 namespace adverb::bootstrap {
 
@@ -17,6 +18,23 @@ using boost::system::error_code;
 void Mailbox::post(std::function<void()> job) const {
   if (!forked()) {
     asio::post(*io_, std::move(job));
+  }
+}
+
+struct PostOnDestroy::Timer : asio::steady_timer {
+  using asio::steady_timer::steady_timer;
+};
+
+// A timer that is destroyed completes its wait, without allocating.
+PostOnDestroy::PostOnDestroy(asio::io_context& io, std::function<void()> job)
+    : mailbox_(io), timer_(std::make_unique<Timer>(io, os::kNever)) {
+  timer_->async_wait([job = std::move(job)](error_code) { job(); });
+}
+
+PostOnDestroy::~PostOnDestroy() {
+  if (mailbox_.forked()) {
+    // The reactor is the parent's, and a thread that does not exist here may hold its lock.
+    std::ignore = timer_.release();
   }
 }
 
@@ -76,9 +94,18 @@ Awaitable<void> Task::wait(std::vector<pollfd> interests, os::Deadline deadline)
     }
   }
   timer_->expires_at(std::min(deadline, cancelled_at_));
-  error_code woken;
-  auto token = asio::redirect_error(asio::use_awaitable, woken);
-  co_await timer_->async_wait(token);
+  // Asio destroys a coroutine, unresumed, if the operation that it awaits fails to start. So all
+  // that can throw comes before the suspension.
+  using Resume = asio::async_result<asio::use_awaitable_t<>, void()>::handler_type;
+  auto resume = std::make_shared<std::optional<Resume>>();
+  std::optional<Resume>* const slot = resume.get();
+  timer_->async_wait([resume = std::move(resume)](error_code) {
+    if (*resume) {
+      (**resume)();
+    }
+  });
+  const auto suspend = [slot](Resume handler) { slot->emplace(std::move(handler)); };
+  co_await asio::async_initiate<const asio::use_awaitable_t<>, void()>(suspend, asio::use_awaitable);
   throw_if_cancelled();
 }
 
@@ -101,17 +128,17 @@ void Task::throw_if_cancelled() const {
   }
 }
 
-os::Error current_error() {
+os::Error current_error() noexcept {
   try {
     throw;
   } catch (const os::Error& error) {
     return error;
   } catch (const std::bad_alloc&) {
-    return {ADV_ERR_NO_RESOURCES, "out of memory."};
+    return os::Error::out_of_memory();
   } catch (const boost::system::system_error& error) {
     return os::system_error("cannot set up the control thread", error.code().value());
   } catch (const std::exception& error) {
-    return {ADV_ERR_SYSTEM, error.what()};
+    return os::error_from([&] { return os::Error(ADV_ERR_SYSTEM, error.what()); });
   }
 }
 

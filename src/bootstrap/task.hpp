@@ -31,6 +31,22 @@ class Mailbox {
   unsigned generation_ = os::fork_generation;
 };
 
+/// Posts a job when it is destroyed, in order with those of a Mailbox. The job's memory is taken
+/// beforehand, so a handle can end its work on the control thread when memory has run out.
+class PostOnDestroy {
+ public:
+  PostOnDestroy(boost::asio::io_context& io, std::function<void()> job);
+  PostOnDestroy(const PostOnDestroy&) = delete;
+  PostOnDestroy& operator=(const PostOnDestroy&) = delete;
+  ~PostOnDestroy();
+
+ private:
+  struct Timer;
+
+  Mailbox mailbox_;
+  std::unique_ptr<Timer> timer_;
+};
+
 /// Calls back once when a descriptor is ready. It does not own the descriptor, which must outlive
 /// it and have no other watch. A call that was due when the watch was destroyed still comes.
 class Watch {
@@ -76,6 +92,6 @@ class Task {
 };
 
 /// The exception that is being handled, as an os::Error.
-[[nodiscard]] os::Error current_error();
+[[nodiscard]] os::Error current_error() noexcept;
 
 }  // namespace adverb::bootstrap

@@ -26,8 +26,9 @@ class Descriptor {
   /// close-on-exec. If it returns -1, the result is empty and errno is kept.
   template <class Make>
   [[nodiscard]] static Descriptor try_open(Make make) {
-    const auto lock = hold_fork();
+    // If this throws, the lock is released before the result, whose destructor takes it.
     Descriptor result;
+    const auto lock = hold_fork();
     result.fd_ = make();
     result.generation_ = fork_generation;
     if (result) {

@@ -48,6 +48,9 @@ std::unique_lock<std::mutex> hold_fork() {
 void set_closed_in_child(int fd, bool closed) {
   std::vector<bool>& list = registry->closed_in_child;
   if (static_cast<std::size_t>(fd) >= list.size()) {
+    if (!closed) {
+      return;
+    }
     list.resize(fd + 1);
   }
   list[fd] = closed;

@@ -7,7 +7,7 @@
 
 namespace adverb::os {
 
-void Log::write(std::int32_t level, const std::string& message) const {
+void Log::write(std::int32_t level, const std::string& message) const noexcept {
   if (callback != nullptr && level <= callback_level) {
     callback(user_data, level, message.c_str());
   }

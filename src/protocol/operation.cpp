@@ -7,7 +7,7 @@ namespace {
 
 // Made while there is memory, and never destroyed.
 const SharedError& out_of_memory = *new SharedError(  // NOLINT(cert-err58-cpp)
-    std::make_shared<const os::Error>(ADV_ERR_NO_RESOURCES, "the process is out of memory."));
+    std::make_shared<const os::Error>(os::Error::out_of_memory()));
 
 }  // namespace
 
