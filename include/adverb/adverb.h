@@ -61,11 +61,11 @@ enum {
   ADV_ERR_PROTOCOL = -10,     /* The peer broke the protocol, or speaks another version. */
   ADV_ERR_NO_TRANSPORT = -11, /* No permitted transport reaches the peer. */
   ADV_ERR_ADDRESS_IN_USE = -12,
-  ADV_ERR_TOO_MANY_UNMATCHED = -13, /* See ADVERB_UNMATCHED_LIMIT. */
+  ADV_ERR_TOO_MANY_UNMATCHED = -13, /* A receive is stuck behind ADVERB_UNMATCHED_LIMIT. */
   ADV_ERR_ABORTED = -14,            /* The endpoint was ended to stop an operation in flight. */
   ADV_ERR_FORKED = -15,             /* The handle belongs to the parent process. */
   ADV_ERR_SYSTEM = -16,             /* An unexpected failure of the system or a device. */
-  ADV_ERR_ACCESS = -17,             /* A key is damaged, revoked or does not permit this. */
+  ADV_ERR_ACCESS = -17,             /* A key or a listener does not permit this. */
   ADV_ERR_OUTCOME_UNKNOWN = -18,    /* A change of path hid whether it took effect. */
   ADV_ERR_MISMATCH = -19,           /* The ranks of a group disagree on a collective. */
   ADV_ERR_STALLED = -20             /* A rank has not come within the group's time-out. */
@@ -232,7 +232,9 @@ ADV_API adv_status adv_request_cancel(adv_request* request);
  * had ended well or is in flight; the endpoint is unharmed. A stream's read keeps its bytes if a
  * later read has taken any. On any other request this is adv_request_cancel. */
 ADV_API adv_status adv_request_undo(adv_request* request);
-/** Cancels a pending request, waits until its buffer is safe, and frees it without notifying. */
+/** Frees a request without notifying, once its buffer is safe. A pending send or stream write of
+ * under 64 KiB is copied and goes on. Anything else that is pending is cancelled, and if that loses
+ * a message or a write, the endpoint's next flush or close fails with ADV_ERR_CANCELLED. */
 ADV_API void adv_request_destroy(adv_request* request);
 /** Frees the handle and lets the operation go on. */
 ADV_API void adv_request_detach(adv_request* request);
@@ -243,7 +245,8 @@ enum { ADV_THREADED = 1 << 0 /* The engine progresses by itself, and any thread 
 
 /** NULL `context` means the default one, which reads ADVERB_* and lives while it is in use. */
 ADV_API adv_status adv_engine_create(adv_context* context, uint32_t flags, adv_engine** engine);
-/** Ends every operation and endpoint. Remaining handles only report errors, until destroyed. */
+/** Ends every operation and endpoint, and waits up to ADVERB_TIMEOUT for peers to take what was
+ * sent. Remaining handles only report errors, until destroyed. */
 ADV_API void adv_engine_destroy(adv_engine* engine);
 /** A random number that names this engine to its peers. */
 ADV_API uint64_t adv_engine_id(const adv_engine* engine);
@@ -306,8 +309,10 @@ ADV_API adv_status adv_flush(adv_endpoint* endpoint, const adv_options* options,
  * Cancelling it only ends the request. */
 ADV_API adv_status adv_close(adv_endpoint* endpoint, const adv_options* options, adv_result* result,
                              adv_request** request);
-/** Makes pending operations end; their buffers are in use until they have. Unlike adv_close, it
- * proves nothing. The peer gets ADV_ERR_CLOSED, or ADV_ERR_PEER_LOST if a transfer was cut off. */
+/** Makes pending operations end; their buffers are in use until they have. From its return on, the
+ * peer changes no memory here. Short sends that were destroyed or detached still go, for up to
+ * ADVERB_TIMEOUT, but unlike adv_close it proves nothing. The peer gets ADV_ERR_CLOSED, or
+ * ADV_ERR_PEER_LOST if a transfer was cut off. */
 ADV_API void adv_endpoint_destroy(adv_endpoint* endpoint);
 /** ADV_OK while the endpoint can send; after that, always the error that ended it. */
 ADV_API adv_status adv_endpoint_status(adv_endpoint* endpoint);
@@ -350,8 +355,8 @@ ADV_API adv_status adv_endpoint_counter(adv_endpoint* endpoint, size_t index, ui
 /* ---- Messages ---- */
 
 /** Ends when `data` may be reused. A message may wait for its receive if it has 64 KiB or more, if
- * a setting asks for a rendezvous, or while the peer holds ADVERB_UNMATCHED_PER_PEER bytes from
- * this side. */
+ * a setting asks for a rendezvous, or while the peer holds too many unmatched messages from this
+ * side: see the ADVERB_UNMATCHED_* settings. */
 ADV_API adv_status adv_send(adv_endpoint* endpoint, uint64_t tag, const void* data, size_t size,
                             const adv_options* options, adv_result* result, adv_request** request);
 /** Takes the oldest message from this peer that matches the tag and channel. */

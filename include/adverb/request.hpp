@@ -120,8 +120,8 @@ class COptions {
 
 }  // namespace detail
 
-/// An operation, pending or ended. Destroying a pending one cancels it, and waits until its buffer
-/// is safe. A default one has ended well.
+/// An operation, pending or ended. Destroying a pending one waits until its buffer is safe: a short
+/// send goes on from a copy, and anything else is cancelled. A default one has ended well.
 class [[nodiscard]] Request {
  public:
   Request() = default;

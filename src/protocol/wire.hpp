@@ -8,7 +8,7 @@
 
 #include "link/message.hpp"
 
-// Wire format 1. A frame is a FrameHeader and then records; a record is a RecordHead and then its
+// Wire format 2. A frame is a FrameHeader and then records; a record is a RecordHead and then its
 // body. Nothing is padded, and all is little-endian. The handshake carries the version.
 // On a link that replaces another, each side's first frame has no number, and holds only a kResume
 // with the count of frames that it has taken in. Numbering goes on from the peer's count.
