@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "shm/handover.hpp"
+#include "shm/reads.hpp"
 
 namespace adverb::shm {
 
@@ -12,8 +13,9 @@ Hub::Hub(std::shared_ptr<os::Poller> engine)
       summons_memory_(os::make_sealed_memory(sizeof(Summons))),
       summons_mapping_(summons_memory_.get(), sizeof(Summons)),
       summons_(*reinterpret_cast<Summons*>(summons_mapping_.data())),
-      ready_(1) {
+      ready_(2) {
   events_.add(own_doorbell_.descriptor(), EPOLLIN);
+  events_.add(timer_.descriptor(), EPOLLIN | EPOLLET);
   engine_->add(events_.descriptor());
 }
 
@@ -22,8 +24,8 @@ Hub::~Hub() { engine_->remove(events_.descriptor()); }
 void Hub::join(Member& member, const os::Descriptor& doorbell, const Process& peer) {
   attend(member);
   only_ = nullptr;
-  // A doorbell, a socket and a pidfd each, and the hub's own doorbell.
-  ready_.resize(std::max(ready_.size(), 3 * ++members_ + 1));
+  // A doorbell, a socket and a pidfd each, and the hub's own doorbell and timer.
+  ready_.resize(std::max(ready_.size(), 3 * ++members_ + 2));
   // Edge-triggered, so that taking an event clears it without reading a descriptor of the peer's.
   events_.add(doorbell.get(), EPOLLIN | EPOLLET, &member.rung_);
   events_.add(peer.socket().get(), EPOLLRDHUP | EPOLLET, &member.departed_);
@@ -49,6 +51,10 @@ void Hub::attend(Member& member) {
   if (!member.is_linked()) {
     active_.push_back(member);
   }
+  wake_if_promised();
+}
+
+void Hub::wake_if_promised() {
   if (std::exchange(promised_, false)) {
     own_doorbell_.ring();
     rung_ = true;
@@ -67,7 +73,19 @@ bool Hub::arm() {
   full_fence();
   promised_ =
       std::none_of(active_.begin(), active_.end(), [](Member& one) { return one.has_work(); });
+  if (promised_ && std::ranges::any_of(active_, &Member::awaits_helper)) {
+    set_timer();
+  }
   return promised_;
+}
+
+// One wake-up too many costs less than stopping the timer after each large message.
+void Hub::set_timer() {
+  const os::Deadline now = os::Clock::now();
+  if (timer_due_ <= now) {
+    timer_due_ = now + kClaimPatience;
+    timer_.set(timer_due_);
+  }
 }
 
 std::size_t Hub::serve() {
@@ -109,8 +127,13 @@ void Hub::take_events() {
   for (const epoll_event& event : events_.ready(ready_)) {
     if (const auto* cause = static_cast<const Member::Cause*>(event.data.ptr)) {
       cause->member->peer_gone_ |= cause->departure;
+      if (!cause->departure) {
+        cause->member->on_rung();
+      }
       // This event may be the one that a sleeping engine was promised.
       attend(*cause->member);
+    } else {
+      wake_if_promised();
     }
   }
 }
@@ -118,7 +141,7 @@ void Hub::take_events() {
 void Hub::park_quiet_members() {
   for (auto next = active_.begin(); next != active_.end() && active_.size() > kNeverParked;) {
     const auto member = next++;
-    if (!std::exchange(member->busy_, false)) {
+    if (!std::exchange(member->busy_, false) && !member->awaits_helper()) {
       member->ask_for(Attention::kParked);
       full_fence();
       if (!member->has_work()) {

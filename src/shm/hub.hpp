@@ -32,6 +32,9 @@ class Hub {
     /// Tells the peer what to do when it next makes work.
     virtual void ask_for(Attention attention) = 0;
     [[nodiscard]] virtual bool has_work() = 0;
+    /// It waits for a copy of the peer's, and a peer that is stopped will not ring.
+    [[nodiscard]] virtual bool awaits_helper() const = 0;
+    virtual void on_rung() = 0;
 
    protected:
     /// No count of notices equals it.
@@ -106,11 +109,15 @@ class Hub {
   std::size_t serve();
   void review();
   void take_events();
+  void set_timer();
+  void wake_if_promised();
   void park_quiet_members();
 
   std::shared_ptr<os::Poller> engine_;
   os::Poller events_;
   os::Doorbell own_doorbell_;
+  os::Alarm timer_;
+  os::Deadline timer_due_{};
   os::Descriptor summons_memory_;
   os::Mapping summons_mapping_;
   Summons& summons_;

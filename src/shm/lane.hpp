@@ -8,7 +8,7 @@
 namespace adverb::shm {
 
 /// Rises with any change to this file's layout or its meaning.
-inline constexpr std::uint32_t kLayoutVersion = 1;
+inline constexpr std::uint32_t kLayoutVersion = 2;
 
 /// Frames start on cache lines, so that a small one crosses between cores in one piece.
 inline constexpr std::size_t kLine = 64;
@@ -33,6 +33,13 @@ enum class Attention : std::uint32_t {
   kParked,   ///< Ring the doorbell, and then set the Summons.
 };
 
+/// Whether the peer may help with a side's reads.
+enum class Help : std::uint32_t {
+  kWanted,  ///< It may.
+  kFenced,  ///< The owner has lost patience with a claim, and closes its Guard.
+  kPaused,  ///< The peer has seen that, and claims nothing until the owner wants help again.
+};
+
 /// One read from the peer's memory. The reader changes the range only while no chunk is left.
 struct alignas(kLine) Job {
   std::atomic<std::uint64_t> claims;
@@ -50,6 +57,8 @@ struct Lane {
   std::atomic<std::uint64_t> jobs_posted;
   alignas(kApart) std::atomic<std::uint64_t> consumed;  ///< How far the peer has read the ring.
   std::atomic<std::uint32_t> wants_room;
+  alignas(kApart) std::atomic<Help> help;
+  std::atomic<std::uint64_t> guard;  ///< The address of the owner's Guard.
   alignas(kApart) std::array<Job, kJobs> jobs;
   /// The owner's frames. The last of a lap runs on past kRingBytes, so none is ever split.
   alignas(kApart) std::array<std::byte, kRingBytes + kFrameBytes + kHeaderBytes> ring;

@@ -1,11 +1,11 @@
 #include "shm/link.hpp"
 
-#include <sys/eventfd.h>
-
 #include <cstring>
 #include <new>
+#include <thread>
 #include <utility>
 
+#include "link/failure.hpp"
 #include "shm/handover.hpp"
 
 namespace adverb::shm {
@@ -21,6 +21,8 @@ constexpr std::size_t kDirectFrom = std::size_t{64} << 10;
 constexpr std::size_t kAnnounceFrom = kRingBytes;
 // A smaller read is over before a sleeping peer is up.
 constexpr std::size_t kWakeHelperFrom = std::size_t{512} << 10;
+// A fraction of the time that copying a chunk takes.
+constexpr std::chrono::microseconds kFenceNap{50};
 
 constexpr const char* kPeerLeft = "the peer has closed the link or died";
 constexpr const char* kCorrupt =
@@ -71,7 +73,7 @@ void Link::start(link::Sink& sink) {
   try {
     hub_->join(*this, parts_.own_doorbell, parts_.peer);
   } catch (const os::Error& error) {
-    fail(error.code(), error.message());
+    fail(error.code(), error.what());
   } catch (const std::bad_alloc&) {
     fail(ADV_ERR_NO_RESOURCES, "out of memory.");
   }
@@ -108,7 +110,7 @@ void Link::commit(std::size_t bytes) {
 }
 
 bool Link::post(const link::Transfer& transfer) {
-  if (state_ != State::kRunning || reads_.full()) {
+  if (state_ != State::kRunning || fenced_ || reads_.full()) {
     post_denied_ = true;
     return false;
   }
@@ -170,9 +172,25 @@ void Link::notify_peer() {
 
 [[gnu::noinline]] void Link::ring_peer() {
   const Attention attention = peers_.attention.exchange(Attention::kPolling);
-  eventfd_write(parts_.peer_doorbell.get(), 1);
+  parts_.peer_doorbell.ring();
   if (attention == Attention::kParked) {
     reinterpret_cast<Summons*>(parts_.peer_summons.data())->store(1, std::memory_order_release);
+  }
+}
+
+void Link::on_rung() {
+  if (drains_doorbell_) {
+    Doorbell::drain(parts_.own_doorbell);
+  }
+}
+
+void Link::fence() noexcept {
+  fenced_ = true;
+  while (!claims_released()) {
+    std::this_thread::sleep_for(kFenceNap);
+  }
+  if (state_ == State::kStopping && is_linked()) {
+    hub_->attend(*this);
   }
 }
 
@@ -252,7 +270,7 @@ std::size_t Link::serve() {
     notify_peer();
     ++events;
   }
-  bool ready = post_denied_ && !reads_.full();
+  bool ready = post_denied_ && !fenced_ && !reads_.full();
   post_denied_ &= !ready;
   if (wanted_room_ != 0 && find_room(wanted_room_)) {
     wanted_room_ = 0;
@@ -281,6 +299,8 @@ std::size_t Link::advance_reads() {
   }
   if (error != 0) {
     fail_read(error);
+  } else if (events == 0 && awaits_helper() && reads_.reclaim()) {
+    ++events;
   }
   return events;
 }
@@ -313,14 +333,19 @@ void Link::fail_read(int number) {
          "not writable. Keep both mapped until their requests end; for memory of a device, set "
          "ADVERB_CROSS_MEMORY=off.");
   } else {
-    fail(ADV_ERR_SYSTEM, "cannot copy a large message: " + explain_denial(number));
+    fail(ADV_ERR_SYSTEM, [&] { return "cannot copy a large message: " + explain_denial(number); });
   }
 }
 
-void Link::fail(adv_status code, const std::string& cause) {
+void Link::fail(adv_status code, const char* cause) noexcept {
+  fail(code, [cause] { return std::string(cause); });
+}
+
+template <std::invocable Describe>
+void Link::fail(adv_status code, Describe describe) noexcept {
   if (state_ == State::kRunning) {
     state_ = State::kFailing;
-    error_.emplace(code, "shm: " + cause);
+    error_ = link::make_failure(code, [&] { return "shm: " + describe(); });
     reads_.withdraw();
     hub_->attend(*this);
   }

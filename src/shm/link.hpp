@@ -1,11 +1,13 @@
 #pragma once
 
+#include <concepts>
 #include <memory>
 #include <optional>
 #include <string>
 
 #include "link/link.hpp"
 #include "os/mapping.hpp"
+#include "shm/doorbell.hpp"
 #include "shm/hub.hpp"
 #include "shm/reads.hpp"
 #include "shm/ring.hpp"
@@ -18,13 +20,14 @@ struct Parts {
   os::Mapping own_lane;
   os::Mapping peer_lane;
   os::Mapping peer_summons;
-  os::Descriptor own_doorbell;   ///< The peer rings it.
-  os::Descriptor peer_doorbell;  ///< Made here, so that it is known to be an eventfd.
+  os::Descriptor own_doorbell;  ///< The peer rings it.
+  Doorbell peer_doorbell;
 };
 
 /// The same-host link: a ring each way, and reads by cross-memory attach where that is allowed.
 class Link final : public link::Link, private Hub::Member {
  public:
+  /// Throws an os::Error.
   Link(std::shared_ptr<Hub> hub, Parts parts);
 
   /// For the handshake: the first frame each way holds a token. False if it is not `token`.
@@ -47,6 +50,7 @@ class Link final : public link::Link, private Hub::Member {
                         const void* body, std::size_t size) noexcept override;
   /// The peer has the ring mapped.
   bool drained() override { return true; }
+  void fence() noexcept override;
   bool stop() override;
 
  private:
@@ -55,6 +59,10 @@ class Link final : public link::Link, private Hub::Member {
   std::size_t serve() override;
   void ask_for(Attention attention) override;
   bool has_work() override;
+  [[nodiscard]] bool awaits_helper() const override {
+    return state_ == State::kStopping || (state_ == State::kRunning && !fenced_ && !reads_.empty());
+  }
+  void on_rung() override;
 
   [[nodiscard]] bool peer_left() const {
     return peer_gone_ || peers_.stopped.load(std::memory_order_acquire) != 0;
@@ -73,7 +81,9 @@ class Link final : public link::Link, private Hub::Member {
   [[nodiscard]] bool claims_released();
   void notify_peer();
   void ring_peer();
-  void fail(adv_status code, const std::string& cause);
+  void fail(adv_status code, const char* cause) noexcept;
+  template <std::invocable Describe>
+  void fail(adv_status code, Describe describe) noexcept;
   void fail_read(int number);
 
   std::shared_ptr<Hub> hub_;
@@ -82,6 +92,8 @@ class Link final : public link::Link, private Hub::Member {
   State state_ = State::kRunning;
   bool unannounced_ = false;  // The peer may be asleep over work that it should be woken for.
   bool post_denied_ = false;
+  bool fenced_ = false;
+  bool drains_doorbell_ = Doorbell::needs_draining(parts_.own_doorbell);
   std::size_t wanted_room_ = 0;
   RingWriter writer_{own_};
   Helper helper_{peers_, parts_.peer};

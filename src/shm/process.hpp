@@ -7,9 +7,18 @@
 #include <span>
 #include <string>
 
+#include "os/clock.hpp"
 #include "os/descriptor.hpp"
 
 namespace adverb::shm {
+
+/// A page's address that no other mapping is likely to have, in this process or another.
+[[nodiscard]] void* random_address();
+/// Zeroed pages that forked children lack, at `wanted` if the kernel agrees. Throws an os::Error.
+[[nodiscard]] std::byte* map_near(void* wanted, std::size_t size);
+
+/// Whether the process at the other end of a Unix socket runs as this one's user.
+[[nodiscard]] bool is_same_user(const os::Descriptor& socket);
 
 /// Where a Landmark is, and what it holds.
 struct Bearing {
@@ -18,8 +27,8 @@ struct Bearing {
 };
 
 /// A page at a random address, by which peers recognise this process. Cross-memory attach takes a
-/// pid, which may be reused at any moment; but each copy touches the landmark first, in the same
-/// system call, and so ends at once in any other process.
+/// pid, which may be reused at any moment; but each read touches the landmark first, in the same
+/// system call, and so ends at once in any other process. A write touches a Guard in its place.
 class Landmark {
  public:
   /// Throws an os::Error.
@@ -51,9 +60,11 @@ class Process {
   /// Asks both. Once it is true, the peer copies nothing more for this link.
   [[nodiscard]] bool gone() const;
 
-  /// Both return 0 or an errno value; ESRCH if the pid is not the peer's any more.
+  /// Returns 0 or an errno value; ESRCH if the pid is not the peer's any more.
   [[nodiscard]] int read(std::span<std::byte> local, std::uint64_t remote) const;
-  [[nodiscard]] int write(std::uint64_t local, std::uint64_t remote, std::size_t size) const;
+  /// Writes through the peer's Guard at `guard`. Returns 0 or an errno value.
+  [[nodiscard]] int write(std::uint64_t local, std::uint64_t remote, std::size_t size,
+                          std::uint64_t guard) const;
 
  private:
   os::Descriptor socket_;
@@ -61,6 +72,7 @@ class Process {
   pid_t pid_ = 0;
   bool same_user_ = false;
   Bearing landmark_;
+  mutable os::Deadline alive_until_{};  // Until then its pid is taken to be its own.
 };
 
 /// The cause and the remedy for an errno value from Process::read.

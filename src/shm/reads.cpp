@@ -60,6 +60,18 @@ std::optional<std::size_t> claim(Job& job, bool as_helper) {
   return std::nullopt;
 }
 
+// Makes the helper's chunk unclaimed again, unless the claim has ended. Either side may do it.
+void give_back(Job& job) {
+  // Each retry means that the reader has taken a chunk meanwhile, or that the peer is hostile.
+  constexpr int kTries = 64;
+  std::uint64_t word = job.claims.load(std::memory_order_acquire);
+  for (int tries = 0; tries < kTries && (word & kHeld) != 0; ++tries) {
+    if (job.claims.compare_exchange_strong(word, word - kHeld + kBack, std::memory_order_acq_rel)) {
+      return;
+    }
+  }
+}
+
 bool finished(const Job& job) {
   const Claims claims = load(job);
   return claims.front >= claims.back && claims.held == 0;
@@ -67,7 +79,14 @@ bool finished(const Job& job) {
 
 }  // namespace
 
+Reads::Reads(Lane& own, const Process& peer) : lane_(own), peer_(peer) {
+  lane_.guard.store(guard_.address(), std::memory_order_relaxed);
+}
+
 void Reads::post(const link::Transfer& transfer) {
+  if (lane_.help.load(std::memory_order_acquire) == Help::kPaused && guard_.open()) [[unlikely]] {
+    lane_.help.store(Help::kWanted, std::memory_order_release);
+  }
   transfers_[posted_ % kJobs] = transfer;
   Job& job = lane_.jobs[posted_ % kJobs];
   job.source.store(transfer.remote_address, std::memory_order_relaxed);
@@ -89,6 +108,7 @@ bool Reads::copy_chunk(int& error) {
         error = EPROTO;
         return true;
       }
+      patience_ends_ = os::kNever;
       const os::Deadline start = os::Clock::now();
       error = peer_.read({transfer.local + chunk->offset, chunk->size},
                          transfer.remote_address + chunk->offset);
@@ -103,6 +123,7 @@ bool Reads::take_finished(void*& cookie) {
   if (empty() || !finished(lane_.jobs[ended_ % kJobs])) {
     return false;
   }
+  patience_ends_ = os::kNever;
   cookie = transfers_[ended_++ % kJobs].cookie;
   return true;
 }
@@ -116,31 +137,62 @@ bool Reads::has_work() const {
   return !empty() && finished(lane_.jobs[ended_ % kJobs]);
 }
 
+bool Reads::reclaim() {
+  const os::Deadline now = os::Clock::now();
+  patience_ends_ = std::min(patience_ends_, now + kClaimPatience);
+  if (now < patience_ends_) {
+    return false;
+  }
+  Help wanted = Help::kWanted;
+  lane_.help.compare_exchange_strong(wanted, Help::kFenced);
+  if (!guard_.close()) {
+    return false;
+  }
+  // The helper may have written its chunk already. Copying it again changes nothing.
+  for (std::uint64_t number = ended_; number != posted_; ++number) {
+    give_back(lane_.jobs[number % kJobs]);
+  }
+  return true;
+}
+
 bool Reads::withdraw() {
   bool free = true;
   for (std::uint64_t number = ended_; number != posted_; ++number) {
     const std::uint64_t word = lane_.jobs[number % kJobs].claims.fetch_or(kWithdrawn);
     free = free && (word & kHeld) == 0;
   }
-  return free;
+  return free || reclaim();
 }
 
 bool Helper::copy_chunk() {
   const std::uint64_t posted = lane_.jobs_posted.load(std::memory_order_acquire);
+  if (const Help help = lane_.help.load(std::memory_order_acquire); help != Help::kWanted)
+      [[unlikely]] {
+    if (help == Help::kFenced) {
+      lane_.help.store(Help::kPaused, std::memory_order_release);
+    }
+    next_ = posted;
+  }
   if (posted - next_ > kJobs) {
     next_ = posted - kJobs;
   }
   for (; next_ != posted; ++next_) {
     Job& job = lane_.jobs[next_ % kJobs];
     // The slot may hold a later job by now. The claim pins whichever it is, so it comes first.
+    // A claim is only taken away behind a closed guard.
     if (const auto index = claim(job, true)) {
       const auto chunk = locate(job.size.load(std::memory_order_relaxed),
                                 job.chunk.load(std::memory_order_relaxed), *index);
-      able_ = chunk && peer_.write(job.source.load(std::memory_order_relaxed) + chunk->offset,
-                                   job.target.load(std::memory_order_relaxed) + chunk->offset,
-                                   chunk->size) == 0;
-      // A chunk that failed goes back to the reader, who copies it or reports why not.
-      job.claims.fetch_sub(able_ ? kHeld : kHeld - kBack, std::memory_order_release);
+      if (chunk && peer_.write(job.source.load(std::memory_order_relaxed) + chunk->offset,
+                               job.target.load(std::memory_order_relaxed) + chunk->offset,
+                               chunk->size, lane_.guard.load(std::memory_order_relaxed)) == 0) {
+        // If the reader has taken the claim away, this changes nothing.
+        job.claims.fetch_and(~kHeld, std::memory_order_release);
+      } else {
+        // The reader copies the chunk, or reports why not. Only a fence is a passing cause.
+        able_ = lane_.help.load(std::memory_order_acquire) == Help::kFenced;
+        give_back(job);
+      }
       return true;
     }
   }

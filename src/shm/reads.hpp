@@ -6,6 +6,7 @@
 
 #include "link/link.hpp"
 #include "shm/chunk_size.hpp"
+#include "shm/guard.hpp"
 #include "shm/lane.hpp"
 #include "shm/process.hpp"
 
@@ -16,10 +17,15 @@ namespace adverb::shm {
 /// Keeps a job's count of chunks within its claims word.
 inline constexpr std::size_t kMaxTransfer = std::size_t{1} << 30;
 
+/// A helper that holds a claim for this long is stopped, or waits for a core: copying a chunk takes
+/// a fiftieth of it.
+inline constexpr std::chrono::milliseconds kClaimPatience{10};
+
 /// This side's reads. They end in the order posted.
 class Reads {
  public:
-  Reads(Lane& own, const Process& peer) : lane_(own), peer_(peer) {}
+  /// Throws an os::Error.
+  Reads(Lane& own, const Process& peer);
 
   [[nodiscard]] bool empty() const { return ended_ == posted_; }
   [[nodiscard]] bool full() const { return posted_ - ended_ == kJobs; }
@@ -33,7 +39,11 @@ class Reads {
   /// False if nothing can be done until the helper gives up its claim.
   [[nodiscard]] bool has_work() const;
 
-  /// Forbids new claims. True if the helper holds none; may be repeated until it is.
+  /// Call it repeatedly while the reads wait for the helper. After kClaimPatience it fences the
+  /// helper and takes its chunk back, and then returns true.
+  bool reclaim();
+
+  /// Forbids new claims. True if the helper writes no more; may be repeated until it is.
   bool withdraw();
 
  private:
@@ -43,6 +53,8 @@ class Reads {
   std::array<link::Transfer, kJobs> transfers_;
   std::array<std::size_t, kJobs> chunks_{};
   ChunkSize chunk_size_;
+  Guard guard_;
+  os::Deadline patience_ends_ = os::kNever;
   std::uint64_t posted_ = 0;
   std::uint64_t ended_ = 0;
 };

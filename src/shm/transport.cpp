@@ -1,7 +1,5 @@
 #include "shm/transport.hpp"
 
-#include <sys/eventfd.h>
-
 #include <optional>
 #include <string>
 #include <utility>
@@ -74,15 +72,16 @@ link::Awaitable<Parts> trade_parts(link::Conversation& conversation, const Hub& 
                                    const os::Descriptor& listener, const Hello& mine,
                                    const Hello& theirs) {
   const os::Descriptor lane = os::make_sealed_memory(sizeof(Lane));
-  os::Descriptor doorbell = os::Descriptor::open(
-      "cannot create an eventfd", [] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); });
+  Doorbell doorbell;
   os::Descriptor socket;
   for (const bool diallers_turn : {true, false}) {
     if (diallers_turn == conversation.meeting().active) {
       socket = diallers_turn ? connect_to(theirs.socket_name) : accept_with(listener, mine.token);
+      os::Descriptor watched;
+      doorbell = Doorbell(is_same_user(socket), watched);
       send_descriptor(socket, theirs.token, lane);
       send_descriptor(socket, theirs.token, hub.summons_memory());
-      send_descriptor(socket, theirs.token, doorbell);
+      send_descriptor(socket, theirs.token, watched);
     }
     std::ignore = co_await conversation.exchange(link::Message());
   }

@@ -3,3 +3,5 @@ adverb_test(shm LABEL shm
           two_processes.cpp
   USES adverb_shm adverb_link_suite)
 target_link_options(shm_test PRIVATE LINKER:--wrap=process_vm_writev)
+
+adverb_test(shm_stopped_peer LABEL shm SOURCES stopped_peer.cpp USES api_support)

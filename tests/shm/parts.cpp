@@ -1,4 +1,6 @@
+#include <fcntl.h>
 #include <gtest/gtest.h>
+#include <poll.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -6,6 +8,8 @@
 #include <memory>
 
 #include "os/random.hpp"
+#include "shm/doorbell.hpp"
+#include "shm/guard.hpp"
 #include "shm/handover.hpp"
 #include "shm/process.hpp"
 #include "shm/ring.hpp"
@@ -84,7 +88,9 @@ TEST(Handover, NameThatIsNotHereIsBlamedOnTheNetworkNamespace) {
   }
 }
 
-TEST(Process, CopiesOnlyWhereItFindsTheLandmark) {
+std::uint64_t address_of(std::byte& byte) { return reinterpret_cast<std::uintptr_t>(&byte); }
+
+TEST(Process, ReadsOnlyWhereItFindsTheLandmark) {
   const std::uint64_t name = os::random_id();
   const os::Descriptor listener = listen_at(name);
   const Landmark landmark;
@@ -92,15 +98,57 @@ TEST(Process, CopiesOnlyWhereItFindsTheLandmark) {
   const Bearing other{landmark.bearing().address, landmark.bearing().value + 1};
   std::byte from{1};
   std::byte to{0};
-  const auto address = [](std::byte& byte) { return reinterpret_cast<std::uintptr_t>(&byte); };
 
-  const Process stranger(connect_to(name), unmapped);
-  EXPECT_NE(stranger.write(address(from), address(to), 1), 0);
-  EXPECT_EQ(stranger.read({&to, 1}, address(from)), ESRCH);
+  EXPECT_EQ(Process(connect_to(name), unmapped).read({&to, 1}, address_of(from)), ESRCH);
   EXPECT_EQ(to, std::byte{0});
-  EXPECT_EQ(Process(connect_to(name), landmark.bearing()).write(address(from), address(to), 1), 0);
+  EXPECT_EQ(Process(connect_to(name), landmark.bearing()).read({&to, 1}, address_of(from)), 0);
   EXPECT_EQ(to, from);
-  EXPECT_EQ(Process(connect_to(name), other).read({&to, 1}, address(from)), ESRCH);
+  EXPECT_EQ(Process(connect_to(name), other).read({&to, 1}, address_of(from)), ESRCH);
+}
+
+TEST(Process, WritesOnlyThroughAnOpenGuard) {
+  const std::uint64_t name = os::random_id();
+  const os::Descriptor listener = listen_at(name);
+  const Process process(connect_to(name), {});
+  Guard guard;
+  const std::uint64_t unmapped = Guard().address();
+  std::byte from{1};
+  std::byte to{0};
+
+  EXPECT_NE(process.write(address_of(from), address_of(to), 1, unmapped), 0);
+  ASSERT_TRUE(guard.close());
+  EXPECT_NE(process.write(address_of(from), address_of(to), 1, guard.address()), 0);
+  EXPECT_EQ(to, std::byte{0});
+  ASSERT_TRUE(guard.open());
+  EXPECT_EQ(process.write(address_of(from), address_of(to), 1, guard.address()), 0);
+  EXPECT_EQ(to, from);
+  EXPECT_TRUE(guard.close());
+}
+
+TEST(Guard, StaysOpenWhileAWriteIsInsideTheSystemCall) {
+  Guard guard;
+  auto& copying = *reinterpret_cast<std::uint64_t*>(guard.address());
+  copying = 1;
+  EXPECT_FALSE(guard.close());
+  copying = 0;
+  EXPECT_TRUE(guard.close());
+}
+
+TEST(Doorbell, PeerOfAnotherUserCannotMakeItBlock) {
+  os::Descriptor watched;
+  const Doorbell doorbell(false, watched);
+  ASSERT_EQ(fcntl(watched.get(), F_SETFL, 0), 0);
+  const std::uint64_t most = UINT64_MAX - 1;
+  ASSERT_GT(write(watched.get(), &most, sizeof most), 0);
+  for (int rings = 0; rings < 10'000; ++rings) {
+    doorbell.ring();
+  }
+  pollfd entry{.fd = watched.get(), .events = POLLIN};
+  ASSERT_TRUE(Doorbell::needs_draining(watched));
+  Doorbell::drain(watched);
+  EXPECT_EQ(poll(&entry, 1, 0), 0);
+  doorbell.ring();
+  EXPECT_EQ(poll(&entry, 1, 0), 1);
 }
 
 }  // namespace

@@ -18,10 +18,11 @@
 
 namespace {
 bool stop_before_writing = false;
-}
+bool stop_after_writing = false;
+}  // namespace
 
 // The linker puts this between the link and the C library, so that a child can be stopped at the
-// worst moment: with a chunk claimed, and its write still to come.
+// worst moments: with a chunk claimed, and its write still to come or just over.
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
 extern "C" decltype(process_vm_writev) __real_process_vm_writev;
 extern "C" ssize_t __wrap_process_vm_writev(pid_t pid, const iovec* local, unsigned long locals,
@@ -30,7 +31,11 @@ extern "C" ssize_t __wrap_process_vm_writev(pid_t pid, const iovec* local, unsig
   if (std::exchange(stop_before_writing, false)) {
     raise(SIGSTOP);
   }
-  return __real_process_vm_writev(pid, local, locals, remote, remotes, flags);
+  const ssize_t written = __real_process_vm_writev(pid, local, locals, remote, remotes, flags);
+  if (std::exchange(stop_after_writing, false)) {
+    raise(SIGSTOP);
+  }
+  return written;
 }
 // NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
 
@@ -151,28 +156,25 @@ class DirectCopy : public TwoProcesses {
     return allowed && !HasFailure();
   }
 
-  /// Leaves the child stopped with a claim, and all other chunks copied. False as start_direct.
-  [[nodiscard]] bool stall_read(const std::function<void()>& prepare = [] {}) {
-    if (!start_direct([&] {
-          prepare();
-          stop_before_writing = true;
-        })) {
+  /// Leaves the child stopped with a claim, and this side yet to poll. False as start_direct.
+  [[nodiscard]] bool stall_read(const std::function<void()>& prepare = [] {
+    stop_before_writing = true;
+  }) {
+    if (!start_direct(prepare)) {
       return false;
     }
     post_read();
     await_child_stop();
-    end_->side.settle();
-    EXPECT_TRUE(end_->transfers.empty());
-    EXPECT_FALSE(end_->failure);
     return true;
   }
-  void expect_stop_to_wait_for(int signal) {
-    end_->stop();
-    end_->side.settle();
-    EXPECT_FALSE(end_->stopped);
-    kill(child_, signal);
-    end_->side.sleep_until("on_stopped", [&] { return end_->stopped; });
+  /// Reuses the buffer, and lets the child go on until `polled` returns.
+  void expect_no_late_write(const std::function<void()>& polled) {
+    std::ranges::fill(target_, std::byte{7});
+    kill(child_, SIGCONT);
+    polled();
+    EXPECT_TRUE(target_ == Bytes(kSize, std::byte{7}));
   }
+  void await_child_exit() { waitpid(std::exchange(child_, 0), nullptr, 0); }
 };
 
 TEST_F(TwoProcesses, SeccompAtOneEndSendsBothThroughTheRing) {
@@ -220,7 +222,10 @@ TEST_F(DirectCopy, ReadsThePeersMemory) {
 }
 
 TEST_F(DirectCopy, HelperThatMayNotWriteGivesItsChunkBack) {
-  if (stall_read([] { deny(SYS_process_vm_writev); })) {
+  if (stall_read([] {
+        deny(SYS_process_vm_writev);
+        stop_before_writing = true;
+      })) {
     kill(child_, SIGCONT);
     expect_read();
   }
@@ -235,32 +240,62 @@ TEST_F(DirectCopy, StoppedPeerWithoutAClaimHoldsNothingUp) {
   }
 }
 
-TEST_F(DirectCopy, StoppedClaimantHoldsTheReadUntilItResumes) {
+TEST_F(DirectCopy, ReadEndsWithoutAClaimantThatIsStoppedBeforeItsWrite) {
   if (stall_read()) {
-    kill(child_, SIGCONT);
     expect_read();
+    expect_no_late_write([&] { ask_child(); });
+  }
+}
+
+TEST_F(DirectCopy, ReadEndsWithoutAClaimantThatIsStoppedAfterItsWrite) {
+  if (stall_read([] { stop_after_writing = true; })) {
+    expect_read();
+    expect_no_late_write([&] { ask_child(); });
+  }
+}
+
+TEST_F(DirectCopy, FencedHelperHelpsAgainOnceItHasResumed) {
+  if (stall_read()) {
+    expect_read();
+    expect_no_late_write([&] {
+      ask_child();
+      ask_child();
+    });
+    post_read();
+    const Bytes expected = pattern(kSize, 1);
+    link::test::spin_until("the child to copy it all", [&] { return target_ == expected; });
   }
 }
 
 TEST_F(DirectCopy, KilledClaimantFailsTheRead) {
   if (stall_read()) {
     kill(child_, SIGKILL);
+    await_child_exit();
     expect_loss();
     end_->stop();
     EXPECT_TRUE(end_->stopped);
   }
 }
 
-TEST_F(DirectCopy, StopWaitsForTheLateWrite) {
+TEST_F(DirectCopy, StopFencesAStoppedClaimant) {
   if (stall_read()) {
-    expect_stop_to_wait_for(SIGCONT);
-    EXPECT_TRUE(target_ == pattern(kSize, 1));
+    end_->stop();
+    end_->side.sleep_until("on_stopped", [&] { return end_->stopped; });
+    expect_no_late_write([&] { await_child_exit(); });
   }
 }
 
-TEST_F(DirectCopy, StopWaitsForTheClaimantsDeath) {
+TEST_F(DirectCopy, WriteOfAStoppedClaimantFailsAfterTheLinkIsDestroyed) {
   if (stall_read()) {
-    expect_stop_to_wait_for(SIGKILL);
+    harness_.reset();
+    expect_no_late_write([&] { await_child_exit(); });
+  }
+}
+
+TEST_F(DirectCopy, FenceTakesEffectBeforeItReturns) {
+  if (stall_read()) {
+    end_->link->fence();
+    expect_no_late_write([&] { ask_child(); });
   }
 }
 
