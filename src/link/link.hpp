@@ -27,10 +27,9 @@ inline constexpr std::size_t kMaxRails = 8;
 /// With three words before it and a header, it fills a cache line.
 inline constexpr std::size_t kShortBody = os::kShortCopy;
 
-/// The code of the failure of a link whose path takes no data. A program never sees it.
+/// Tells the control thread that a link has failed because its path takes no data. A program never
+/// sees this code.
 inline constexpr adv_status kStalled = ADV_ERR_TIMED_OUT;
-/// The same, for a link that has carried next to nothing since it was made.
-inline constexpr adv_status kStalledAtOnce = ADV_ERR_UNREACHABLE;
 
 /// What a link can do. Both ends agree on `frame_bytes`, `floor` and `attachments`.
 struct Traits {
@@ -177,9 +176,13 @@ class Link {
   /// link need not call on_ready: the engine also asks every few milliseconds.
   [[nodiscard]] virtual bool drained() = 0;
 
-  /// The link fails, with kStalled or kStalledAtOnce, when its path has taken no data for this long
-  /// although the peer has room. A card has a time-out of its own, and a ring has no path.
+  /// The link fails when its path has taken no data for this long although the peer has room. A NIC
+  /// has a time-out of its own, and a ring has no path.
   virtual void set_stall_timeout(os::Duration /*timeout*/) noexcept {}
+  /// True if the link has failed so, or is more than half way there.
+  [[nodiscard]] virtual bool has_stalled() const noexcept { return false; }
+  /// False until the path has taken more than the few short packets that start a link.
+  [[nodiscard]] virtual bool has_carried_data() const noexcept { return true; }
   /// True while frames of a peer that has gone may still arrive, however long the link is silent.
   [[nodiscard]] virtual bool has_frames_under_way() noexcept { return false; }
   /// For a link that has stopped: true while destroying it could still lose frames that were

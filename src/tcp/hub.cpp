@@ -1,55 +1,121 @@
 #include "tcp/hub.hpp"
 
 #include <algorithm>
-
-#include "tcp/link.hpp"
+#include <utility>
 
 namespace adverb::tcp {
 namespace {
 
 // Enough for a collective's fan-out. Only the pages that were used take memory.
 constexpr std::size_t kSpareBuffers = 32;
+// Keeps the clock out of most polls that deliver a message.
+constexpr unsigned kBusyPollsPerClock = 16;
 
 }  // namespace
 
 Hub::Hub(std::shared_ptr<os::Poller> engine_poller) : engine_poller_(std::move(engine_poller)) {
   spare_buffers_.reserve(kSpareBuffers);
+  sockets_.add(timer_.descriptor());
   engine_poller_->add(sockets_.descriptor());
 }
 
 Hub::~Hub() { engine_poller_->remove(sockets_.descriptor()); }
 
-void Hub::add(Link& link, int fd) {
-  unwatched_.push_back(&link);
-  sockets_.add(fd, EPOLLIN, &link);
-  watched_.insert(&link);
-  ready_.resize(std::max(ready_.size(), watched_.size()));
-  unwatched_.pop_back();
+void Hub::add(Member& member) {
+  unwatched_.push_back(member);
+  ready_.resize(std::max(ready_.size(), (2 * ++members_) + 1));
+  for (Socket* const socket : {&member.data_, &member.side_}) {
+    sockets_.add(socket->fd(), EPOLLIN, socket);
+    socket->interest = EPOLLIN;
+  }
+  member.served_hook_.unlink();
+  watched_.push_back(member);
 }
 
-void Hub::remove(Link& link, int fd) noexcept {
-  sockets_.remove(fd);
-  watched_.erase(&link);
-  std::erase(unwatched_, &link);
+void Hub::remove(Member& member) noexcept {
+  set_interest(member.data_, 0);
+  set_interest(member.side_, 0);
+  --members_;
+  member.served_hook_.unlink();
+  member.checked_hook_.unlink();
+  if (checked_.empty()) {
+    set_timer(os::kNever);
+  }
 }
 
-void Hub::want_room(Link& link, int fd, bool wanted) noexcept {
-  sockets_.modify(fd, wanted ? EPOLLIN | EPOLLOUT : EPOLLIN, &link);
+void Hub::set_interest(Socket& socket, std::uint32_t events) noexcept {
+  if (socket.interest == 0 || std::exchange(socket.interest, events) == events) {
+    return;
+  }
+  if (events == 0) {
+    sockets_.remove(socket.fd());
+  } else {
+    sockets_.modify(socket.fd(), events, &socket);
+  }
 }
 
 std::size_t Hub::poll() {
-  if (!unwatched_.empty()) [[unlikely]] {
-    return unwatched_.back()->serve(EPOLLIN);
+  const std::size_t work = serve_ready();
+  if (timer_due_ != os::kNever && (work == 0 || ++busy_polls_ % kBusyPollsPerClock == 0)) {
+    check_paths();
   }
-  if (watched_.size() <= 1) {
-    // Asking the socket itself saves a system call for each message.
-    return watched_.empty() ? 0 : (*watched_.begin())->serve(EPOLLIN | EPOLLOUT);
+  return work;
+}
+
+std::size_t Hub::serve_ready() {
+  if (!unwatched_.empty()) [[unlikely]] {
+    return unwatched_.back().serve(EPOLLIN, EPOLLIN);
+  }
+  if (members_ <= 1) {
+    // Asking the sockets themselves saves a system call for each message.
+    constexpr std::uint32_t kAny = EPOLLIN | EPOLLOUT;
+    return members_ == 0 ? 0 : watched_.front().serve(kAny, kAny);
   }
   std::size_t work = 0;
   for (const epoll_event& event : sockets_.ready(ready_)) {
-    work += static_cast<Link*>(event.data.ptr)->serve(event.events);
+    // A link may have left at the event of its other socket.
+    if (auto* const socket = static_cast<Socket*>(event.data.ptr);
+        socket != nullptr && socket->interest != 0) {
+      Member& member = socket->member;
+      work +=
+          socket == &member.data_ ? member.serve(event.events, 0) : member.serve(0, event.events);
+    }
   }
   return work;
+}
+
+void Hub::start_checking(Member& member) noexcept {
+  if (member.check_every_ != os::Duration::zero()) {
+    member.check_due_ = os::Clock::now() + member.check_every_;
+    checked_.push_back(member);
+    set_timer(std::min(timer_due_, member.check_due_));
+  }
+}
+
+void Hub::check_paths() noexcept {
+  const os::Deadline now = os::Clock::now();
+  if (now < timer_due_) {
+    return;
+  }
+  os::Deadline due = os::kNever;
+  for (auto next = checked_.begin(); next != checked_.end();) {
+    Member& member = *next++;
+    // Checking some links early makes all of them fall due together.
+    if (member.check_due_ - now < member.check_every_ / 2) {
+      member.check_due_ = now + member.check_every_;
+      if (!member.check_path(now)) {
+        member.checked_hook_.unlink();
+        continue;
+      }
+    }
+    due = std::min(due, member.check_due_);
+  }
+  set_timer(due);
+}
+
+void Hub::set_timer(os::Deadline due) noexcept {
+  timer_due_ = due;
+  timer_.set(due);
 }
 
 os::Mapping Hub::lend() {

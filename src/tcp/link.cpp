@@ -1,11 +1,13 @@
 #include "tcp/link.hpp"
 
 #include <fmt/core.h>
-#include <linux/sockios.h>
-#include <netinet/tcp.h>
-#include <sys/ioctl.h>
+#include <sys/socket.h>
 
+#include <algorithm>
+
+#include "link/failure.hpp"
 #include "tcp/route.hpp"
+#include "tcp/socket.hpp"
 
 namespace adverb::tcp {
 namespace {
@@ -14,29 +16,39 @@ namespace {
 constexpr std::uint32_t kPoolFrames = 1024;
 // Copying this much takes about as long as a round trip through the kernel.
 constexpr std::size_t kRendezvousFrom = std::size_t{128} << 10;
+// A stall is then timed to an eighth of its time-out, and a busy link is checked every few seconds.
+constexpr int kChecksPerTimeout = 8;
+// More than a handshake, credits and requests for data add up to.
+constexpr std::uint64_t kLeastData = 4096;
+// Three retransmissions in a row, from TCP's shortest time-out on, take 1.4 s.
+constexpr os::Duration kLongestGap = std::chrono::seconds(2);
 
-// The only other exception here is a failed allocation.
-os::Error as_error(const std::exception& failure) {
-  const auto* const error = dynamic_cast<const os::Error*>(&failure);
-  return error != nullptr ? *error : os::Error(ADV_ERR_NO_RESOURCES, "out of memory.");
+// For how long the socket has had bytes that the peer has room for, and none was acknowledged.
+os::Duration time_stalled(const SocketState& state, Stopwatch& watch, os::Deadline now) {
+  if (state.queued == 0 || !state.window_open) {
+    watch.reset();
+    return {};
+  }
+  return watch.sample(state.acknowledged, now);
 }
 
 }  // namespace
 
-Link::Link(std::shared_ptr<Hub> hub, os::Descriptor socket)
-    : hub_(std::move(hub)), socket_(std::move(socket)), writer_(*hub_) {
-  const int on = 1;
-  setsockopt(socket_.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-  const auto local = os::SocketAddress::local_end(socket_.get());
+Link::Link(std::shared_ptr<Hub> hub, os::Descriptor data, os::Descriptor side)
+    : Member(std::move(data), std::move(side)), hub_(std::move(hub)), writer_(*hub_) {
+  disable_nagle(data_.fd());
+  disable_nagle(side_.fd());
+  const auto local = os::SocketAddress::local_end(data_.fd());
   traits_ = {.frame_bytes = kFrameBytes,
              .floor = kFloor,
              .pool_frames = kPoolFrames,
              .pool = hub_.get(),
+             .most_lent = kMostLent,
              .rendezvous_from = kRendezvousFrom,
              .attachments = true,
              .fallible = !local.is_loopback()};
-  route_ = describe_route(local, os::SocketAddress::remote_end(socket_.get()),
-                          os::interface_addresses());
+  route_ =
+      describe_route(local, os::SocketAddress::remote_end(data_.fd()), os::interface_addresses());
 }
 
 Link::~Link() { leave(); }
@@ -44,9 +56,9 @@ Link::~Link() { leave(); }
 void Link::start(link::Sink& sink) {
   sink_ = &sink;
   try {
-    hub_->add(*this, socket_.get());
+    hub_->add(*this);
   } catch (const std::exception& failure) {
-    break_off(as_error(failure));
+    break_for(failure);
   }
 }
 
@@ -63,54 +75,115 @@ std::byte* Link::reserve(std::size_t bytes) {
       return writer_.reserve(bytes);
     }
   } catch (const std::exception& failure) {
-    break_off(as_error(failure));
+    break_for(failure);
   }
   return nullptr;
 }
 
+void Link::begin_data_frame() noexcept {
+  ++frames_queued_;
+  if (side_writer_.has_repeats()) {
+    writer_.repeat(side_writer_);
+  }
+}
+
+void Link::commit(std::size_t bytes) {
+  begin_data_frame();
+  writer_.commit(bytes);
+}
+
+void Link::attach(std::size_t bytes, std::span<const std::byte> attachment) {
+  begin_data_frame();
+  writer_.attach(bytes, attachment);
+}
+
+void Link::commit_control(std::size_t bytes) {
+  // Behind data that has yet to leave, the frame does no more harm, and needs no system call.
+  if (!writer_.empty()) {
+    commit(bytes);
+    return;
+  }
+  try {
+    side_writer_.queue(writer_.built(bytes), frames_queued_++);
+  } catch (const std::exception& failure) {
+    break_for(failure);
+  }
+}
+
 bool Link::flush() {
   send();
-  if (!writer_.empty()) {
-    owe_ready();
+  if (!all_sent()) {
+    owes_ready_ = true;
+    watch_for_room();
   }
-  return writer_.empty() && !error_;
+  return all_sent() && !error_;
 }
 
 bool Link::drained() {
-  if (!writer_.empty()) {
-    return false;
+  if (error_) {
+    // What a stalled link holds may yet be sent again, on the link that replaces it.
+    return !stalled_;
   }
-  int unacknowledged = 0;
-  return error_ || ioctl(socket_.get(), SIOCOUTQ, &unacknowledged) != 0 || unacknowledged == 0;
+  return all_sent() && inspect(data_.fd()).queued == 0 && inspect(side_.fd()).queued == 0;
 }
 
 bool Link::stop() {
   leave();
+  shut_down(SHUT_WR);
   return true;
 }
 
-std::size_t Link::serve(std::uint32_t events) {
+bool Link::lingers() noexcept {
+  // Unread bytes would make closing a reset, and the peer may be waiting for room in the same way.
+  discard_input(data_.fd());
+  return !error_ && inspect(data_.fd()).queued > 1;
+}
+
+std::size_t Link::send() noexcept {
+  ssize_t sent = writer_.send(data_.fd());
+  if (sent >= 0 && !side_writer_.empty()) {
+    const ssize_t more = side_writer_.send(side_.fd());
+    sent = more < 0 ? more : sent + more;
+  }
+  if (sent < 0) [[unlikely]] {
+    break_for(errno, "send buffer is not readable");
+    return 0;
+  }
+  if (sent != 0) {
+    hub_->keep_checking(*this);
+  }
+  return sent;
+}
+
+void Link::watch_for_room() noexcept {
+  constexpr std::uint32_t kBoth = EPOLLIN | EPOLLOUT;
+  // A later flush may empty both writers, and on_ready is owed even then.
+  const bool data_waits = owes_ready_ && (!writer_.empty() || side_writer_.empty());
+  hub_->set_interest(data_, data_waits ? kBoth : std::uint32_t{EPOLLIN});
+  hub_->set_interest(side_, side_writer_.empty() ? std::uint32_t{EPOLLIN} : kBoth);
+}
+
+std::size_t Link::serve(std::uint32_t data_events, std::uint32_t side_events) {
   std::size_t work = 0;
-  if (owes_ready_ && (events & EPOLLOUT) != 0) {
+  if (owes_ready_ && ((data_events | side_events) & EPOLLOUT) != 0) {
     work += send() > 0 ? 1 : 0;
-    if (writer_.empty() && !error_) {
-      owes_ready_ = false;
-      hub_->want_room(*this, socket_.get(), false);
+    const bool ready = all_sent() && !error_;
+    owes_ready_ = !all_sent();
+    watch_for_room();
+    if (ready) {
       sink_->on_ready();
       ++work;
     }
   }
-  if (events == EPOLLOUT) {
-    return work;
-  }
   try {
-    work += reader_.read(socket_.get(), hub_->read_buffer(), *sink_) > 0 ? 1 : 0;
-    if (!reader_.end()) [[likely]] {
+    work += read((data_events & ~EPOLLOUT) != 0, (side_events & ~EPOLLOUT) != 0) > 0 ? 1 : 0;
+    work += note_end(data_, reader_.end()) ? 1 : 0;
+    work += note_end(side_, side_reader_.end()) ? 1 : 0;
+    if (!reader_.end() || !side_reader_.end()) [[likely]] {
       return work;
     }
-    break_for(*reader_.end(), "receive buffer is not writable");
   } catch (const std::exception& failure) {
-    break_off(as_error(failure));
+    break_for(failure);
   }
   link::Sink& sink = *sink_;
   leave();
@@ -118,49 +191,138 @@ std::size_t Link::serve(std::uint32_t events) {
   return work + 1;
 }
 
-std::size_t Link::send() {
-  const ssize_t sent = writer_.send(socket_.get());
-  if (sent < 0) [[unlikely]] {
-    break_for(errno, "send buffer is not readable");
-    return 0;
+std::size_t Link::read(bool data, bool side) {
+  std::size_t got = 0;
+  if (data && !reader_.end()) {
+    got = reader_.read(data_.fd(), hub_->read_buffer(), *sink_);
   }
-  return sent;
+  // The program hears of a message first. The next poll reads the side channel.
+  if (side && got == 0 && !side_reader_.end()) {
+    got = side_reader_.read(side_.fd(), hub_->read_buffer());
+  }
+  if (!side_reader_.empty()) {
+    side_reader_.deliver(reader_.delivered, *sink_);
+  }
+  bytes_read_ += got;
+  return got;
 }
 
-void Link::owe_ready() {
-  if (!std::exchange(owes_ready_, true)) {
-    hub_->want_room(*this, socket_.get(), true);
+// True if the socket's stream has just ended.
+bool Link::note_end(Hub::Socket& socket, std::optional<int> end) noexcept {
+  if (!end || socket.interest == 0) [[likely]] {
+    return false;
+  }
+  hub_->set_interest(socket, 0);
+  break_for(*end, "receive buffer is not writable");
+  return true;
+}
+
+void Link::set_stall_timeout(os::Duration timeout) noexcept {
+  stall_timeout_ = timeout;
+  check_every_ = timeout / kChecksPerTimeout;
+  if (error_ && sink_ != nullptr) {
+    hub_->keep_checking(*this);
   }
 }
 
-// The shutdown tells the peer, wakes the engine, and ends the stream behind what has arrived.
-void Link::break_off(const os::Error& error) {
-  if (!error_) {
-    error_.emplace(error.code(), route_.description + ": " + error.message());
-    writer_.clear();
-    shutdown(socket_.get(), SHUT_RDWR);
+bool Link::check_path(os::Deadline now) noexcept {
+  // The first sample comes up to one interval after the last progress.
+  const os::Duration limit = stall_timeout_ - check_every_;
+  if (error_) {
+    if (nothing_read_.sample(bytes_read_, now) >= limit) {
+      stop_reading();
+    }
+    return true;
+  }
+  const SocketState data = inspect(data_.fd());
+  const SocketState side = inspect(side_.fd());
+  const os::Duration stall = std::max(time_stalled(data, data_unacknowledged_, now),
+                                      time_stalled(side, side_unacknowledged_, now));
+  stalled_ = stall > limit / 2;
+  if (stall >= limit) {
+    // A FIN would wait behind the data, and the peer would never hear of it.
+    reset_when_closed(data_.fd());
+    reset_when_closed(side_.fd());
+    stop_writing(ADV_ERR_PEER_LOST, [&] {
+      return fmt::format(
+          "the path has taken no data for {:g} s, although the peer has room. Check the network, "
+          "and that every host and switch on the way has the same MTU; or raise ADVERB_TIMEOUT.",
+          std::chrono::duration<double>(stall_timeout_).count());
+    });
+    stop_reading();
+  }
+  return data.queued != 0 || side.queued != 0;
+}
+
+bool Link::has_carried_data() const noexcept {
+  return inspect(data_.fd()).acknowledged >= kLeastData;
+}
+
+// After an error, check_path bounds the wait. Before, the peer's FIN may have been lost or held up.
+bool Link::has_frames_under_way() noexcept {
+  return sink_ != nullptr && (error_ || inspect(data_.fd()).since_data_arrived <
+                                            std::min(stall_timeout_ / 2, kLongestGap));
+}
+
+// A peer that lives answers the two FINs with its own. The kernel of one that has exited takes them
+// without a reset, as they carry no data.
+template <class Describe>
+void Link::stop_writing(adv_status code, Describe describe) noexcept {
+  if (error_) {
+    return;
+  }
+  error_ = link::make_failure(code, [&] { return route_.description + ": " + describe(); });
+  writer_.clear();
+  side_writer_.clear();
+  owes_ready_ = false;
+  watch_for_room();
+  shut_down(SHUT_WR);
+  if (sink_ != nullptr) {
+    hub_->keep_checking(*this);
   }
 }
 
-void Link::break_for(int number, const char* buffer) {
+// This wakes the engine, and ends both streams behind what has arrived.
+void Link::stop_reading() noexcept { shut_down(SHUT_RD); }
+
+void Link::break_for(int number, const char* buffer) noexcept {
+  if (number == 0 || number == EPIPE || number == ECONNRESET) {
+    stop_writing(ADV_ERR_PEER_LOST, [] { return "the peer has closed the connection or died."; });
+    return;
+  }
   if (number == EFAULT) {
-    break_off({ADV_ERR_INVALID_ARGUMENT,
-               fmt::format("a {} memory. Check its address and size, and keep it mapped until its "
-                           "request ends.",
-                           buffer)});
-  } else if (number == 0 || number == EPIPE || number == ECONNRESET) {
-    break_off({ADV_ERR_PEER_LOST, "the peer has closed the connection or died."});
+    stop_writing(ADV_ERR_INVALID_ARGUMENT, [&] {
+      return fmt::format(
+          "a {} memory. Check its address and size, and keep it mapped until its request ends.",
+          buffer);
+    });
   } else {
-    break_off(
-        {ADV_ERR_PEER_LOST, fmt::format("the connection broke: {}.", os::errno_text(number))});
+    stop_writing(ADV_ERR_PEER_LOST,
+                 [&] { return fmt::format("the connection broke: {}.", os::errno_text(number)); });
   }
+  stop_reading();
+}
+
+// The only other exception here is a failed allocation.
+void Link::break_for(const std::exception& failure) noexcept {
+  const auto* const error = dynamic_cast<const os::Error*>(&failure);
+  stop_writing(error != nullptr ? error->code() : ADV_ERR_NO_RESOURCES,
+               [&] { return error != nullptr ? error->what() : "out of memory."; });
+  stop_reading();
+}
+
+void Link::shut_down(int how) noexcept {
+  shutdown(data_.fd(), how);
+  shutdown(side_.fd(), how);
 }
 
 void Link::leave() noexcept {
   if (std::exchange(sink_, nullptr) != nullptr) {
-    hub_->remove(*this, socket_.get());
+    hub_->remove(*this);
     writer_.clear();
+    side_writer_ = {};
     reader_ = {};
+    side_reader_ = {};
   }
 }
 

@@ -7,47 +7,75 @@
 #include "os/descriptor.hpp"
 #include "tcp/hub.hpp"
 #include "tcp/reader.hpp"
+#include "tcp/side_channel.hpp"
+#include "tcp/stopwatch.hpp"
 #include "tcp/writer.hpp"
 
 namespace adverb::tcp {
 
-/// Frames over one connected, non-blocking stream socket.
-class Link final : public link::Link {
+/// Frames over two connected, non-blocking stream sockets: the data connection, and the side
+/// channel for control frames.
+///
+/// When the peer closes either, the link stops writing, reads both to their ends, and only then
+/// reports its failure: the kernel of a peer that has exited may send for a long time yet.
+class Link final : public link::Link, private Hub::Member {
  public:
   /// Throws an os::Error.
-  Link(std::shared_ptr<Hub> hub, os::Descriptor socket);
+  Link(std::shared_ptr<Hub> hub, os::Descriptor data, os::Descriptor side);
   ~Link() override;
 
   void start(link::Sink& sink) override;
   [[nodiscard]] std::byte* reserve(std::size_t bytes) override;
-  void commit(std::size_t bytes) override { writer_.commit(bytes); }
-  void attach(std::size_t bytes, std::span<const std::byte> attachment) override {
-    writer_.attach(bytes, attachment);
-  }
+  void commit(std::size_t bytes) override;
+  void commit_control(std::size_t bytes) override;
+  void attach(std::size_t bytes, std::span<const std::byte> attachment) override;
   void move_attachment(const std::byte* from, std::byte* to) noexcept override {
     reader_.move_attachment(from, to);
   }
   [[nodiscard]] bool flush() override;
   [[nodiscard]] bool drained() override;
+  void set_stall_timeout(os::Duration timeout) noexcept override;
+  [[nodiscard]] bool has_stalled() const noexcept override { return stalled_; }
+  [[nodiscard]] bool has_carried_data() const noexcept override;
+  [[nodiscard]] bool has_frames_under_way() noexcept override;
+  [[nodiscard]] bool lingers() noexcept override;
   [[nodiscard]] bool stop() override;
 
-  /// Takes one turn, for these epoll events. Returns 0 if nothing happened.
-  std::size_t serve(std::uint32_t events);
-
  private:
-  std::size_t send();
-  void owe_ready();
-  void break_off(const os::Error& error);
-  void break_for(int number, const char* buffer);
+  std::size_t serve(std::uint32_t data_events, std::uint32_t side_events) override;
+  [[nodiscard]] bool check_path(os::Deadline now) noexcept override;
+
+  void begin_data_frame() noexcept;
+  [[nodiscard]] bool all_sent() const noexcept { return writer_.empty() && side_writer_.empty(); }
+  std::size_t send() noexcept;
+  void watch_for_room() noexcept;
+  std::size_t read(bool data, bool side);
+  [[nodiscard]] bool note_end(Hub::Socket& socket, std::optional<int> end) noexcept;
+
+  template <class Describe>
+  void stop_writing(adv_status code, Describe describe) noexcept;
+  void stop_reading() noexcept;
+  void break_for(int number, const char* buffer) noexcept;
+  void break_for(const std::exception& failure) noexcept;
+  void shut_down(int how) noexcept;
   void leave() noexcept;
 
   std::shared_ptr<Hub> hub_;
-  os::Descriptor socket_;
   link::Sink* sink_ = nullptr;  ///< Null unless the hub serves this link.
   Writer writer_;
   Reader reader_;
+  SideWriter side_writer_;
+  SideReader side_reader_;
+  std::uint64_t frames_queued_ = 0;
+  std::uint64_t bytes_read_ = 0;
   bool owes_ready_ = false;
-  std::optional<os::Error> error_;  ///< Reported once the stream is read to its end.
+  bool stalled_ = false;
+  std::optional<os::Error> error_;  ///< Reported once both connections are read to their ends.
+
+  os::Duration stall_timeout_{};
+  Stopwatch data_unacknowledged_;
+  Stopwatch side_unacknowledged_;
+  Stopwatch nothing_read_;  ///< Runs once there is an error.
 };
 
 }  // namespace adverb::tcp

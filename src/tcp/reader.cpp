@@ -1,14 +1,13 @@
 #include "tcp/reader.hpp"
 
 #include <fmt/core.h>
-#include <sys/socket.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <cstring>
 #include <limits>
 
 #include "tcp/framing.hpp"
+#include "tcp/socket.hpp"
 
 namespace adverb::tcp {
 namespace {
@@ -16,14 +15,7 @@ namespace {
 // One attachment tends to follow another, and what is read ahead of it must be copied.
 constexpr std::size_t kReadAfterAttachment = 4096;
 // No object is larger.
-constexpr AttachedLength kMaxAttached = std::numeric_limits<std::ptrdiff_t>::max();
-
-template <class T>
-T load(std::span<const std::byte> bytes) {
-  T value{};
-  std::memcpy(&value, bytes.data(), sizeof value);
-  return value;
-}
+constexpr Trailer kMaxAttached = std::numeric_limits<std::ptrdiff_t>::max();
 
 [[noreturn]] void reject(const char* what, std::uint64_t length, std::uint64_t limit) {
   throw os::Error(
@@ -45,7 +37,7 @@ std::size_t Reader::read(int fd, std::span<std::byte> buffer, link::Sink& sink) 
     } else if (after_attachment_) {
       room = room.first(kReadAfterAttachment);
     }
-    const std::size_t got = receive(fd, room);
+    const std::size_t got = receive(fd, room, end_);
     if (got == 0) {
       break;
     }
@@ -62,19 +54,6 @@ std::size_t Reader::read(int fd, std::span<std::byte> buffer, link::Sink& sink) 
     }
   }
   return total;
-}
-
-std::size_t Reader::receive(int fd, std::span<std::byte> room) noexcept {
-  const ssize_t got = recv(fd, room.data(), room.size(), 0);
-  if (got > 0) {
-    return got;
-  }
-  if (got == 0) {
-    end_ = 0;
-  } else if (errno != EAGAIN && errno != EINTR) {
-    end_ = errno;
-  }
-  return 0;
 }
 
 // The `fresh` bytes lie in `buffer` behind a gap for the partial frame.
@@ -106,21 +85,28 @@ std::size_t Reader::take_record(std::span<const std::byte> bytes, link::Sink& si
     return 0;
   }
   const auto prefix = load<Prefix>(bytes);
-  const std::size_t length = prefix & ~kAttached;
+  const bool attached = (prefix & kAttached) != 0;
+  const std::size_t length = prefix & ~(attached ? kAttached : kNumbered);
   if (length == 0 || length > kFrameBytes) {
     reject("a frame", length, kFrameBytes);
   }
-  const bool attached = (prefix & kAttached) != 0;
-  needed_ = length + (attached ? kRecordOverhead : sizeof prefix);
+  needed_ = length + (length == prefix ? sizeof prefix : kRecordOverhead);
   if (bytes.size() < needed_) {
     return 0;
   }
   const auto frame = bytes.subspan(sizeof prefix, length);
+  const Trailer trailer =
+      length == prefix ? delivered : load<Trailer>(bytes.subspan(sizeof prefix + length));
   if (!attached) {
-    sink.on_frame(frame, 0);
+    if (trailer == delivered) [[likely]] {
+      ++delivered;
+      sink.on_frame(frame, 0);
+    } else if (trailer > delivered) {
+      throw os::Error(ADV_ERR_PROTOCOL, "the peer has left out a control frame.");
+    }
     return needed_;
   }
-  attachment_left_ = load<AttachedLength>(bytes.subspan(sizeof prefix + length));
+  attachment_left_ = trailer;
   if (attachment_left_ == 0 || attachment_left_ > kMaxAttached) {
     reject("an attachment", attachment_left_, kMaxAttached);
   }
@@ -140,6 +126,7 @@ void Reader::advance_attachment(std::size_t bytes, link::Sink& sink) {
     attachment_ += bytes;
   }
   if (attachment_left_ == 0) {
+    ++delivered;
     sink.on_attachment();
   }
 }

@@ -10,11 +10,11 @@
 
 namespace adverb::tcp {
 
-/// The receiving half of a link. Between calls it holds only a partial frame.
+/// The receiving half of a data connection. Between calls it holds only a partial frame.
 class Reader {
  public:
   /// Reads for one turn through `buffer`, of kReadBufferBytes, and delivers what is whole. Returns
-  /// the bytes read. Throws an os::Error (ADV_ERR_PROTOCOL) for a bad length.
+  /// the bytes read. Throws an os::Error (ADV_ERR_PROTOCOL) for a bad length or number.
   std::size_t read(int fd, std::span<std::byte> buffer, link::Sink& sink);
 
   /// As link::Link::move_attachment.
@@ -27,8 +27,10 @@ class Reader {
   /// Set once the stream has ended: to errno, or to 0 if the peer closed it.
   [[nodiscard]] std::optional<int> end() const noexcept { return end_; }
 
+  /// The link's frames that have been delivered with their attachments, from either connection.
+  std::uint64_t delivered = 0;
+
  private:
-  std::size_t receive(int fd, std::span<std::byte> room) noexcept;
   void take_frames(std::span<std::byte> buffer, std::size_t fresh, link::Sink& sink);
   std::size_t take_record(std::span<const std::byte> bytes, link::Sink& sink);
   void advance_attachment(std::size_t bytes, link::Sink& sink);

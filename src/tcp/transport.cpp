@@ -10,14 +10,15 @@ class Transport final : public link::Transport, public std::enable_shared_from_t
  public:
   explicit Transport(std::shared_ptr<os::Poller> poller) : poller_(std::move(poller)) {}
 
-  // Opening the stream has already carried a record each way.
+  // Opening a stream has already carried a record each way.
   link::Awaitable<std::unique_ptr<link::Link>> connect(link::Conversation& conversation) override {
     if (!hub_) {
       hub_ = std::make_unique<Hub>(poller_);
     }
     std::shared_ptr<Hub> hub(shared_from_this(), hub_.get());
-    os::Descriptor stream = co_await conversation.open_stream();
-    co_return std::make_unique<Link>(std::move(hub), std::move(stream));
+    os::Descriptor data = co_await conversation.open_stream();
+    os::Descriptor side = co_await conversation.open_stream();
+    co_return std::make_unique<Link>(std::move(hub), std::move(data), std::move(side));
   }
 
   std::size_t poll() override { return hub_->poll(); }

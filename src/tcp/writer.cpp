@@ -18,7 +18,7 @@ std::byte* Writer::reserve(std::size_t bytes) {
   if (used_ + bytes + kRecordOverhead > kSendBufferBytes) {
     return nullptr;
   }
-  // A record adds two pieces at most, and commit must not allocate.
+  // A record adds two pieces at most, the first one three, and commit must not allocate.
   if (pieces_.size() + 2 > pieces_.capacity()) {
     if (pieces_.size() + 2 > kMaxPieces) {
       return nullptr;
@@ -29,6 +29,11 @@ std::byte* Writer::reserve(std::size_t bytes) {
     buffer_ = hub_.lend();
   }
   return buffer_.data() + used_ + sizeof(Prefix);
+}
+
+void Writer::repeat(SideWriter& side) noexcept {
+  side.take_repeats(repeats_);
+  pieces_.push_back({repeats_.data(), repeats_.size()});
 }
 
 void Writer::commit(std::size_t bytes) noexcept {
@@ -43,7 +48,7 @@ void Writer::attach(std::size_t bytes, std::span<const std::byte> attachment) no
     return;
   }
   const Prefix prefix = static_cast<Prefix>(bytes) | kAttached;
-  const AttachedLength length = attachment.size();
+  const Trailer length = attachment.size();
   std::memcpy(buffer_.data() + used_, &prefix, sizeof prefix);
   std::memcpy(buffer_.data() + used_ + sizeof prefix + bytes, &length, sizeof length);
   append(bytes + kRecordOverhead);

@@ -7,16 +7,23 @@
 #include <vector>
 
 #include "tcp/hub.hpp"
+#include "tcp/side_channel.hpp"
 
 namespace adverb::tcp {
 
-/// The sending half of a link. It holds a buffer only from `reserve` until all is sent.
+/// The sending half of a data connection. It holds a buffer only from `reserve` until all is sent.
 class Writer {
  public:
   explicit Writer(Hub& hub) : hub_(hub) {}
 
   /// Null if there is no room until all is sent. Throws if memory runs out.
   [[nodiscard]] std::byte* reserve(std::size_t bytes);
+  /// The frame that is being built in that room.
+  [[nodiscard]] std::span<const std::byte> built(std::size_t bytes) const noexcept {
+    return {buffer_.data() + used_ + sizeof(Prefix), bytes};
+  }
+  /// Queues the side channel's repeats. Only after `reserve`, and while nothing is queued.
+  void repeat(SideWriter& side) noexcept;
   void commit(std::size_t bytes) noexcept;
   void attach(std::size_t bytes, std::span<const std::byte> attachment) noexcept;
 
@@ -33,7 +40,8 @@ class Writer {
   Hub& hub_;
   os::Mapping buffer_;
   std::size_t used_ = 0;
-  std::vector<iovec> pieces_;  ///< What is unsent: runs of `buffer_`, and attachments.
+  std::vector<std::byte> repeats_;
+  std::vector<iovec> pieces_;  ///< What is unsent: `repeats_`, runs of `buffer_`, and attachments.
 };
 
 }  // namespace adverb::tcp

@@ -1,4 +1,4 @@
-// A link on one end of a socket pair, and the test on the other.
+// A link on one end of two socket pairs, and the test on the other.
 
 #include <gtest/gtest.h>
 #include <sys/mman.h>
@@ -18,25 +18,54 @@ std::string record(std::string_view frame, std::string_view attachment = {}) {
   link::Message length;
   prefix.put(static_cast<Prefix>(frame.size()) | (attachment.empty() ? 0 : kAttached));
   if (!attachment.empty()) {
-    length.put(AttachedLength{attachment.size()});
+    length.put(Trailer{attachment.size()});
   }
   return prefix.bytes() + std::string(frame) + length.bytes() + std::string(attachment);
+}
+
+std::string numbered(std::string_view frame, Trailer number) {
+  link::Message bytes;
+  bytes.put(static_cast<Prefix>(frame.size()) | kNumbered);
+  link::Message trailer;
+  trailer.put(number);
+  return bytes.bytes() + std::string(frame) + trailer.bytes();
+}
+
+// Returns one end, and leaves the other in `peer`.
+os::Descriptor make_pair(int type, os::Descriptor& peer) {
+  std::array<int, 2> ends{};
+  EXPECT_EQ(socketpair(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends.data()), 0);
+  peer = os::Descriptor::try_open([&] { return ends[0]; });
+  return os::Descriptor::try_open([&] { return ends[1]; });
+}
+
+std::string take_from(const os::Descriptor& peer) {
+  std::string got(1 << 16, '\0');
+  got.resize(std::max<ssize_t>(recv(peer.get(), got.data(), got.size(), 0), 0));
+  return got;
 }
 
 class TcpStream : public testing::Test, public link::Sink {
  protected:
   void open(int type = SOCK_STREAM) { open_as(link_, type); }
   void open_as(std::optional<Link>& link, int type = SOCK_STREAM) {
-    std::array<int, 2> ends{};
-    ASSERT_EQ(socketpair(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends.data()), 0);
-    peer_ = os::Descriptor::try_open([&] { return ends[0]; });
-    link.emplace(hub_, os::Descriptor::try_open([&] { return ends[1]; }));
+    link.emplace(hub_, make_pair(type, peer_), make_pair(SOCK_STREAM, side_peer_));
     link->start(*this);
     failure_.reset();
     delivered_.clear();
   }
   void feed(std::string_view bytes) {
     ASSERT_EQ(send(peer_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL), std::ssize(bytes));
+  }
+  void feed_side(std::string_view bytes) {
+    ASSERT_EQ(send(side_peer_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL), std::ssize(bytes));
+  }
+  void send_control(std::string_view frame) {
+    std::byte* const room = link_->reserve(frame.size());
+    ASSERT_NE(room, nullptr);
+    std::memcpy(room, frame.data(), frame.size());
+    link_->commit_control(frame.size());
+    ASSERT_TRUE(link_->flush());
   }
   void poll_all() {
     while (hub_->poll() > 0) {
@@ -57,6 +86,7 @@ class TcpStream : public testing::Test, public link::Sink {
   std::shared_ptr<os::Poller> poller_ = std::make_shared<os::Poller>();
   std::shared_ptr<Hub> hub_ = std::make_shared<Hub>(poller_);
   os::Descriptor peer_;
+  os::Descriptor side_peer_;
   std::optional<Link> link_;
   std::vector<std::string> delivered_;  ///< Frames and attachments.
   std::optional<os::Error> failure_;
@@ -116,9 +146,79 @@ TEST_F(TcpStream, FramesBetweenTwoFlushesLeaveInOneCall) {
   queue("two", std::as_bytes(std::span(attachment)));
   queue("three");
   ASSERT_TRUE(link_->flush());
-  std::string got(100, '\0');
-  got.resize(std::max<ssize_t>(recv(peer_.get(), got.data(), got.size(), 0), 0));
-  EXPECT_EQ(got, record("one") + record("two", attachment) + record("three"));
+  EXPECT_EQ(take_from(peer_), record("one") + record("two", attachment) + record("three"));
+}
+
+TEST_F(TcpStream, ControlFramesKeepOffTheDataConnectionUntilDataFollows) {
+  open();
+  send_control("a");
+  send_control("b");
+  EXPECT_EQ(take_from(peer_), "");
+  EXPECT_EQ(take_from(side_peer_), numbered("a", 0) + numbered("b", 1));
+  queue("data");
+  ASSERT_TRUE(link_->flush());
+  EXPECT_EQ(take_from(peer_), numbered("a", 0) + numbered("b", 1) + record("data"));
+}
+
+TEST_F(TcpStream, RepeatsCoverAWindowOfCreditsAndStayBounded) {
+  constexpr Trailer kFrames = 1001;
+  open();
+  std::string window;
+  for (Trailer number = 0; number < kFrames; ++number) {
+    send_control("c");
+    std::ignore = take_from(side_peer_);
+    window += number + kFloor + kMostLent >= kFrames ? numbered("c", number) : "";
+  }
+  queue("data");
+  ASSERT_TRUE(link_->flush());
+  const std::string got = take_from(peer_);
+  EXPECT_TRUE(got.ends_with(window + record("data")));
+  EXPECT_LT(got.size(), 3 * window.size());
+}
+
+TEST_F(TcpStream, FramesArriveOnceAndInOrderWhicheverConnectionIsAhead) {
+  const std::string data = record("a", "attached") + numbered("b", 1) + record("c");
+  const std::string side = numbered("b", 1) + numbered("d", 3);
+  for (std::size_t data_cut = 0; data_cut <= data.size(); ++data_cut) {
+    for (std::size_t side_cut = 0; side_cut <= side.size(); ++side_cut) {
+      open();
+      feed(data.substr(0, data_cut));
+      feed_side(side.substr(0, side_cut));
+      poll_all();
+      feed(data.substr(data_cut));
+      poll_all();
+      feed_side(side.substr(side_cut));
+      poll_all();
+      ASSERT_EQ(delivered_, (std::vector<std::string>{"a", "attached", "b", "c", "d"}));
+    }
+  }
+}
+
+TEST_F(TcpStream, DataOutlastsTheSideChannelAndNothingIsWrittenToItThen) {
+  open();
+  side_peer_ = {};
+  poll_all();
+  EXPECT_EQ(link_->reserve(1), nullptr);
+  feed(numbered("lost on the side channel", 0) + record("last words"));
+  poll_all();
+  EXPECT_FALSE(failure_);
+  EXPECT_TRUE(link_->has_frames_under_way());
+  peer_ = {};
+  poll_all();
+  EXPECT_EQ(delivered_, (std::vector<std::string>{"lost on the side channel", "last words"}));
+  expect_failure(ADV_ERR_PEER_LOST, "closed the connection");
+}
+
+TEST_F(TcpStream, BadControlFrameBreaksTheLink) {
+  for (const auto& [data, side] : {std::pair(numbered("gap", 1), std::string()),
+                                   std::pair(std::string(), record("not numbered"))}) {
+    open();
+    feed(data);
+    feed_side(side);
+    poll_all();
+    EXPECT_TRUE(delivered_.empty());
+    expect_failure(ADV_ERR_PROTOCOL, "control frame");
+  }
 }
 
 TEST_F(TcpStream, BadLengthBreaksTheLinkAfterTheGoodFrames) {
@@ -138,6 +238,7 @@ TEST_F(TcpStream, SendErrorHidesNoFrameThatHadArrived) {
   open();
   feed(record("first") + record("last words"));
   peer_ = {};
+  side_peer_ = {};
   queue("too late");
   EXPECT_FALSE(link_->flush());
   EXPECT_TRUE(link_->drained());

@@ -1,0 +1,59 @@
+#include "tcp/socket.hpp"
+
+#include <linux/sockios.h>
+#include <linux/tcp.h>
+#include <netinet/in.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+
+#include <cerrno>
+#include <limits>
+
+namespace adverb::tcp {
+namespace {
+
+// TCP_CLOSE, which only the C library's header has. That header's tcp_info lacks the later fields.
+constexpr std::uint8_t kStateClosed = 7;
+
+}  // namespace
+
+SocketState inspect(int fd) noexcept {
+  int queued = 0;
+  ioctl(fd, SIOCOUTQ, &queued);
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size);
+  return {.queued = info.tcpi_state == kStateClosed ? 0 : static_cast<std::size_t>(queued),
+          .acknowledged = info.tcpi_bytes_acked,
+          .window_open = info.tcpi_snd_wnd != 0,
+          .since_data_arrived = std::chrono::milliseconds(info.tcpi_last_data_recv)};
+}
+
+std::size_t receive(int fd, std::span<std::byte> room, std::optional<int>& end) noexcept {
+  const ssize_t got = recv(fd, room.data(), room.size(), 0);
+  if (got > 0) {
+    return got;
+  }
+  if (got == 0) {
+    end = 0;
+  } else if (errno != EAGAIN && errno != EINTR) {
+    end = errno;
+  }
+  return 0;
+}
+
+void discard_input(int fd) noexcept {
+  recv(fd, nullptr, std::numeric_limits<int>::max(), MSG_TRUNC);
+}
+
+void disable_nagle(int fd) noexcept {
+  const int on = 1;
+  setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+}
+
+void reset_when_closed(int fd) noexcept {
+  const linger at_once{.l_onoff = 1, .l_linger = 0};
+  setsockopt(fd, SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
+}
+
+}  // namespace adverb::tcp
