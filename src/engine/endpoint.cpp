@@ -11,12 +11,17 @@ namespace {
 using std::chrono::milliseconds;
 
 // End-of-file on the control connection can overtake data on the link. This is the silence after
-// which no more is expected: the shortest retransmission time-out of TCP, and a little.
+// which no more is expected, unless the link knows better.
 constexpr milliseconds kGrace{250};
-// How long a link that nobody owns may take to deliver. It bounds destroying an engine.
-constexpr milliseconds kLinger{2000};
+// How long a destroyed endpoint waits for room for its goodbye alone. Without one the peer still
+// gets every message, and then "peer lost" in place of "closed".
+constexpr milliseconds kGoodbyeWait{500};
 // Short against a delayed acknowledgement, long against a system call.
 constexpr milliseconds kDrainCheck{1};
+// A long wait is checked more rarely, so that it takes no processor time.
+constexpr milliseconds kRarestDrainCheck{50};
+// TCP's first retransmissions must fit.
+constexpr milliseconds kLeastStallTimeout{1000};
 
 }  // namespace
 
@@ -28,9 +33,17 @@ Endpoint::Endpoint(Engine& owner, std::uint64_t id, Path path, bootstrap::Establ
       path_(std::move(path)),
       link_(std::move(made.link)),
       connection_(std::move(made.connection)),
-      session_(owner.hub(), *this, *link_, peer_, connection_->resumable()) {}
+      session_(owner.hub(), *this, *link_, peer_, connection_->resumable()) {
+  link_->set_stall_timeout(stall_timeout());
+}
 
 Endpoint::~Endpoint() = default;
+
+// A resumable endpoint keeps the other half of the time-out for the next link.
+os::Duration Endpoint::stall_timeout() const noexcept {
+  const os::Duration half = engine->context().settings().timeout / 2;
+  return std::max<os::Duration>(half, kLeastStallTimeout) * (connection_->resumable() ? 1 : 2);
+}
 
 void Endpoint::shut_down_streams() noexcept {
   for (const auto& [number, stream] : streams_) {
@@ -45,9 +58,10 @@ void Endpoint::close(Request& request) noexcept {
 
 void Endpoint::disconnect() noexcept {
   event_hook.unlink();
-  linger_ends_ = std::min(linger_ends_, os::Clock::now() + kLinger);
+  disconnected_at_ = std::min(disconnected_at_, os::Clock::now());
+  linger_ends_ = std::min(linger_ends_, engine->linger_ends());
   session_.drop();
-  engine->tend_soon(*this);
+  check_soon();
 }
 
 void Endpoint::abandon() noexcept {
@@ -55,12 +69,12 @@ void Endpoint::abandon() noexcept {
   disconnect();
 }
 
-void Endpoint::on_control_lost(const os::Error& error) {
-  lost_ = error;
+void Endpoint::on_control_lost(const os::Error& error) noexcept {
+  lost_ = protocol::make_error(error.code(), "", error.message());
   if (silence_ends_ == os::kNever) {
     await_silence(kGrace);
   }
-  if (linger_ends_ != os::kNever && !session_.has_bound()) {
+  if (disconnected() && !session_.has_bound()) {
     // Nobody is left to want what may still be on its way.
     session_.fail(ADV_ERR_PEER_LOST, error.message());
   }
@@ -74,13 +88,16 @@ void Endpoint::await_silence(os::Duration length) noexcept {
 }
 
 os::Deadline Endpoint::due() const noexcept {
-  return session_.stopped() ? os::kNever : std::min({silence_ends_, linger_ends_, drain_check_});
+  if (session_.stopped()) {
+    return link_ ? drain_check_ : os::kNever;
+  }
+  return std::min(silence_ends_, drain_check_);
 }
 
 void Endpoint::tend(os::Deadline now, bool polled) noexcept {
   const bool is_due = now >= due();
   session_.guarded([&] {
-    if (is_due && now >= silence_ends_ && polled) {
+    if (now >= silence_ends_ && polled && !session_.stopped()) {
       const std::uint64_t frames = session_.counters().frames_received;
       silence_ends_ = now + silence_;
       if (std::exchange(frames_before_silence_, frames) == frames) {
@@ -93,30 +110,53 @@ void Endpoint::tend(os::Deadline now, bool polled) noexcept {
     }
   });
   if (is_due) {
-    if (now >= linger_ends_) {
-      linger_ends_ = os::kNever;
-      session_.fail(ADV_ERR_CLOSED, "the endpoint was destroyed while the peer was not reading.");
-    }
     drain_check_ = os::kNever;
     session_.service();
+    if (disconnected()) {
+      limit_linger(now);
+    }
   }
   if (session_.stopped()) {
-    if (connection_) {
-      engine->context().service().retire(std::move(link_), std::move(connection_));
-    }
-    retire_next();
+    retire(now);
   }
 }
 
+bool Endpoint::has_undelivered() noexcept {
+  return session_.has_unsent() || (session_.has_unconfirmed() && !(link_ && link_->drained()));
+}
+
+void Endpoint::limit_linger(os::Deadline now) noexcept {
+  const os::Duration waited = now - disconnected_at_;
+  if (!session_.stopped() &&
+      (now >= linger_ends_ || (waited >= kGoodbyeWait && !has_undelivered()))) {
+    session_.fail(ADV_ERR_CLOSED, "the endpoint was destroyed while the peer was not reading.");
+    session_.service();
+  }
+  drain_check_ = std::min(
+      drain_check_, now + std::clamp<os::Duration>(waited / 8, kDrainCheck, kRarestDrainCheck));
+}
+
+// A session stops at once if it is destroyed with an operation in flight. Its earlier sends may
+// then still need the link.
+void Endpoint::retire(os::Deadline now) noexcept {
+  const bool lingers = link_ && disconnected() && now < linger_ends_ && !lost_ &&
+                       session_.has_unconfirmed() && link_->lingers();
+  if (connection_ || (link_ && !lingers)) {
+    engine->context().service().retire(lingers ? nullptr : std::move(link_),
+                                       std::move(connection_));
+  }
+  retire_next();
+}
+
 bool Endpoint::finished() const noexcept {
-  return abandoned_ && !connection_ && !session_.has_bound() && streams_.empty();
+  return abandoned_ && stopped() && !session_.has_bound() && streams_.empty();
 }
 
 void Endpoint::on_ended() noexcept {
   const os::Error& error = *session_.status();
   engine->context().log().write(error.code() == ADV_ERR_CLOSED ? ADV_LOG_INFO : ADV_LOG_ERROR,
                                 error.message());
-  if (linger_ends_ == os::kNever) {
+  if (!disconnected()) {
     raise(ADV_EVENT_ENDED);
   }
 }
@@ -140,6 +180,13 @@ std::int32_t Endpoint::take_event() noexcept {
 }
 
 void Endpoint::on_draining() noexcept {
+  // Once the endpoint is disconnected, limit_linger sets the pace.
+  if (!disconnected()) {
+    check_soon();
+  }
+}
+
+void Endpoint::check_soon() noexcept {
   drain_check_ = std::min(drain_check_, os::Clock::now() + kDrainCheck);
   engine->tend_soon(*this);
 }

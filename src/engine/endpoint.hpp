@@ -2,7 +2,6 @@
 
 #include <map>
 #include <memory>
-#include <optional>
 #include <string>
 
 #include "bootstrap/service.hpp"
@@ -27,14 +26,15 @@ class Endpoint final : public adv_endpoint, public protocol::Session::Owner {
   }
 
   void close(Request& request) noexcept;
-  /// Says goodbye and ends every operation. The link lingers briefly, to deliver what it holds.
+  /// Says goodbye and ends every operation. The endpoint lingers to deliver what was sent, for
+  /// ADVERB_TIMEOUT at most.
   void disconnect() noexcept;
   /// Disconnects for good: nobody owns it any more.
   void abandon() noexcept;
 
   /// The control connection has ended, but data may still be on its way.
-  void on_control_lost(const os::Error& error);
-  void on_relinked(bootstrap::Relinked made, const bootstrap::Candidate& candidate);
+  void on_control_lost(const os::Error& error) noexcept;
+  void on_relinked(bootstrap::Relinked made, const bootstrap::Candidate& candidate) noexcept;
   /// When `tend` should next run.
   [[nodiscard]] os::Deadline due() const noexcept;
   /// Acts on expired timers, and hands a stopped link to the control thread.
@@ -81,7 +81,14 @@ class Endpoint final : public adv_endpoint, public protocol::Session::Owner {
   void shut_down_streams() noexcept;
   void raise(std::int32_t event) noexcept;
   void await_silence(os::Duration length) noexcept;
+  void check_soon() noexcept;
+  [[nodiscard]] bool disconnected() const noexcept { return disconnected_at_ != os::kNever; }
+  [[nodiscard]] bool has_undelivered() noexcept;
+  void limit_linger(os::Deadline now) noexcept;
+  void retire(os::Deadline now) noexcept;
+  [[nodiscard]] os::Duration stall_timeout() const noexcept;
   void on_silence();
+  void leave_link();
   void move_on();
   void retire_next();
 
@@ -97,13 +104,15 @@ class Endpoint final : public adv_endpoint, public protocol::Session::Owner {
   std::unique_ptr<bootstrap::Connection> connection_;
   std::map<std::uint32_t, std::unique_ptr<Stream>> streams_;
 
-  std::optional<os::Error> lost_;
+  protocol::SharedError lost_;    // Why the control connection has ended.
   protocol::SharedError broken_;  // Why the link has failed.
   os::Duration silence_{};
   std::uint64_t frames_before_silence_ = 0;
   os::Deadline silence_ends_ = os::kNever;
+  os::Deadline disconnected_at_ = os::kNever;
   os::Deadline linger_ends_ = os::kNever;
   os::Deadline drain_check_ = os::kNever;
+  unsigned stalls_ = 0;  // Links that have stalled since a link last carried data.
   unsigned events_ = 0;  // A bit for each kind that the program has yet to take.
   bool abandoned_ = false;
   bool fell_back_ = false;

@@ -12,6 +12,8 @@ namespace {
 // A peer that has closed cannot send again what a stopped link discards, so the link is first read
 // until it has been silent for this long.
 constexpr std::chrono::milliseconds kLastFrames{2};
+// Each stall takes half of the time-out.
+constexpr unsigned kMostStalls = 2;
 
 // Another link would not mend a peer's mistake, or this process's.
 bool is_the_paths_fault(const os::Error& error) {
@@ -26,11 +28,15 @@ void Endpoint::on_interrupted(const os::Error& why) noexcept {
   await_silence(kLastFrames);
 }
 
-void Endpoint::on_relinked(bootstrap::Relinked made, const bootstrap::Candidate& candidate) {
-  Path path(candidate.name, *made.link, made.refusals);
-  retire_next();
-  next_ = std::make_unique<Next>(
-      Next{made.generation, std::move(made.link), candidate.transport, std::move(path)});
+void Endpoint::on_relinked(bootstrap::Relinked made,
+                           const bootstrap::Candidate& candidate) noexcept {
+  // The peer has left the present link, so without this one the session cannot go on.
+  session_.guarded([&] {
+    Path path(candidate.name, *made.link, made.refusals);
+    retire_next();
+    next_ = std::make_unique<Next>(
+        Next{made.generation, std::move(made.link), candidate.transport, std::move(path)});
+  });
   if (session_.resumable() && session_.interrupt()) {
     await_silence(kLastFrames);
   }
@@ -46,16 +52,30 @@ void Endpoint::retire_next() {
 void Endpoint::on_silence() {
   if (broken_ && (!is_the_paths_fault(*broken_) || (!lost_ && !session_.resumable()))) {
     session_.fail(broken_->code(), broken_->message());
-  } else if (lost_) {
-    session_.fail(ADV_ERR_PEER_LOST, lost_->message());
+  } else if (!lost_) {
+    leave_link();
+  } else if (link_ && link_->has_frames_under_way()) {
+    await_silence(silence_);
   } else {
-    if (broken_ && !next_) {
-      engine->context().log().write(
-          ADV_LOG_INFO, fmt::format("{}: looking for another path: {}", peer_, broken_->message()));
-      connection_->link_failed(generation_, *broken_);
-    }
-    session_.suspend();
+    session_.fail(ADV_ERR_PEER_LOST, lost_->message());
   }
+}
+
+void Endpoint::leave_link() {
+  // A path that drops only long packets lets every handshake through.
+  const bool stalled = link_ && link_->has_stalled();
+  stalls_ = (link_ && link_->has_carried_data() ? 0 : stalls_) + (stalled ? 1 : 0);
+  if (broken_ && stalls_ >= kMostStalls) {
+    session_.fail(ADV_ERR_PEER_LOST, "the link before this one stalled too: " + broken_->message());
+    return;
+  }
+  if (broken_ && !next_) {
+    engine->context().log().write(
+        ADV_LOG_INFO, fmt::format("{}: looking for another path: {}", peer_, broken_->message()));
+    connection_->link_failed(generation_,
+                             {stalled ? link::kStalled : broken_->code(), broken_->message()});
+  }
+  session_.suspend();
 }
 
 void Endpoint::move_on() {
@@ -77,6 +97,7 @@ void Endpoint::move_on() {
   session_.resume(*next_->link);
   const auto taken = std::move(next_);
   link_ = std::move(taken->link);
+  link_->set_stall_timeout(stall_timeout());
   generation_ = taken->generation;
   path_ = std::move(taken->path);
   fell_back_ = false;
