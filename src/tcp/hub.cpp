@@ -8,8 +8,13 @@ namespace {
 
 // Enough for a collective's fan-out. Only the pages that were used take memory.
 constexpr std::size_t kSpareBuffers = 32;
-// Keeps the clock out of most polls that deliver a message.
-constexpr unsigned kBusyPollsPerClock = 16;
+// An engine that has polled so often in vain is spinning.
+constexpr unsigned kSpinningFrom = 4;
+// Asking both sockets in every poll would add 3% to a message's latency. So an engine that spins
+// asks a quiet side channel only this often.
+constexpr std::chrono::microseconds kSideInterval{5};
+// After a longer silence, the interval above is no loss.
+constexpr std::chrono::milliseconds kSideQuietAfter{1};
 
 }  // namespace
 
@@ -55,22 +60,34 @@ void Hub::set_interest(Socket& socket, std::uint32_t events) noexcept {
 }
 
 std::size_t Hub::poll() {
-  const std::size_t work = serve_ready();
-  if (timer_due_ != os::kNever && (work == 0 || ++busy_polls_ % kBusyPollsPerClock == 0)) {
-    check_paths();
+  const os::Deadline now = os::Clock::now();
+  std::size_t work = 0;
+  if (!unwatched_.empty()) [[unlikely]] {
+    work = unwatched_.back().serve(EPOLLIN, EPOLLIN);
+  } else if (members_ != 0) {
+    work = members_ == 1 ? serve_only(watched_.front(), now) : serve_ready();
+  }
+  if (now >= timer_due_) [[unlikely]] {
+    check_paths(now);
+  }
+  return work;
+}
+
+// Asking the sockets themselves saves a system call for each message.
+std::size_t Hub::serve_only(Member& member, os::Deadline now) {
+  const bool asks_side = idle_polls_ < kSpinningFrom || now >= side_due_ || now < side_quiet_at_;
+  const std::size_t work = member.serve(EPOLLIN | EPOLLOUT, asks_side ? std::uint32_t{EPOLLIN} : 0);
+  idle_polls_ = work != 0 ? 0 : std::min(idle_polls_ + 1, kSpinningFrom);
+  if (asks_side) {
+    side_due_ = now + kSideInterval;
+  }
+  if (std::exchange(member.side_has_spoken_, false)) {
+    side_quiet_at_ = now + kSideQuietAfter;
   }
   return work;
 }
 
 std::size_t Hub::serve_ready() {
-  if (!unwatched_.empty()) [[unlikely]] {
-    return unwatched_.back().serve(EPOLLIN, EPOLLIN);
-  }
-  if (members_ <= 1) {
-    // Asking the sockets themselves saves a system call for each message.
-    constexpr std::uint32_t kAny = EPOLLIN | EPOLLOUT;
-    return members_ == 0 ? 0 : watched_.front().serve(kAny, kAny);
-  }
   std::size_t work = 0;
   for (const epoll_event& event : sockets_.ready(ready_)) {
     // A link may have left at the event of its other socket.
@@ -92,11 +109,7 @@ void Hub::start_checking(Member& member) noexcept {
   }
 }
 
-void Hub::check_paths() noexcept {
-  const os::Deadline now = os::Clock::now();
-  if (now < timer_due_) {
-    return;
-  }
+void Hub::check_paths(os::Deadline now) noexcept {
   os::Deadline due = os::kNever;
   for (auto next = checked_.begin(); next != checked_.end();) {
     Member& member = *next++;

@@ -43,7 +43,8 @@ class Hub {
 
     Socket data_;
     Socket side_;
-    os::Duration check_every_{};  ///< Zero for never.
+    os::Duration check_every_{};    ///< Zero for never.
+    bool side_has_spoken_ = false;  ///< The member sets it when it reads from `side_`.
 
    private:
     friend Hub;
@@ -91,9 +92,10 @@ class Hub {
       boost::intrusive::list<Member, boost::intrusive::member_hook<Member, Member::Hook, Hook>,
                              boost::intrusive::constant_time_size<false>>;
 
+  std::size_t serve_only(Member& member, os::Deadline now);
   std::size_t serve_ready();
   void start_checking(Member& member) noexcept;
-  void check_paths() noexcept;
+  void check_paths(os::Deadline now) noexcept;
   void set_timer(os::Deadline due) noexcept;
 
   std::shared_ptr<os::Poller> engine_poller_;
@@ -101,7 +103,9 @@ class Hub {
   os::Alarm timer_;
   os::Deadline timer_due_ = os::kNever;
   std::size_t members_ = 0;
-  unsigned busy_polls_ = 0;
+  unsigned idle_polls_ = 0;
+  os::Deadline side_due_{};
+  os::Deadline side_quiet_at_{};
   List<&Member::served_hook_> watched_;
   List<&Member::served_hook_> unwatched_;
   List<&Member::checked_hook_> checked_;

@@ -199,6 +199,7 @@ std::size_t Link::read(bool data, bool side) {
   // The program hears of a message first. The next poll reads the side channel.
   if (side && got == 0 && !side_reader_.end()) {
     got = side_reader_.read(side_.fd(), hub_->read_buffer());
+    side_has_spoken_ = got != 0;
   }
   if (!side_reader_.empty()) {
     side_reader_.deliver(reader_.delivered, *sink_);
