@@ -1,4 +1,4 @@
-# What libadverb is compiled against. None of it is needed to use the library: Boost is headers,
+# What libadverb is compiled against. Only libsodium is needed to use the library: Boost is headers,
 # fmt is compiled in, and rdma-core's and CUDA's libraries load at run time if they are there.
 
 get_property(cached_before DIRECTORY PROPERTY CACHE_VARIABLES)
@@ -42,6 +42,16 @@ endif()
 add_library(adverb_rdma_headers INTERFACE)
 target_include_directories(adverb_rdma_headers SYSTEM INTERFACE
   ${ADVERB_VERBS_INCLUDE_DIR} ${ADVERB_RDMACM_INCLUDE_DIR})
+
+find_path(ADVERB_SODIUM_INCLUDE_DIR sodium.h)
+find_library(ADVERB_SODIUM_LIBRARY sodium)
+if(NOT ADVERB_SODIUM_INCLUDE_DIR OR NOT ADVERB_SODIUM_LIBRARY)
+  message(FATAL_ERROR "Adverb needs libsodium, and found none. Install libsodium-dev (Debian, Ubuntu) "
+                      "or libsodium-devel (Fedora, RHEL), or add its folder to CMAKE_PREFIX_PATH.")
+endif()
+add_library(adverb_sodium INTERFACE)
+target_include_directories(adverb_sodium SYSTEM INTERFACE ${ADVERB_SODIUM_INCLUDE_DIR})
+target_link_libraries(adverb_sodium INTERFACE ${ADVERB_SODIUM_LIBRARY})
 
 set(ADVERB_CUDA AUTO CACHE STRING "Take CUDA memory: AUTO (if cuda.h is found), ON or OFF")
 set_property(CACHE ADVERB_CUDA PROPERTY STRINGS AUTO ON OFF)

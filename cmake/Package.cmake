@@ -19,7 +19,8 @@ set(CPACK_DEBIAN_PACKAGE_SECTION net)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 # Loaded at run time. Without them, shared memory and TCP still work.
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "ibverbs-providers, libibverbs1, librdmacm1")
-set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libsodium23 | libsodium26")
+# For linking with libadverb.a.
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS libsodium-dev)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
 set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${CMAKE_CURRENT_LIST_DIR}/debian/triggers)

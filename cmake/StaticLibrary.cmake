@@ -33,5 +33,6 @@ function(adverb_static_library name)
   add_library(${name} STATIC ${folder}/adverb.o)
   # As C, because a project that has not enabled C++ cannot link with the C++ driver.
   set_target_properties(${name} PROPERTIES OUTPUT_NAME adverb LINKER_LANGUAGE C)
-  target_link_libraries(${name} INTERFACE ${adverb_runtime_libraries})
+  target_link_libraries(${name} INTERFACE $<BUILD_INTERFACE:${ADVERB_SODIUM_LIBRARY}>
+                                          $<INSTALL_INTERFACE:sodium> ${adverb_runtime_libraries})
 endfunction()

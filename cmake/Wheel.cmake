@@ -1,4 +1,4 @@
-# What the Python wheel carries beside the package: the library, and the program that uses it.
+# What the Python wheel carries beside the package: the library with libsodium, and the program.
 
 if(NOT TARGET adverb_program)
   message(FATAL_ERROR "The wheel carries the adverb program, which needs CLI11, nlohmann-json and "
@@ -9,6 +9,17 @@ endif()
 # A wheel cannot hold symbolic links, so the file itself has the name that the loader looks for.
 set_target_properties(adverb PROPERTIES VERSION ${PROJECT_VERSION_MAJOR})
 install(TARGETS adverb LIBRARY DESTINATION adverb/lib NAMELINK_SKIP)
+
+# The nodes of a cluster share the Python environment, but may lack the builder's libsodium.
+set_property(TARGET adverb APPEND PROPERTY INSTALL_RPATH "$ORIGIN")
+install(CODE [[
+  file(GET_RUNTIME_DEPENDENCIES LIBRARIES "$<TARGET_FILE:adverb>" RESOLVED_DEPENDENCIES_VAR found
+       PRE_INCLUDE_REGEXES "^libsodium" PRE_EXCLUDE_REGEXES ".")
+  foreach(sodium IN LISTS found)
+    get_filename_component(soname "${sodium}" NAME)
+    file(COPY_FILE "${sodium}" "$ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}/adverb/lib/${soname}")
+  endforeach()
+]])
 
 set_property(TARGET adverb_program APPEND PROPERTY INSTALL_RPATH "$ORIGIN/../lib")
 install(TARGETS adverb_program RUNTIME DESTINATION adverb/bin)

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cctype>
 #include <charconv>
 
 #include "os/descriptor.hpp"
@@ -16,13 +17,15 @@
 namespace adverb::bootstrap {
 namespace {
 
-// Then come the version, the engine, the host, the port and the IPs, with slashes between.
+// Then come the version, the engine, the host, the port, the token and the IPs, with slashes
+// between.
 constexpr std::string_view kOpaquePrefix = "adverb/";
-constexpr std::string_view kOpaqueVersion = "1";
+constexpr std::string_view kOpaqueVersion = "2";
+constexpr std::size_t kDigitsPerWord = 16;
 
 [[noreturn]] void reject(std::string_view text, std::string_view why) {
   throw os::Error(ADV_ERR_INVALID_ARGUMENT,
-                  fmt::format("bad address \"{}\": {}.", os::printable(text), why));
+                  fmt::format("bad address \"{}\": {}.", quote_address(text), why));
 }
 
 std::string_view trim(std::string_view text) {
@@ -53,23 +56,31 @@ bool is_host_name(std::string_view name) {
          name.find_first_not_of(kNumeric) != std::string_view::npos;
 }
 
+bool parse_token(std::string_view text, AddressToken& token) {
+  return text.size() == 2 * kDigitsPerWord &&
+         parse_number(text.substr(0, kDigitsPerWord), token[0], 16) &&
+         parse_number(text.substr(kDigitsPerWord), token[1], 16);
+}
+
 Address parse_opaque(std::string_view text) {
   std::string_view rest = trim(text).substr(kOpaquePrefix.size());
   if (const std::string_view version = take_field(rest, '/'); version != kOpaqueVersion) {
     reject(text, fmt::format("it has version {}, and this library reads version {}. Use the same "
                              "release of Adverb on both sides",
-                             os::printable(version), kOpaqueVersion));
+                             quote_address(version), kOpaqueVersion));
   }
   Identity identity;
   std::uint16_t port = 0;
+  AddressToken token{};
   const bool numbers = parse_number(take_field(rest, '/'), identity.engine_id, 16) &&
                        parse_number(take_field(rest, '/'), identity.host_id, 16) &&
-                       parse_number(take_field(rest, '/'), port);
+                       parse_number(take_field(rest, '/'), port) &&
+                       parse_token(take_field(rest, '/'), token);
   std::optional<Addresses> ips = split_ips(rest);
   if (!numbers || !ips || ips->empty()) {
     reject(text, "it is damaged or cut short. Pass the listener's address on unchanged");
   }
-  return {.ips = std::move(*ips), .port = port, .identity = identity};
+  return {.ips = std::move(*ips), .port = port, .identity = identity, .token = token};
 }
 
 Address parse_host_and_port(std::string_view text) {
@@ -134,9 +145,25 @@ Address parse_connect_address(std::string_view text) {
   return result;
 }
 
-std::string opaque_address(Identity identity, std::uint16_t port, const Addresses& ips) {
-  return fmt::format("{}{}/{:016x}/{:016x}/{}/{}", kOpaquePrefix, kOpaqueVersion,
-                     identity.engine_id, identity.host_id, port, join_ips(ips));
+std::string opaque_address(Identity identity, std::uint16_t port, const AddressToken& token,
+                           const Addresses& ips) {
+  return fmt::format("{}{}/{:016x}/{:016x}/{}/{:016x}{:016x}/{}", kOpaquePrefix, kOpaqueVersion,
+                     identity.engine_id, identity.host_id, port, token[0], token[1], join_ips(ips));
+}
+
+// The engine's id is the first long run of hexadecimal digits, and all from there on is left out.
+std::string quote_address(std::string_view text) {
+  constexpr std::size_t kLongRun = 12;
+  const std::size_t too_long =
+      text.find('/') != std::string_view::npos ? kLongRun : 2 * kDigitsPerWord;
+  std::size_t run = 0;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    run = std::isxdigit(static_cast<unsigned char>(text[i])) != 0 ? run + 1 : 0;
+    if (run == too_long) {
+      return os::printable(text.substr(0, i + 1 - run)) + "...";
+    }
+  }
+  return os::printable(text);
 }
 
 std::string join_ips(const Addresses& ips) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -22,12 +23,16 @@ struct Identity {
   std::uint64_t host_id = 0;
 };
 
+/// A listener's random token. Whoever proves it is admitted, so no error or log may show it.
+using AddressToken = std::array<std::uint64_t, 2>;
+
 /// A user's address, taken apart. With neither a name nor IPs, it has no host.
 struct Address {
   std::string name;  ///< A host name that is still to be resolved.
   Addresses ips;     ///< Without ports.
   std::uint16_t port = 0;
-  std::optional<Identity> identity;  ///< Only an opaque address has one.
+  std::optional<Identity> identity;   ///< Only an opaque address has one.
+  std::optional<AddressToken> token;  ///< Likewise.
 };
 
 /// Both throw an os::Error (ADV_ERR_INVALID_ARGUMENT) that quotes `text`.
@@ -35,7 +40,11 @@ struct Address {
 [[nodiscard]] Address parse_connect_address(std::string_view text);
 
 [[nodiscard]] std::string opaque_address(Identity identity, std::uint16_t port,
-                                         const Addresses& ips);
+                                         const AddressToken& token, const Addresses& ips);
+
+/// `text` as an error may show it: printable, and without the token if it looks like an opaque
+/// address, however damaged.
+[[nodiscard]] std::string quote_address(std::string_view text);
 
 /// "10.0.0.1,fd00::1": the first kMaxAddresses, without ports and zones.
 [[nodiscard]] std::string join_ips(const Addresses& ips);

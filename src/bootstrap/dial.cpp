@@ -6,7 +6,9 @@
 
 #include <algorithm>
 
+#include "bootstrap/admission.hpp"
 #include "bootstrap/dialler.hpp"
+#include "bootstrap/later.hpp"
 
 namespace adverb::bootstrap {
 namespace {
@@ -18,18 +20,55 @@ constexpr os::Duration kFirstCutAfter = std::chrono::milliseconds(1500);
 class Dial {
  public:
   Dial(boost::asio::io_context& io, Registry& registry, std::shared_ptr<Resolver> resolver,
-       Address address, std::shared_ptr<const Profile> profile, Patience patience)
+       Address address, std::shared_ptr<const Profile> profile, std::function<void(Outcome)> done,
+       Patience patience)
       : task_(io),
         registry_(registry),
         resolver_(std::move(resolver)),
         address_(std::move(address)),
         profile_(std::move(profile)),
+        done_(std::move(done)),
         countdown_(profile_->timeout, patience) {}
+  Dial(const Dial&) = delete;
+  Dial& operator=(const Dial&) = delete;
+  // Only a failed allocation ends the coroutine without an outcome. So short a text takes none.
+  ~Dial() {
+    try {
+      report(os::Error(ADV_ERR_NO_RESOURCES, "out of memory."));
+    } catch (const std::exception&) {
+    }
+  }
+
+  static Awaitable<void> run(std::shared_ptr<Dial> dial) {
+    Outcome outcome;
+    try {
+      outcome = co_await dial->establish();
+    } catch (const std::exception&) {
+      const os::Error error = current_error();
+      outcome = os::Error(error.code(), "cannot connect: " + dial->subject_ + error.message());
+    }
+    // Asio leaves its timerfd armed for a cancelled timer, which would wake an idle process for the
+    // countdown's next check. A timer that is due at once has it set anew.
+    call_after(dial->task_.io(), {}, [] {});
+    dial->report(std::move(outcome));
+  }
+
+  void cancel() {
+    done_ = nullptr;
+    task_.cancel();
+  }
+
+ private:
+  void report(Outcome outcome) {
+    if (done_) {
+      std::exchange(done_, nullptr)(std::move(outcome));
+    }
+  }
 
   Awaitable<Established> establish() {
     task_.throw_if_cancelled();
     if (!profile_->interface.empty()) {
-      static_cast<void>(select_interface(os::interface_addresses(), profile_->interface));
+      static_cast<void>(select_interfaces(os::interface_addresses(), profile_->interface));
     }
     if (!address_.name.empty()) {
       subject_ = fmt::format("{}:{}: ", address_.name, address_.port);
@@ -43,14 +82,6 @@ class Dial {
     }
   }
 
-  void cancel() { task_.cancel(); }
-
-  /// `error`, with the peer named exactly once.
-  [[nodiscard]] os::Error explain(const os::Error& error) const {
-    return {error.code(), "cannot connect: " + subject_ + error.message()};
-  }
-
- private:
   Awaitable<void> look_up() {
     const std::shared_ptr<Resolver::Query> query = resolver_->ask(address_.name);
     const pollfd interest{.fd = query->doorbell.descriptor(), .events = POLLIN};
@@ -103,7 +134,7 @@ class Dial {
       handshake.watch_for_cut(cut_after_);
     }
     try {
-      co_await handshake.prove_as_dialler();
+      co_await seek_admission(handshake, address_.token);
       co_return co_await handshake.agree(registry_, profile_, std::nullopt);
     } catch (const os::Error& error) {
       if (!prepare_retry(error, handshake.wire(), path)) {
@@ -174,25 +205,12 @@ class Dial {
   const std::shared_ptr<Resolver> resolver_;
   Address address_;
   const std::shared_ptr<const Profile> profile_;
+  std::function<void(Outcome)> done_;  // Null once it is called, or the dial is cancelled.
   Countdown countdown_;
   std::vector<Path> paths_;
   os::Duration cut_after_ = kFirstCutAfter;
-  std::string subject_;
+  std::string subject_;  // Follows the progress, so that an error names the peer exactly once.
 };
-
-Awaitable<void> run_dial(std::shared_ptr<Dial> dial, std::function<void(Outcome)> done) {
-  Outcome outcome;
-  try {
-    outcome = co_await dial->establish();
-  } catch (const std::exception&) {
-    const os::Error error = current_error();
-    if (error.code() == ADV_ERR_CANCELLED) {
-      co_return;
-    }
-    outcome = dial->explain(error);
-  }
-  done(std::move(outcome));
-}
 
 class DiallingHandle final : public Activity {
  public:
@@ -222,9 +240,9 @@ std::unique_ptr<Activity> start_dial(boost::asio::io_context& io, Registry& regi
     parsed.ips = split_ips("127.0.0.1,::1").value();
   }
   auto dial = std::make_shared<Dial>(io, registry, std::move(resolver), std::move(parsed),
-                                     std::move(profile), patience);
+                                     std::move(profile), std::move(done), patience);
   auto handle = std::make_unique<DiallingHandle>(Mailbox(io), dial);
-  Task::start(io, run_dial(std::move(dial), std::move(done)));
+  Task::start(io, Dial::run(std::move(dial)));
   return handle;
 }
 

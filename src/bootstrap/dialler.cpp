@@ -83,21 +83,24 @@ Awaitable<Race::Winner> DiallerHandshake::win(Race& race) {
 std::vector<Path> DiallerHandshake::paths_for(link::Message& offer) const {
   const bool peer_chose = offer.get<std::uint8_t>() != 0;
   const bool chose = !profile_.interface.empty();
-  if (!chose && !peer_chose) {
-    // After a failure, only this pair of addresses is known to work.
+  // After a failure only the control connection's addresses are known to work. Loopback is either
+  // the fastest path or a tunnel.
+  if (!chose && !peer_chose && (meeting().resuming || remote_.is_loopback())) {
     const os::SocketAddress local(reinterpret_cast<const sockaddr*>(&meeting().local));
     return {
         Path{.to = remote_, .from = meeting().resuming ? local.with_port(0) : os::SocketAddress()}};
   }
   const std::string text = offer.get_text();
   const std::optional<Addresses> offered = split_ips(text);
-  if (!offered) {
+  const std::optional<Addresses> faster = split_ips(offer.get_text());
+  if (!offered || !faster) {
     throw os::Error(ADV_ERR_PROTOCOL, "the peer's list of addresses is malformed");
   }
   const Interfaces local = os::interface_addresses();
-  std::vector<Path> paths =
-      stream_paths(*offered, remote_, meeting().same_host && is_this_host(remote_, local),
-                   select_interface(local, profile_.interface), chose);
+  const bool same_host = meeting().same_host && is_this_host(remote_, local);
+  std::vector<Path> paths = stream_paths(
+      {*offered, meeting().resuming || same_host ? Addresses() : *faster, peer_chose}, remote_,
+      same_host, local, chose ? select_interfaces(local, profile_.interface) : Interfaces());
   if (paths.empty()) {
     throw os::Error(ADV_ERR_UNREACHABLE,
                     fmt::format("none of the listener's addresses ({}) can be reached from {}. "

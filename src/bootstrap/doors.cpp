@@ -7,20 +7,14 @@
 #include "bootstrap/socket.hpp"
 
 namespace adverb::bootstrap {
-namespace {
-
-bool contains(const Addresses& ips, const os::SocketAddress& ip) {
-  return std::ranges::any_of(ips, [&](const auto& other) { return other.same_ip(ip); });
-}
-
-}  // namespace
 
 Doors open_doors(const Address& address, const Profile& profile) {
   const std::string& interface = profile.interface;
-  const Interfaces all = os::interface_addresses();
+  Interfaces all = os::interface_addresses();
+  os::add_speeds(all);
   Addresses chosen;
   if (!interface.empty()) {
-    chosen = covered_ips({wildcard()}, select_interface(all, interface));
+    chosen = covered_ips({wildcard()}, select_interfaces(all, interface));
   }
   Addresses asked = address.name.empty() ? address.ips : resolve(address.name, profile.timeout);
   if (asked.empty()) {
@@ -30,7 +24,7 @@ Doors open_doors(const Address& address, const Profile& profile) {
   Addresses wanted = asked;
   const Addresses covered = covered_ips(asked, all);
   std::ranges::copy_if(chosen, std::back_inserter(wanted),
-                       [&](const auto& ip) { return !contains(covered, ip); });
+                       [&](const auto& ip) { return !contains_ip(covered, ip); });
 
   Doors doors;
   Addresses bound;
@@ -40,7 +34,7 @@ Doors open_doors(const Address& address, const Profile& profile) {
                                             : listen_at(wanted, address.port);
   for (os::Descriptor& socket : sockets) {
     bound.push_back(os::SocketAddress::local_end(socket.get()));
-    const bool as_asked = contains(asked, bound.back());
+    const bool as_asked = contains_ip(asked, bound.back());
     if (as_asked) {
       bound_as_asked.push_back(bound.back());
     }
@@ -50,11 +44,14 @@ Doors open_doors(const Address& address, const Profile& profile) {
     throw listen_error(asked.front().with_port(address.port), EADDRNOTAVAIL);
   }
   doors.port = bound.front().port();
-  doors.control_ips = covered_ips(bound_as_asked, all);
-  doors.stream_ips = covered_ips(bound, all);
+  doors.control_ips = ranked_ips(covered_ips(bound_as_asked, all), all);
+  Addresses for_streams = covered_ips(bound, all);
   if (!interface.empty()) {
-    std::erase_if(doors.stream_ips, [&](const auto& ip) { return !contains(chosen, ip); });
+    std::erase_if(chosen, [&](const auto& ip) { return !contains_ip(for_streams, ip); });
+    for_streams = chosen;
   }
+  doors.stream_ips = ranked_ips(for_streams, all);
+  doors.interfaces = std::move(all);
   return doors;
 }
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "bootstrap/address.hpp"
+#include "bootstrap/interfaces.hpp"
 #include "bootstrap/service.hpp"
 #include "os/descriptor.hpp"
 
@@ -21,8 +21,9 @@ struct Door {
 struct Doors {
   std::vector<Door> all;
   std::uint16_t port = 0;
-  Addresses control_ips;  ///< Where a handshake may begin.
+  Addresses control_ips;  ///< Where a handshake may begin, best first.
   Addresses stream_ips;   ///< Where a data connection may end.
+  Interfaces interfaces;  ///< This host's, with their speeds.
 };
 
 /// Listens at `address`, and on the profile's interfaces if it names any. Blocks while a host name

@@ -81,6 +81,17 @@ Awaitable<Record> Handshake::next() {
   }
 }
 
+void Handshake::send_denial(std::string_view why) {
+  link::Message body;
+  body.put_text(why);
+  wire_.send(Kind::kDenied, body);
+}
+
+void Handshake::deny(std::string why) {
+  send_denial(why);
+  throw os::Error(ADV_ERR_ACCESS, std::move(why));
+}
+
 Awaitable<Established> Handshake::agree(Registry& registry, std::shared_ptr<const Profile> profile,
                                         std::optional<Record> first) {
   const std::vector<Offer> offers = co_await exchange_candidates(std::move(first));

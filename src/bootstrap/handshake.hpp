@@ -20,7 +20,7 @@ class Tether;
 /// "no answer within 10 s", with the remedy.
 [[nodiscard]] os::Error no_answer(const Profile& profile);
 
-/// What both sides do once they know who the other is: prove the secret, and agree on a transport.
+/// What both sides do once they know who the other is: agree on a transport, after admission.
 /// The dialler and the listener each add their half of `open_stream`.
 class Handshake : public link::Conversation {
  public:
@@ -31,11 +31,6 @@ class Handshake : public link::Conversation {
   };
 
   // All that wait throw an os::Error, and the handshake must outlive them.
-
-  /// Each side begins with its own. They check that both have the same secret, or none.
-  [[nodiscard]] Awaitable<void> prove_as_dialler();
-  /// Returns the dialler's first record after that.
-  [[nodiscard]] Awaitable<Record> prove_as_listener();
 
   /// Makes an endpoint's first link. `profile` is the handshake's own; the listener passes on the
   /// dialler's `first` record.
@@ -50,7 +45,11 @@ class Handshake : public link::Conversation {
   [[nodiscard]] const os::SocketAddress& stream_remote() const noexcept { return stream_remote_; }
   [[nodiscard]] Wire& wire() noexcept { return wire_; }
   [[nodiscard]] Awaitable<Record> next();
+  void send_denial(std::string_view why);
+  /// Sends the denial, and throws it as an os::Error.
   [[noreturn]] void deny(std::string why);
+  [[nodiscard]] const Profile& profile() const noexcept { return profile_; }
+  [[nodiscard]] const Identity& peer() const noexcept { return peer_; }
 
   [[nodiscard]] const link::Meeting& meeting() const noexcept final { return meeting_; }
   [[nodiscard]] Awaitable<link::Message> exchange(link::Message mine) final;
@@ -70,7 +69,6 @@ class Handshake : public link::Conversation {
   /// For a new data connection, whose path may not be the control connection's.
   void guard_stream(int fd);
 
-  [[nodiscard]] const Identity& peer() const noexcept { return peer_; }
   [[nodiscard]] os::Deadline last_heard() const noexcept { return last_heard_; }
 
   Task& task_;

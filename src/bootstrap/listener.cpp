@@ -6,11 +6,14 @@
 #include <atomic>
 #include <map>
 
+#include "bootstrap/admission.hpp"
 #include "bootstrap/doors.hpp"
 #include "bootstrap/handshake.hpp"
 #include "bootstrap/registry.hpp"
 #include "bootstrap/socket.hpp"
 #include "bootstrap/tether.hpp"
+#include "os/random.hpp"
+#include "os/text.hpp"
 
 namespace adverb::bootstrap {
 namespace {
@@ -71,6 +74,8 @@ class ListenerHandshake final : public Handshake {
     offer.put(token);
     offer.put(static_cast<std::uint8_t>(!profile_.interface.empty()));
     offer.put_text(join_ips(doors_.stream_ips));
+    const auto control = os::SocketAddress::local_end(wire().descriptor());
+    offer.put_text(join_ips(faster_ips(doors_.stream_ips, control, doors_.interfaces)));
     co_await exchange(std::move(offer));
     link::Message nothing;
     link::Message choice = co_await exchange(std::move(nothing));
@@ -120,7 +125,18 @@ class Listener : public std::enable_shared_from_this<Listener> {
     }
   }
 
+  // For any thread.
+  [[nodiscard]] std::uint16_t port() const noexcept { return doors_.port; }
+  [[nodiscard]] std::string address() const {
+    return opaque_address({.engine_id = profile_->engine_id, .host_id = host_id()}, doors_.port,
+                          token_, doors_.control_ips);
+  }
+  void set_full(bool full) noexcept { full_ = full; }
+
   void cancel() {
+    if (registered_) {
+      registry_.remove_listener(*profile_, doors_.port);
+    }
     acceptor_.cancel();
     for (const auto& [arrival, task] : pending_) {
       task->cancel();
@@ -131,6 +147,9 @@ class Listener : public std::enable_shared_from_this<Listener> {
   Awaitable<void> accept_all(std::shared_ptr<Listener> /*keep_alive*/) {
     while (!shut_) {
       try {
+        if (accepted_ && !std::exchange(registered_, true)) {
+          registry_.add_listener(*profile_, {.ips = doors_.control_ips, .port = doors_.port});
+        }
         std::vector<pollfd> interests;
         os::Deadline until = os::kNever;
         for (const Door& door : doors_.all) {
@@ -161,7 +180,7 @@ class Listener : public std::enable_shared_from_this<Listener> {
       os::Descriptor socket = accept_from(door.socket.get());
       const int number = errno;
       if (socket) {
-        admit(std::move(socket), door.streams_only);
+        take_in(std::move(socket), door.streams_only);
       } else if (number == EAGAIN) {
         break;
       } else if (number != EINTR && number != ECONNABORTED) {
@@ -187,7 +206,7 @@ class Listener : public std::enable_shared_from_this<Listener> {
     return true;
   }
 
-  // Only once until a connection is admitted again, since the cause may last.
+  // Only once until a connection is taken in again, since the cause may last.
   void complain(const os::Error& error) {
     if (!shut_ && !std::exchange(complained_, true)) {
       log_.write(ADV_LOG_WARNING, error.message());
@@ -201,7 +220,7 @@ class Listener : public std::enable_shared_from_this<Listener> {
     }
   }
 
-  void admit(os::Descriptor socket, bool streams_only) {
+  void take_in(os::Descriptor socket, bool streams_only) {
     if (pending_.size() >= kMaxPendingHandshakes) {
       const auto [arrival, task] = *(unproven_.empty() ? pending_ : unproven_).begin();
       if (unproven_.empty() && os::Clock::now() - arrival.first < kStalled) {
@@ -270,18 +289,58 @@ class Listener : public std::enable_shared_from_this<Listener> {
       throw os::Error(ADV_ERR_UNREACHABLE, "it seeks another program or job.");
     }
     ListenerHandshake handshake(task, std::move(wire), *profile_, peer, doors_, slots_);
-    Record first = co_await handshake.prove_as_listener();
-    unproven_.erase(arrival);
+    const bool may_be_new = co_await screen(handshake);
+    Record first = co_await handshake.next();
+    if (first.kind == Kind::kDenied) {
+      throw os::Error(ADV_ERR_ACCESS, "on the peer: " + os::printable(first.body.get_text()));
+    }
     if (first.kind == Kind::kResume || first.kind == Kind::kKnock) {
-      co_await resume(task, handshake, std::move(first));
+      co_await resume(task, arrival, handshake, std::move(first));
       co_return std::nullopt;
+    }
+    if (!may_be_new) {
+      throw os::Error(ADV_ERR_PROTOCOL, "it came to resume, and did not.");
     }
     if (!accepted_) {
       handshake.deny("this port only resumes connections. Use the one that the peer listens on.");
     }
+    if (full_) {
+      co_await await_room(task, handshake);
+    }
+    unproven_.erase(arrival);
     handshake.wait_while_alive();
     Established established = co_await handshake.agree(registry_, profile_, std::move(first));
     co_return Outcome(std::move(established));
+  }
+
+  // Admission, after which a lack of descriptors is still named on both sides.
+  Awaitable<bool> screen(Handshake& handshake) {
+    try {
+      co_return co_await admit(handshake, token_);
+    } catch (const os::Error& error) {
+      if (error.code() == ADV_ERR_NO_RESOURCES) {
+        complain(error);
+        handshake.wire().turn_away(error.message());
+      }
+      throw;
+    }
+  }
+
+  // Half of the time-out is left for the dialler to learn the cause.
+  Awaitable<void> await_room(Task& task, Handshake& handshake) const {
+    const os::Deadline deadline = os::deadline_after(profile_->timeout / 2);
+    while (full_) {
+      const os::Error full(kStillFull,
+                           "too many peers have ended without being accepted, and their messages "
+                           "still wait. The listener's program must accept or receive first.");
+      if (os::Clock::now() >= deadline) {
+        handshake.wire().turn_away(full.message());
+        throw os::Error(full);
+      }
+      report(full);
+      const pollfd nothing{.fd = -1};
+      co_await task.wait(nothing, os::deadline_after(kAcceptPause));
+    }
   }
 
   Awaitable<Record> await_hello(Task& task, Wire& wire) const {
@@ -298,12 +357,13 @@ class Listener : public std::enable_shared_from_this<Listener> {
     }
   }
 
-  Awaitable<void> resume(Task& task, Handshake& handshake, Record call) {
+  Awaitable<void> resume(Task& task, Arrival arrival, Handshake& handshake, Record call) {
     const std::shared_ptr<Tether> tether = registry_.find(*profile_, call.body.get<Token::Half>());
     if (!tether) {
       handshake.wire().send(Kind::kUnknown, {});
       throw os::Error(ADV_ERR_PROTOCOL, "no endpoint has its token.");
     }
+    unproven_.erase(arrival);
     try {
       co_await tether->receive(task, handshake, call.kind);
     } catch (const os::Error& error) {
@@ -319,6 +379,9 @@ class Listener : public std::enable_shared_from_this<Listener> {
     }
     StreamSlot& slot = *found->second;
     slot.streams.reserve(slot.streams.size() + 1);
+    if (!profile_->interface.empty()) {
+      bind_to_own_device(wire.descriptor());
+    }
     link::Message welcome = introduce(*profile_);
     welcome.put(slot.proof);
     welcome.put(static_cast<std::uint32_t>(slot.streams.size()));
@@ -328,31 +391,39 @@ class Listener : public std::enable_shared_from_this<Listener> {
     }
   }
 
+  // Only to a neighbour is the device sure to have a route.
+  void bind_to_own_device(int fd) const {
+    const auto remote = os::SocketAddress::remote_end(fd);
+    const auto* const own = holder_of(os::SocketAddress::local_end(fd), doors_.interfaces);
+    if (own != nullptr && is_neighbour(*own, remote) && !is_this_host(remote, doors_.interfaces)) {
+      bind_to_arrival_device(fd, own->device());
+    }
+  }
+
   boost::asio::io_context& io_;
   Registry& registry_;
   const os::Log& log_;
   const Doors doors_;
   const std::shared_ptr<const Profile> profile_;
   const std::function<void(Outcome)> accepted_;
+  const AddressToken token_{os::random_id(), os::random_id()};
   std::atomic<bool> shut_ = false;
+  std::atomic<bool> full_ = false;
 
   Task acceptor_;
   os::Descriptor spare_;
+  bool registered_ = false;
   bool complained_ = false;
   std::uint64_t next_serial_ = 0;
   Tasks pending_;
-  Tasks unproven_;  ///< Those that have not yet proved the secret and said what they want.
+  Tasks unproven_;  ///< Those that have not yet been admitted and said what they want.
   StreamSlots slots_;
 };
 
 class ListeningHandle final : public Listening {
  public:
-  ListeningHandle(Mailbox mailbox, std::shared_ptr<Listener> listener, std::uint16_t port,
-                  std::string address)
-      : mailbox_(mailbox),
-        listener_(std::move(listener)),
-        port_(port),
-        address_(std::move(address)) {}
+  ListeningHandle(Mailbox mailbox, std::shared_ptr<Listener> listener)
+      : mailbox_(mailbox), listener_(std::move(listener)), address_(listener_->address()) {}
   ~ListeningHandle() override {
     if (!mailbox_.forked()) {
       listener_->shut();
@@ -360,13 +431,13 @@ class ListeningHandle final : public Listening {
     mailbox_.post([listener = std::move(listener_)] { listener->cancel(); });
   }
 
-  [[nodiscard]] std::uint16_t port() const noexcept override { return port_; }
+  [[nodiscard]] std::uint16_t port() const noexcept override { return listener_->port(); }
   [[nodiscard]] const std::string& address() const noexcept override { return address_; }
+  void set_full(bool full) noexcept override { listener_->set_full(full); }
 
  private:
   Mailbox mailbox_;
   std::shared_ptr<Listener> listener_;
-  std::uint16_t port_;
   std::string address_;
 };
 
@@ -377,12 +448,9 @@ std::unique_ptr<Listening> start_listener(boost::asio::io_context& io, Registry&
                                           std::shared_ptr<const Profile> profile,
                                           std::function<void(Outcome)> accepted) {
   Doors doors = open_doors(parse_listen_address(address), *profile);
-  const std::uint16_t port = doors.port;
-  std::string opaque = opaque_address({.engine_id = profile->engine_id, .host_id = host_id()}, port,
-                                      doors.control_ips);
   const auto listener = std::make_shared<Listener>(io, registry, std::move(doors),
                                                    std::move(profile), std::move(accepted));
-  auto handle = std::make_unique<ListeningHandle>(Mailbox(io), listener, port, std::move(opaque));
+  auto handle = std::make_unique<ListeningHandle>(Mailbox(io), listener);
   listener->start();
   return handle;
 }

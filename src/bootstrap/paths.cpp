@@ -1,18 +1,13 @@
 #include "bootstrap/paths.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
-#include <set>
-
-#include "os/error.hpp"
-#include "os/text.hpp"
+#include <tuple>
 
 namespace adverb::bootstrap {
 namespace {
 
-bool is_neighbour(const os::InterfaceAddress& own, const os::SocketAddress& ip) {
-  return own.address.same_ip(ip, own.prefix_bits);
+bool shares_a_subnet(const Interfaces& local, const os::SocketAddress& ip) {
+  return std::ranges::any_of(local, [&](const auto& own) { return is_neighbour(own, ip); });
 }
 
 bool is_own(const Interfaces& local, const os::SocketAddress& ip) {
@@ -40,64 +35,32 @@ void add_paths(std::vector<Path>& paths, const os::SocketAddress& to, const Inte
   }
 }
 
-std::vector<Path> bound_paths(const Addresses& targets, const Interfaces& local) {
+std::vector<Path> bound_paths(const Addresses& targets, const Interfaces& chosen, bool same_host) {
   std::vector<Path> direct;
   std::vector<Path> routed;
   for (const os::SocketAddress& to : targets) {
-    for (const os::InterfaceAddress& own : local) {
+    for (const os::InterfaceAddress& own : chosen) {
       const os::SocketAddress& from = own.address;
+      const std::string device = same_host ? "" : own.device();
       if (is_neighbour(own, to)) {
-        direct.push_back({.to = to.with_zone(from.zone()), .from = from});
+        direct.push_back({.to = to.with_zone(from.zone()), .from = from, .device = device});
       } else if (from.family() == to.family() && !from.is_loopback() && !from.is_link_local() &&
                  !to.is_link_local()) {
-        routed.push_back({.to = to, .from = from});
+        routed.push_back({.to = to, .from = from, .device = device});
       }
     }
   }
-  // The destination picks the interface, so only a neighbour is sure to be reached through it.
-  return direct.empty() ? routed : direct;
+  std::vector<Path> paths = direct.empty() ? routed : direct;
+  paths.resize(std::min(paths.size(), kMaxAddresses));
+  // A bound socket hears only its device. Where the answers come in through another, as with ARP
+  // flux or asymmetric routes, the routes must choose; the endpoint's path then tells their choice.
+  for (std::size_t i = 0, bound = same_host ? 0 : paths.size(); i < bound; ++i) {
+    paths.push_back({.to = paths[i].to, .from = paths[i].from});
+  }
+  return paths;
 }
 
 }  // namespace
-
-Interfaces select_interface(Interfaces all, const std::string& name) {
-  if (name.empty()) {
-    return all;
-  }
-  std::set<std::string> names;
-  for (const os::InterfaceAddress& entry : all) {
-    names.insert(os::printable(entry.interface));
-  }
-  std::erase_if(all, [&](const auto& entry) { return entry.interface != name; });
-  if (all.empty()) {
-    throw os::Error(ADV_ERR_BAD_SETTING,
-                    fmt::format("ADVERB_INTERFACE: no interface \"{}\" is up with an IP address. "
-                                "This host has: {}.",
-                                os::printable(name), fmt::join(names, ", ")));
-  }
-  return all;
-}
-
-Addresses covered_ips(const Addresses& bound, const Interfaces& interfaces) {
-  const auto is_spare = [&](const os::InterfaceAddress& entry) {
-    return entry.address.is_link_local() && std::ranges::any_of(interfaces, [&](const auto& other) {
-             return other.interface == entry.interface && !other.address.is_link_local();
-           });
-  };
-  Addresses ips;
-  for (const os::SocketAddress& socket : bound) {
-    if (!socket.is_wildcard()) {
-      ips.push_back(socket);
-      continue;
-    }
-    for (const os::InterfaceAddress& entry : interfaces) {
-      if ((socket.family() == AF_INET6 || entry.address.family() == AF_INET) && !is_spare(entry)) {
-        ips.push_back(entry.address);
-      }
-    }
-  }
-  return ips;
-}
 
 std::vector<Path> control_paths(const Address& address, bool same_host, const Interfaces& local) {
   // From another host, an address of this one leads astray (every docker0 has the same). On the
@@ -111,9 +74,8 @@ std::vector<Path> control_paths(const Address& address, bool same_host, const In
     }
   }
   const auto distance = [&](const Path& path) {
-    const auto near = [&](const auto& own) { return is_neighbour(own, path.to); };
     return std::tuple(!path.to.is_loopback(), path.to.is_link_local(),
-                      std::ranges::none_of(local, near));
+                      !shares_a_subnet(local, path.to));
   };
   std::ranges::stable_sort(paths, {}, distance);
   return paths;
@@ -130,20 +92,31 @@ std::vector<Path> door_paths(const Address& door, const os::SocketAddress& met, 
   return paths;
 }
 
-std::vector<Path> stream_paths(Addresses offered, const os::SocketAddress& control, bool same_host,
-                               const Interfaces& local, bool bind) {
-  std::erase_if(
-      offered, [&](const auto& ip) { return !is_unicast(ip) || (ip.is_loopback() && !same_host); });
-  std::ranges::stable_partition(offered, [&](const auto& ip) { return ip.same_ip(control); });
-  for (os::SocketAddress& ip : offered) {
-    ip = ip.with_port(control.port());
+std::vector<Path> stream_paths(const StreamOffer& offer, const os::SocketAddress& control,
+                               bool same_host, const Interfaces& local, const Interfaces& chosen) {
+  Addresses targets;
+  for (const os::SocketAddress& ip : offer.ips) {
+    if (is_unicast(ip) && (same_host || !is_this_host(ip, local))) {
+      targets.push_back(ip.same_ip(control) ? control : ip.with_port(control.port()));
+    }
   }
-  if (bind) {
-    return bound_paths(offered, local);
+  if (!offer.chosen && !contains_ip(targets, control)) {
+    targets.push_back(control);  // The listener is behind NAT or a proxy.
+  }
+  std::ranges::stable_sort(targets, {}, [&](const os::SocketAddress& ip) {
+    const bool near = !ip.is_link_local() && shares_a_subnet(local, ip);
+    return std::tuple(!(near && contains_ip(offer.faster, ip)), !ip.same_ip(control), !near);
+  });
+  if (!chosen.empty()) {
+    return bound_paths(targets, chosen, same_host);
   }
   std::vector<Path> paths;
-  for (const os::SocketAddress& ip : offered) {
-    add_paths(paths, ip, local);
+  for (const os::SocketAddress& ip : targets) {
+    if (ip == control) {
+      paths.push_back({.to = ip});
+    } else {
+      add_paths(paths, ip, local);
+    }
   }
   return paths;
 }

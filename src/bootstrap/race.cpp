@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "bootstrap/socket.hpp"
-#include "os/text.hpp"
 
 namespace adverb::bootstrap {
 namespace {
@@ -108,9 +107,6 @@ std::optional<Race::Winner> Race::advance(Runner& runner) {
   std::optional<Record> answer = runner.wire->receive();
   if (!answer) {
     return std::nullopt;
-  }
-  if (answer->kind == Kind::kTurnedAway) {
-    throw os::Error(ADV_ERR_UNREACHABLE, "on the peer: " + os::printable(answer->body.get_text()));
   }
   link::Message welcome = expect(Kind::kWelcome, std::move(*answer));
   const auto peer = welcome.get<Identity>();

@@ -1,5 +1,7 @@
 #include "bootstrap/registry.hpp"
 
+#include <algorithm>
+
 #include "bootstrap/listener.hpp"
 #include "bootstrap/tether.hpp"
 
@@ -19,8 +21,28 @@ Address Registry::enter(boost::asio::io_context& io, Tether& tether,
     }
     return parse_connect_address(door->address());
   } catch (const os::Error& error) {
+    // So a range of ports that has one for each rank is enough.
+    const auto [first, last] = listeners_.equal_range(profile.get());
+    const auto shared = std::find_if(
+        first, last, [&](const auto& entry) { return contains_ip(entry.second.ips, local); });
+    if (shared != last) {
+      return shared->second;
+    }
     log_.write(ADV_LOG_WARNING, "failover has no port of its own: " + error.message());
     return {};
+  }
+}
+
+void Registry::add_listener(const Profile& profile, Address where) {
+  listeners_.emplace(&profile, std::move(where));
+}
+
+void Registry::remove_listener(const Profile& profile, std::uint16_t port) noexcept {
+  const auto [first, last] = listeners_.equal_range(&profile);
+  const auto found =
+      std::find_if(first, last, [&](const auto& entry) { return entry.second.port == port; });
+  if (found != last) {
+    listeners_.erase(found);
   }
 }
 

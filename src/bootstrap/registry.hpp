@@ -19,13 +19,17 @@ class Registry {
  public:
   explicit Registry(const os::Log& log) : log_(log) {}
 
-  /// Returns the door for a control connection that ends at `local`; port 0 if it cannot open.
+  /// Returns the door for a control connection that ends at `local`; if none can open, one of the
+  /// engine's listeners, or else port 0.
   [[nodiscard]] Address enter(boost::asio::io_context& io, Tether& tether,
                               const std::shared_ptr<const Profile>& profile,
                               const os::SocketAddress& local);
   void leave(Tether& tether, const Profile& profile) noexcept;
   /// Null if that engine has none with this name.
   [[nodiscard]] std::shared_ptr<Tether> find(const Profile& profile, const Token::Half& name) const;
+
+  void add_listener(const Profile& profile, Address where);
+  void remove_listener(const Profile& profile, std::uint16_t port) noexcept;
 
   [[nodiscard]] const os::Log& log() const noexcept { return log_; }
 
@@ -37,6 +41,7 @@ class Registry {
 
   const os::Log& log_;
   std::map<const Profile*, Engine> engines_;
+  std::multimap<const Profile*, Address> listeners_;
 };
 
 }  // namespace adverb::bootstrap

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "bootstrap/admission.hpp"
 #include "bootstrap/dialler.hpp"
 #include "bootstrap/registry.hpp"
 #include "bootstrap/socket.hpp"
@@ -184,7 +185,7 @@ Awaitable<void> Tether::call(Handshake& handshake, Kind kind, link::Message body
   const Ticket theirs = theirs_.value_or(Ticket{});
   const os::SocketAddress remote(reinterpret_cast<const sockaddr*>(&handshake.meeting().remote));
   handshake.begin_resuming();
-  co_await handshake.prove_as_dialler();
+  co_await seek_readmission(handshake);
   link::Message name;
   name.put(theirs.token.name);
   handshake.wire().send(kind, name);

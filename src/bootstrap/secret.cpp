@@ -1,22 +1,14 @@
 #include "bootstrap/secret.hpp"
 
-#include <fmt/core.h>
+#include <sodium.h>
 
 #include "os/error.hpp"
-#include "os/library.hpp"
+#include "os/fork.hpp"
 
 namespace adverb::bootstrap {
 namespace {
 
-// Loaded only when there is a secret, so that nobody else needs it. These are the sonames of 1.0.19
-// and later, and of 1.0.15 to 1.0.18.
-os::Library load_sodium() {
-  try {
-    return os::Library("libsodium.so.26");
-  } catch (const os::Error&) {
-    return os::Library("libsodium.so.23");
-  }
-}
+static_assert(sizeof(Secret::Proof) == crypto_auth_BYTES);
 
 const unsigned char* bytes_of(std::string_view text) {
   return reinterpret_cast<const unsigned char*>(text.data());
@@ -25,34 +17,22 @@ const unsigned char* bytes_of(std::string_view text) {
 }  // namespace
 
 Secret::Secret(std::string_view text) {
-  int (*initialise)() = nullptr;
-  int (*hash)(Byte* digest, const Byte* text, Length length) = nullptr;
-  try {
-    const os::Library sodium = load_sodium();
-    sodium.require("sodium_init", initialise);
-    sodium.require("crypto_hash_sha256", hash);
-    sodium.require("crypto_auth", authenticate_);
-    sodium.require("crypto_auth_verify", verify_);
-  } catch (const os::Error& error) {
-    throw os::Error(
-        ADV_ERR_BAD_SETTING,
-        fmt::format("a secret needs libsodium: {}. Install libsodium23 (Debian, Ubuntu) "
-                    "or libsodium (Fedora, RHEL).",
-                    error.message()));
-  }
-  if (initialise() < 0 || hash(key_.data(), bytes_of(text), text.size()) != 0) {
+  static_assert(sizeof key_ == crypto_auth_KEYBYTES);
+  // sodium_init takes a lock, which a forked child must not inherit held.
+  if (const auto lock = os::hold_fork(); sodium_init() < 0) {
     throw os::Error(ADV_ERR_SYSTEM, "libsodium failed to start.");
   }
+  crypto_hash_sha256(key_.data(), bytes_of(text), text.size());
 }
 
 Secret::Proof Secret::prove(std::string_view statement) const {
   Proof proof{};
-  authenticate_(proof.data(), bytes_of(statement), statement.size(), key_.data());
+  crypto_auth(proof.data(), bytes_of(statement), statement.size(), key_.data());
   return proof;
 }
 
 bool Secret::verifies(const Proof& proof, std::string_view statement) const {
-  return verify_(proof.data(), bytes_of(statement), statement.size(), key_.data()) == 0;
+  return crypto_auth_verify(proof.data(), bytes_of(statement), statement.size(), key_.data()) == 0;
 }
 
 }  // namespace adverb::bootstrap

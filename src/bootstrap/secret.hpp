@@ -2,6 +2,8 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
+#include <string>
 #include <string_view>
 
 namespace adverb::bootstrap {
@@ -11,7 +13,7 @@ class Secret {
  public:
   using Proof = std::array<std::uint8_t, 32>;
 
-  /// Loads libsodium. Throws an os::Error if it is missing.
+  /// Throws an os::Error if libsodium does not start.
   explicit Secret(std::string_view text);
 
   [[nodiscard]] Proof prove(std::string_view statement) const;
@@ -19,13 +21,20 @@ class Secret {
   [[nodiscard]] bool verifies(const Proof& proof, std::string_view statement) const;
 
  private:
-  using Byte = unsigned char;
-  using Length = unsigned long long;
+  std::array<unsigned char, 32> key_{};
+};
 
-  // crypto_auth and crypto_auth_verify: HMAC-SHA-512-256.
-  int (*authenticate_)(Byte* proof, const Byte* text, Length length, const Byte* key) = nullptr;
-  int (*verify_)(const Byte* proof, const Byte* text, Length length, const Byte* key) = nullptr;
-  std::array<Byte, 32> key_{};
+/// The file that holds a user's default secret. It is read whenever a handshake needs it, so a
+/// running program sees a new copy.
+class SecretFile {
+ public:
+  virtual ~SecretFile() = default;
+
+  /// For errors.
+  [[nodiscard]] virtual std::string name() const = 0;
+  /// Nothing if there is no such file. Both throw an os::Error if the file cannot be used.
+  [[nodiscard]] virtual std::optional<Secret> read() const = 0;
+  [[nodiscard]] virtual Secret read_or_make() const = 0;
 };
 
 }  // namespace adverb::bootstrap

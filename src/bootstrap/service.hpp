@@ -22,6 +22,7 @@ class Transport;
 namespace adverb::bootstrap {
 
 class Secret;
+class SecretFile;
 
 /// A transport that an engine knows.
 struct Candidate {
@@ -43,10 +44,14 @@ enum class Patience {
 struct Profile {
   std::uint64_t engine_id = 0;
   os::Duration timeout{};             ///< For a handshake, and for a peer that no longer answers.
-  std::string interface;              ///< For listening and for TCP data, or empty for any.
+  std::string interface;              ///< ADVERB_INTERFACE, or empty for any.
   std::vector<Candidate> candidates;  ///< Best first.
-  std::shared_ptr<const Secret> secret;  ///< What a peer must prove, and expect; or null.
-  bool failover = false;                 ///< A link that fails may be replaced.
+  std::shared_ptr<const Secret> secret;  ///< The user has set it, and every peer must prove it.
+  /// Without `secret`, what a peer proves that has no token and is not the same user on this host.
+  /// With neither, anyone is admitted.
+  std::shared_ptr<const SecretFile> secret_file;
+  bool demands_proof = false;        ///< A connect refuses a listener that admits anyone.
+  bool failover = false;             ///< A link that fails may be replaced.
   std::uint64_t service = 0;         ///< Only engines with the same value connect to each other.
   std::vector<std::uint16_t> ports;  ///< For listeners on port 0, in order; or empty for any.
 };
@@ -83,12 +88,17 @@ class Connection : public Activity {
   virtual void link_failed(std::uint64_t generation, os::Error why) = 0;
 };
 
+/// The code of an error that only asks a listener's owner whether it is still full.
+inline constexpr adv_status kStillFull = ADV_ERR_TIMED_OUT;
+
 /// A destroyed listener refuses connections, and its port is free, as soon as the destructor ends.
 class Listening : public Activity {
  public:
   [[nodiscard]] virtual std::uint16_t port() const noexcept = 0;
-  /// The opaque address: printable, versioned, without spaces.
+  /// The opaque address: printable, versioned, without spaces. It admits whoever has it.
   [[nodiscard]] virtual const std::string& address() const noexcept = 0;
+  /// While the owner is full, new peers wait, and it gets errors with the code kStillFull.
+  virtual void set_full(bool full) noexcept = 0;
 };
 
 struct Established {

@@ -1,9 +1,12 @@
 #include "bootstrap/socket.hpp"
 
 #include <fmt/core.h>
+#include <net/if.h>
 #include <netinet/tcp.h>
 
 #include <algorithm>
+#include <array>
+#include <cstring>
 #include <limits>
 
 #include "bootstrap/wire.hpp"
@@ -61,6 +64,23 @@ int add_listener(std::vector<os::Descriptor>& sockets, const os::SocketAddress& 
   return 0;
 }
 
+// Before Linux 5.7 this takes privileges. The routes then choose, and the endpoint's path says so.
+void bind_to_device(int fd, const std::string& device) {
+  setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, device.data(), static_cast<socklen_t>(device.size()));
+}
+
+// The index of the interface through which an accepted IPv4 connection came in, or 0.
+unsigned arrival_interface(int fd) {
+  alignas(cmsghdr) std::array<unsigned char, CMSG_SPACE(sizeof(in_pktinfo))> options{};
+  socklen_t size = options.size();
+  set_option(fd, IPPROTO_IP, IP_PKTINFO, 1);
+  getsockopt(fd, IPPROTO_IP, IP_PKTOPTIONS, options.data(), &size);
+  set_option(fd, IPPROTO_IP, IP_PKTINFO, 0);
+  in_pktinfo info{};
+  std::memcpy(&info, &options[CMSG_LEN(0)], sizeof info);
+  return info.ipi_ifindex;
+}
+
 bool is_absent(int number) { return number == EADDRNOTAVAIL || number == EAFNOSUPPORT; }
 
 // If nobody listens on a local port, the kernel may pick that very port as the source.
@@ -98,6 +118,9 @@ os::Descriptor start_connecting(const Path& path) {
   if (!socket && !is_absent(number)) {
     throw os::system_error("cannot open a socket", number);
   }
+  if (number == 0 && !path.device.empty()) {
+    bind_to_device(socket.get(), path.device);
+  }
   if (number == 0 && path.from.family() != AF_UNSPEC) {
     // Otherwise each connection would use up a port, whatever its destination.
     set_option(socket.get(), IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
@@ -119,6 +142,14 @@ os::Descriptor start_connecting(const Path& path) {
 
 os::Descriptor accept_from(int listener) {
   return os::Descriptor::try_open([&] { return accept4(listener, nullptr, nullptr, kFlags); });
+}
+
+void bind_to_arrival_device(int fd, const std::string& device) {
+  // Linux answers ARP for an address on every interface, but neighbour discovery only on its own.
+  if (os::SocketAddress::local_end(fd).family() == AF_INET6 ||
+      arrival_interface(fd) == if_nametoindex(device.c_str())) {
+    bind_to_device(fd, device);
+  }
 }
 
 std::vector<os::Descriptor> listen_at(const Addresses& ips, std::uint16_t port) {

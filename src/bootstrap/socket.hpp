@@ -15,6 +15,10 @@ namespace adverb::bootstrap {
 /// Takes a waiting connection, non-blocking. If the result is empty, errno says why.
 [[nodiscard]] os::Descriptor accept_from(int listener);
 
+/// Binds an accepted connection to `device`, if its packets come in there. Otherwise it would hear
+/// nothing more.
+void bind_to_arrival_device(int fd, const std::string& device);
+
 /// Listens on one port at each of `ips` that this host has, at least one. Throws an os::Error.
 [[nodiscard]] std::vector<os::Descriptor> listen_at(const Addresses& ips, std::uint16_t port);
 

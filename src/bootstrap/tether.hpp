@@ -48,9 +48,6 @@ class Tether : public std::enable_shared_from_this<Tether> {
   // As Connection.
   void watch(std::function<void(Outcome)> news);
   void link_failed(std::uint64_t generation, const os::Error& why);
-  void link_failed(std::uint64_t generation, const std::string& why) {
-    link_failed(generation, os::Error(ADV_ERR_SYSTEM, why));
-  }
   void close();
 
   /// Serves a resume or a knock that has shown the token's name. Throws an os::Error.

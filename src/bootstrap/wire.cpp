@@ -33,6 +33,9 @@ link::Message expect(Kind kind, Record record) {
   if (record.kind == Kind::kDenied) {
     throw os::Error(ADV_ERR_ACCESS, os::printable(record.body.get_text()));
   }
+  if (record.kind == Kind::kTurnedAway) {
+    throw os::Error(ADV_ERR_UNREACHABLE, "on the peer: " + os::printable(record.body.get_text()));
+  }
   if (record.kind != kind) {
     throw os::Error(
         ADV_ERR_PROTOCOL,

@@ -10,6 +10,9 @@ namespace {
 // A server that never accepts may still hold a pointer to a peer that has lately gone. They take
 // some 4 KiB each.
 constexpr std::ptrdiff_t kDeadPeersKept = 1024;
+// A dead peer whose messages wait for a receive cannot be forgotten. With this many of those, a
+// listener takes no new peers, as a socket with a full backlog.
+constexpr std::ptrdiff_t kDeadSendersKept = 2048;
 
 void end_with_endpoint(Request& request, Endpoint& endpoint) noexcept {
   endpoint.session().bind(request);
@@ -53,6 +56,10 @@ void Listener::forget_dead_peers() noexcept {
     }
     return forgets;
   });
+  const auto is_dead_sender = [&](Endpoint* peer) {
+    return peer->session().stopped() && !is_dead(peer);
+  };
+  listening_->set_full(std::ranges::count_if(peers_, is_dead_sender) >= kDeadSendersKept);
 }
 
 void Listener::on_refusal(const os::Error& error) {
@@ -155,8 +162,8 @@ void Connector::on_letter(Mailbox::Letter letter) {
   }
   const auto endpoint = endpoints_.find(letter.id);
   if (auto* const made = std::get_if<bootstrap::Relinked>(&letter.news)) {
-    if (endpoint != endpoints_.end() && profile_) {
-      const bootstrap::Candidate& candidate = profile_->candidates.at(made->candidate);
+    if (const auto profile = resume_profile_.lock(); endpoint != endpoints_.end() && profile) {
+      const bootstrap::Candidate& candidate = profile->candidates.at(made->candidate);
       endpoint->second->on_relinked(std::move(*made), candidate);
     } else {
       engine_.context().service().retire(std::move(made->link), nullptr);
@@ -166,6 +173,8 @@ void Connector::on_letter(Mailbox::Letter letter) {
   const auto& error = std::get<os::Error>(letter.news);
   if (dial != dials_.end()) {
     end_dial(*dial->second.request, protocol::make_error(error.code(), "", error.message()));
+  } else if (listener != listeners_.end() && error.code() == bootstrap::kStillFull) {
+    listener->second->forget_dead_peers();
   } else if (listener != listeners_.end()) {
     engine_.context().log().write(ADV_LOG_ERROR, error.message());
     listener->second->on_refusal(error);
@@ -213,8 +222,7 @@ void Connector::close() noexcept {
 }
 
 bool Connector::all_stopped() const noexcept {
-  return std::ranges::all_of(endpoints_,
-                             [](const auto& entry) { return entry.second->session().stopped(); });
+  return std::ranges::all_of(endpoints_, [](const auto& entry) { return entry.second->stopped(); });
 }
 
 }  // namespace adverb::engine

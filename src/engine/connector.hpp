@@ -20,6 +20,8 @@ class Listener final : public adv_listener, private Agent {
   void accept(Request& request) noexcept;
   void on_peer(Endpoint& endpoint);
   void on_refusal(const os::Error& error);
+  /// Bounds the peers that have died without being accepted.
+  void forget_dead_peers() noexcept;
   /// Stops listening, ends the accepts, and abandons the peers that none has taken.
   void close() noexcept;
 
@@ -31,7 +33,6 @@ class Listener final : public adv_listener, private Agent {
   void cancel(Request& request) noexcept override;
   void give_back(Request& request) override;
   void serve() noexcept;
-  void forget_dead_peers() noexcept;
 
   std::uint64_t id_;
   std::unique_ptr<bootstrap::Listening> listening_;
@@ -77,6 +78,8 @@ class Connector final : private Agent {
   Engine& engine_;
   std::shared_ptr<Mailbox> mailbox_;
   std::shared_ptr<const bootstrap::Profile> profile_;  // Null once closed.
+  // Resumable connections keep the profile after `close`, while their endpoints still deliver.
+  std::weak_ptr<const bootstrap::Profile> resume_profile_ = profile_;
   std::uint64_t last_id_ = 0;
   std::unordered_map<std::uint64_t, std::unique_ptr<Endpoint>> endpoints_;
   std::unordered_map<std::uint64_t, std::unique_ptr<Listener>> listeners_;

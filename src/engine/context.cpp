@@ -43,6 +43,12 @@ void check_fork_safety() {
   }
 }
 
+verbs::Options verbs_options(const Settings& settings) {
+  verbs::Options options = settings.verbs;
+  options.ports = pickable_ports(settings);
+  return options;
+}
+
 memory::CachePolicy cache_policy(const Settings& settings, const os::Log& log) {
   return {.bytes = settings.registration_cache,
           .check =
@@ -65,9 +71,10 @@ Config::Config() : settings(default_settings()), warnings(apply_environment(sett
 Context::Context(const Config& config)
     : settings_(config.settings),
       secret_(load_secret(settings_)),
+      secret_file_(find_secret_file(settings_)),
       log_(log_of(config)),
       service_(log_),
-      verbs_(settings_.verbs, service_.io(), log_),
+      verbs_(verbs_options(settings_), service_.io(), log_),
       regions_(cache_policy(settings_, log_)),
       accelerator_(gpudirect::make_accelerator(settings_.gpu, log_)) {
   for (const std::string& warning : config.warnings) {
@@ -147,6 +154,8 @@ std::shared_ptr<const bootstrap::Profile> Context::make_profile(
                          .interface = settings_.interface,
                          .candidates = std::move(candidates),
                          .secret = secret_,
+                         .secret_file = secret_file_,
+                         .demands_proof = settings_.demands_proof,
                          .failover = settings_.failover,
                          .service = settings_.service,
                          .ports = pickable_ports(settings_)});

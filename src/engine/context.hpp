@@ -66,6 +66,7 @@ class Context {
 
   Settings settings_;
   std::shared_ptr<const bootstrap::Secret> secret_;
+  std::shared_ptr<const bootstrap::SecretFile> secret_file_;
   os::Log log_;
   std::string warnings_;
   bootstrap::Service service_;

@@ -131,7 +131,8 @@ std::vector<std::string> split_list(std::string_view text) {
     }
     const char next = text.front();
     if (open && text.size() != size) {
-      open = next == ':' || items.back().ends_with(':') || items.back().ends_with('^');
+      open = next == ':' || items.back().ends_with(':') || items.back().ends_with('^') ||
+             items.back().ends_with('=');
     }
     text.remove_prefix(1);
     if (next == ',' || next == ';') {

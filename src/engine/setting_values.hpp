@@ -17,7 +17,8 @@ namespace adverb::engine {
 /// Compares without regard to case, whatever the program's locale.
 [[nodiscard]] bool same_word(std::string_view left, std::string_view right);
 
-/// The items between commas, semicolons or blanks. Blanks beside a colon or after ^ part nothing.
+/// The items between commas, semicolons or blanks. Blanks beside a colon or after ^ or = part
+/// nothing.
 [[nodiscard]] std::vector<std::string> split_list(std::string_view text);
 
 /// Decimal, or hexadecimal after "0x".

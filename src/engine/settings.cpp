@@ -11,6 +11,7 @@
 #include "engine/setting_values.hpp"
 #include "link/link.hpp"
 #include "os/error.hpp"
+#include "os/network.hpp"
 #include "os/text.hpp"
 
 namespace adverb::engine {
@@ -120,6 +121,42 @@ bool parse_devices(Text text, Settings& settings) {
   return true;
 }
 
+bool is_interface_pattern(Text text) {
+  if (os::Subnet::parse(text)) {
+    return os::printable(text) == text;
+  }
+  text.remove_suffix(text.ends_with('*') ? 1 : 0);
+  return !parse_name(text, kLongestInterface).value_or("").empty();
+}
+
+// As for NCCL, a ^ or a = before the first item holds for the whole list.
+bool parse_interfaces(Text text, Settings& settings) {
+  if (is_auto(text) || same_word(text, "all")) {
+    settings.interface.clear();
+    return true;
+  }
+  const bool excludes = text.starts_with('^');
+  bool exact = false;
+  std::string list;
+  for (const std::string& item : split_list(text)) {
+    Text rest = item;
+    rest.remove_prefix(excludes && rest.starts_with('^') ? 1 : 0);
+    const bool marked = rest.starts_with('=');
+    rest.remove_prefix(marked ? 1 : 0);
+    exact = exact || (marked && list.empty());
+    if (!is_interface_pattern(rest)) {
+      return false;
+    }
+    const bool is_name = !os::Subnet::parse(rest) && !rest.ends_with('*');
+    list += fmt::format("{}{}{}", list.empty() ? "" : ",", (exact || marked) && is_name ? "=" : "",
+                        rest);
+  }
+  if (!list.empty()) {
+    settings.interface = (excludes ? "^" : "") + list;
+  }
+  return !list.empty();
+}
+
 bool parse_pkey(Text text, Settings& settings) {
   const auto key = parse_integer(text, 1, 0xffff);
   return (!key || (*key & kPartitionBits) != 0) && store_or_auto(settings.verbs.pkey, text, key);
@@ -194,8 +231,18 @@ constexpr const char* kTakesSize = "a size such as 4096, 64k or 1.5MiB";
 constexpr const char* kTakesChoice = "auto, on or off";
 
 // Takes anything, since a refusal would quote it.
-bool store_text(std::string& field, Text text) {
-  field = same_word(text, "none") ? "" : text;
+bool parse_secret_setting(Text text, Settings& settings) {
+  settings.secret = text;
+  for (const char* word : {"auto", "none"}) {
+    if (same_word(text, word)) {
+      settings.secret = word;
+    }
+  }
+  return true;
+}
+
+bool parse_secret_file(Text text, Settings& settings) {
+  settings.secret_file = same_word(text, "none") ? "" : text;
   return true;
 }
 
@@ -326,9 +373,11 @@ constexpr std::array<Setting, 33> kTable{{
      "short message and a listening port.",
      [](Text text, Settings& s) { return store(s.failover, parse_switch(text)); },
      [](const Settings& s) { return show_switch(s.failover); }},
-    {"INTERFACE", "auto, or the name of one network interface such as eth0", "auto",
-     "The network interface for listening and for TCP connections.",
-     [](Text text, Settings& s) { return store(s.interface, parse_name(text, kLongestInterface)); },
+    {"INTERFACE",
+     "auto, a list of interfaces, prefixes and subnets (ib0,eth or =eth1 or 10.9.0.0/20), or after "
+     "^ a list of those to leave out (^docker,lo)",
+     "auto", "The network interfaces for listening and for TCP data. The fastest is preferred.",
+     parse_interfaces,
      [](const Settings& s) { return s.interface.empty() ? "auto" : s.interface; }},
     {"PORTS", "auto, or ports from 1 to 65535 as ranges and lists, such as 40000-40050,41000",
      "auto", "The ports that Adverb may pick to listen on. With auto, the kernel picks them.",
@@ -336,13 +385,17 @@ constexpr std::array<Setting, 33> kTable{{
        return store(s.ports, is_auto(text) ? std::vector<std::uint16_t>() : parse_ports(text));
      },
      [](const Settings& s) { return s.ports.empty() ? "auto" : show_ports(s.ports); }},
-    {"SECRET", "none, or 16 to 4096 bytes of text", "none",
-     "A secret that both sides of a connection must prove. It reads back as (hidden).",
-     [](Text text, Settings& s) { return store_text(s.secret, text); },
-     [](const Settings& s) { return std::string(s.secret.empty() ? "none" : "(hidden)"); }},
+    {"SECRET", "auto, none, or 16 to 4096 bytes of text", "auto",
+     "Who gets in. With auto, whoever has the opaque address, is the same user on this host, or "
+     "has "
+     "the user's secret file. With none, anyone. Any other text is a secret that both sides must "
+     "prove, and reads back as (hidden).",
+     parse_secret_setting,
+     [](const Settings& s) {
+       return s.secret == "auto" || s.secret == "none" ? s.secret : "(hidden)";
+     }},
     {"SECRET_FILE", "none, or a path", "none",
-     "A file that holds the secret, in place of ADVERB_SECRET.",
-     [](Text text, Settings& s) { return store_text(s.secret_file, text); },
+     "A file that holds the secret, in place of ADVERB_SECRET.", parse_secret_file,
      [](const Settings& s) { return s.secret_file.empty() ? "none" : s.secret_file; }},
     {"TIMEOUT", "a time from 100ms to 24h, such as 500ms, 30s or 2min", "30s",
      "How long a handshake may take, and how long a peer's host may give no answer.", parse_timeout,
@@ -361,8 +414,7 @@ constexpr std::array<Setting, 33> kTable{{
      [](Text text, Settings& s) { return store(s.unmatched_total, parse_size(text)); },
      [](const Settings& s) { return show_size(s.unmatched_total); }},
     {"UNMATCHED_LIMIT", "a number of messages from 1 up, such as 100000 or 2M", "2097152",
-     "The messages that an engine holds without a receive, past which the endpoint that holds most "
-     "fails.",
+     "The messages that an engine holds without a receive, at which senders pause.",
      parse_unmatched_limit, [](const Settings& s) { return show_number(s.unmatched_limit); }},
     {"LOG", "off, error, warning, info or debug (on means info)", "off",
      "The least severe messages to write to standard error.", parse_log,

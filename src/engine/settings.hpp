@@ -28,9 +28,9 @@ struct Settings {
   gpudirect::Options gpu;
   bool gpu_staging{};
   bool failover{};
-  std::string interface;
+  std::string interface;             ///< As it reads back; empty for any.
   std::vector<std::uint16_t> ports;  ///< Ascending; empty for any.
-  std::string secret;
+  std::string secret;                ///< "auto", "none", or the secret itself.
   std::string secret_file;
   std::chrono::milliseconds timeout{};
   std::optional<std::chrono::milliseconds> group_timeout;

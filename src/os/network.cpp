@@ -3,19 +3,26 @@
 #include <arpa/inet.h>
 #include <fmt/core.h>
 #include <ifaddrs.h>
+#include <linux/ethtool.h>
+#include <linux/netlink.h>
+#include <linux/sockios.h>
 #include <net/if.h>
 #include <net/if_arp.h>
 #include <netdb.h>
 #include <netpacket/packet.h>
+#include <sys/ioctl.h>
 
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <cerrno>
+#include <charconv>
 #include <cstring>
+#include <map>
 #include <memory>
 #include <set>
 
+#include "os/descriptor.hpp"
 #include "os/error.hpp"
 
 namespace adverb::os {
@@ -45,6 +52,17 @@ unsigned prefix_bits(const sockaddr* mask) {
   const auto words =
       std::bit_cast<std::array<std::uint64_t, 2>>(read_as<sockaddr_in6>(mask).sin6_addr);
   return std::popcount(words[0]) + std::popcount(words[1]);
+}
+
+// Unlike /sys, the ioctl always answers for the caller's network namespace.
+std::uint32_t speed_of(int socket, const std::string& interface) {
+  ethtool_cmd command{.cmd = ETHTOOL_GSET};
+  ifreq request{};
+  interface.copy(request.ifr_name, sizeof request.ifr_name - 1);
+  request.ifr_data = reinterpret_cast<char*>(&command);
+  const std::uint32_t speed =
+      ioctl(socket, SIOCETHTOOL, &request) == 0 ? ethtool_cmd_speed(&command) : 0;
+  return speed == static_cast<std::uint32_t>(SPEED_UNKNOWN) ? 0 : speed;
 }
 
 }  // namespace
@@ -131,6 +149,10 @@ std::string SocketAddress::text() const {
   return fmt::format("[{}%{}]:{}", ip(), named ? name.data() : std::to_string(zone_), port_);
 }
 
+std::string_view SocketAddress::ip_bytes() const noexcept {
+  return {reinterpret_cast<const char*>(&ip_), family_ == AF_INET ? sizeof(in_addr) : sizeof ip_};
+}
+
 sockaddr_storage SocketAddress::storage() const noexcept {
   sockaddr_storage result{};
   if (family_ == AF_INET) {
@@ -145,6 +167,26 @@ sockaddr_storage SocketAddress::storage() const noexcept {
     std::memcpy(&result, &v6, sizeof v6);
   }
   return result;
+}
+
+std::optional<Subnet> Subnet::parse(std::string_view text) {
+  const std::size_t slash = text.find('/');
+  const std::string ip(text.substr(0, slash));
+  // The C library would take "7" and "10.9" for addresses.
+  const bool whole = std::ranges::count(ip, '.') == 3 || std::ranges::count(ip, ':') >= 2;
+  const auto network = whole ? SocketAddress::parse(ip) : std::nullopt;
+  if (!network) {
+    return std::nullopt;
+  }
+  const auto most = static_cast<unsigned>(8 * network->ip_bytes().size());
+  unsigned bits = most;
+  if (slash != std::string_view::npos) {
+    const auto [end, error] = std::from_chars(text.begin() + slash + 1, text.end(), bits);
+    if (error != std::errc{} || end != text.end() || bits > most) {
+      return std::nullopt;
+    }
+  }
+  return Subnet{*network, bits};
 }
 
 std::vector<InterfaceAddress> interface_addresses() {
@@ -166,13 +208,57 @@ std::vector<InterfaceAddress> interface_addresses() {
         result.push_back({.interface = entry->ifa_name,
                           .address = SocketAddress(entry->ifa_addr),
                           .prefix_bits = prefix_bits(entry->ifa_netmask),
-                          .infiniband = infiniband.contains(entry->ifa_name)});
+                          .infiniband = infiniband.contains(entry->ifa_name),
+                          .has_carrier = (entry->ifa_flags & IFF_RUNNING) != 0});
       } else if (read_as<sockaddr_ll>(entry->ifa_addr).sll_hatype == ARPHRD_INFINIBAND) {
         infiniband.insert(entry->ifa_name);
       }
     }
   }
   return result;
+}
+
+void add_speeds(std::vector<InterfaceAddress>& interfaces) {
+  const auto any =
+      Descriptor::try_open([] { return socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0); });
+  std::map<std::string, std::uint32_t> speeds;
+  for (InterfaceAddress& entry : interfaces) {
+    const auto [known, is_new] = speeds.try_emplace(entry.interface);
+    if (is_new) {
+      known->second = speed_of(any.get(), entry.interface);
+    }
+    entry.megabits = known->second;
+  }
+}
+
+std::string ask_netlink(int protocol, std::uint16_t type, std::string_view body) {
+  const nlmsghdr head{.nlmsg_len = static_cast<std::uint32_t>(sizeof(nlmsghdr) + body.size()),
+                      .nlmsg_type = type,
+                      .nlmsg_flags = NLM_F_REQUEST};
+  std::string request(reinterpret_cast<const char*>(&head), sizeof head);
+  request += body;
+  // Far more than one socket's or one route's description takes.
+  std::array<char, 4096> answer{};
+  sockaddr_nl sender{};
+  socklen_t size = sizeof sender;
+  const auto netlink =
+      Descriptor::try_open([&] { return socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, protocol); });
+  // The kernel has queued its answer by the time that `send` returns.
+  const ssize_t got = netlink && send(netlink.get(), request.data(), request.size(), 0) >= 0
+                          ? recvfrom(netlink.get(), answer.data(), answer.size(), MSG_DONTWAIT,
+                                     reinterpret_cast<sockaddr*>(&sender), &size)
+                          : -1;
+  if (got < 0) {
+    if (const Error error = system_error("cannot ask the kernel about a connection", errno);
+        error.code() == ADV_ERR_NO_RESOURCES) {
+      throw Error(error);
+    }
+  }
+  if (got < static_cast<ssize_t>(sizeof head) || sender.nl_pid != 0 ||
+      read_as<nlmsghdr>(answer.data()).nlmsg_type == NLMSG_ERROR) {
+    return {};
+  }
+  return {answer.data() + sizeof head, got - sizeof head};
 }
 
 }  // namespace adverb::os

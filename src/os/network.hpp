@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace adverb::os {
@@ -44,6 +45,8 @@ class SocketAddress {
   [[nodiscard]] std::string ip() const;
   /// "10.0.0.1:7471" or "[fe80::1%ib0]:7471".
   [[nodiscard]] std::string text() const;
+  /// 4 or 16 bytes, in network order.
+  [[nodiscard]] std::string_view ip_bytes() const noexcept;
   [[nodiscard]] sockaddr_storage storage() const noexcept;
 
  private:
@@ -53,15 +56,34 @@ class SocketAddress {
   std::uint32_t zone_ = 0;
 };
 
+struct Subnet {
+  /// Takes "10.9.0.0/20" or "fd00::/64". An address alone is a subnet of one.
+  [[nodiscard]] static std::optional<Subnet> parse(std::string_view text);
+
+  SocketAddress network;
+  unsigned prefix_bits = 0;
+};
+
 /// One address of a network interface.
 struct InterfaceAddress {
   std::string interface;
   SocketAddress address;
   unsigned prefix_bits = 0;
   bool infiniband = false;  ///< The interface is IPoIB.
+  bool has_carrier = true;
+  std::uint32_t megabits = 0;  ///< The interface's speed, if `add_speeds` could learn it.
+
+  /// The interface's name without an alias: "eth0" for "eth0:1".
+  [[nodiscard]] std::string device() const { return interface.substr(0, interface.find(':')); }
 };
 
 /// The addresses of the interfaces that are up, IPv4 first. Throws an Error.
 [[nodiscard]] std::vector<InterfaceAddress> interface_addresses();
+/// A step of its own, since a driver may take a millisecond to tell.
+void add_speeds(std::vector<InterfaceAddress>& interfaces);
+
+/// Sends the kernel one netlink request of `type`, and returns the body of its answer; or nothing
+/// if the kernel has none. Throws an Error if descriptors or memory have run out.
+[[nodiscard]] std::string ask_netlink(int protocol, std::uint16_t type, std::string_view body);
 
 }  // namespace adverb::os

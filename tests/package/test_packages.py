@@ -44,6 +44,7 @@ def run(*command, **options):
 
 def needed(file):
     names = re.findall(r"\(NEEDED\).*\[(.*)\]", run("readelf", "--dynamic", file))
+    names = [re.sub(r"(?<=^libsodium\.so)\..*", "", name) for name in names]
     return {name for name in names if not SYSTEM_LIBRARY.fullmatch(name)}
 
 
@@ -60,7 +61,7 @@ class Scratch(unittest.TestCase):
         cls.user = shutil.copytree(c_api.HERE, cls.folder / "user")
 
     def assert_greets(self, program, shared, **variables):
-        self.assertEqual(needed(program), {"libadverb.so.0"} if shared else set())
+        self.assertEqual(needed(program), {"libadverb.so.0" if shared else "libsodium.so"})
         for transport in ("", "tcp"):
             said = run(program, ADVERB_TRANSPORT=transport, **variables)
             self.assertEqual(said, f"hello from Adverb {VERSION}\n")
@@ -129,10 +130,10 @@ class MovedPrefix(Tree, Scratch):
         self.assertNotEqual(done.returncode, 0)
         self.assertIn(f"version: {VERSION}", done.stderr)
 
-    def test_library_has_a_soname_and_needs_only_the_system(self):
+    def test_library_has_a_soname_and_needs_only_the_system_and_libsodium(self):
         library = self.lib / "libadverb.so"
         self.assertIn("soname: [libadverb.so.0]", run("readelf", "--dynamic", library))
-        self.assertEqual(needed(library), set())
+        self.assertEqual(needed(library), {"libsodium.so"})
 
     def test_libraries_export_exactly_the_functions_of_the_header(self):
         facts = "\n".join(c_api.facts_of(self.prefix / "include/adverb/adverb.h"))
@@ -155,7 +156,8 @@ class MovedPrefix(Tree, Scratch):
                 lines += [section, f".globl {name}", f"{name}: .quad 0"]
         own = self.folder / "own.s"
         own.write_text("\n".join([*lines, ""]))
-        program = self.build_in_c99(own, self.lib / "libadverb.a", "-lstdc++", "-lm", "-pthread")
+        linked = ["-lsodium", "-lstdc++", "-lm", "-pthread"]
+        program = self.build_in_c99(own, self.lib / "libadverb.a", *linked)
         self.assert_greets(program, shared=False)
 
     def test_each_header_compiles_alone(self):
@@ -189,8 +191,9 @@ class Deb(Tree, Scratch):
     def relations(self, field):
         return {entry.split()[0] for entry in run("dpkg-deb", "-f", self.deb, field).split(",")}
 
-    def test_it_depends_on_the_system_and_recommends_rdma_core(self):
-        self.assertEqual(self.relations("Depends"), {"libc6", "libgcc-s1", "libstdc++6"})
+    def test_it_depends_on_libsodium_and_recommends_rdma_core(self):
+        (sodium,) = self.relations("Depends") - {"libc6", "libgcc-s1", "libstdc++6"}
+        self.assertRegex(sodium, r"^libsodium\d+$")
         rdma_core = {"ibverbs-providers", "libibverbs1", "librdmacm1"}
         self.assertEqual(self.relations("Recommends"), rdma_core)
 
