@@ -122,7 +122,7 @@ class Group : public detail::Handle<adv_group, adv_group_destroy> {
     return text;
   }
 
-  /// Only these ranks call it, and it sends nothing.
+  /// Only these ranks call it, and it does not wait for them.
   [[nodiscard]] Group subset(std::span<const int> ranks, const GroupOptions& options = {}) const {
     Group group;
     group.make(options, adv_group_subset, handle(),

@@ -21,8 +21,6 @@ class DialBack {
   /// False once no peer is sought.
   bool tick() noexcept;
 
-  void close() noexcept { searches_.clear(); }
-
   void on_peer(const Peer& peer) noexcept;
   void on_dial_failed(const Peer& peer, const protocol::SharedError& error) noexcept;
   /// Takes a kDialBack or a kNoRoute.

@@ -174,6 +174,7 @@ void Groups::plan_tick() noexcept try {
     has_timer_ = true;
   }
 } catch (const std::exception&) {
+  // Without memory for a timer, `attend` watches the clock.
   engine_.attend_tenant_soon();
 }
 
@@ -262,9 +263,8 @@ void Groups::hasten_sends() noexcept {
 }
 
 void Groups::close() noexcept {
-  parting_ = false;
+  next_tick_ = os::kNever;
   mesh_.close();
-  dial_back_.close();
   for (const auto& [id, entry] : groups_) {
     entry.group->close();
   }

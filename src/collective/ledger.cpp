@@ -33,8 +33,10 @@ std::uint64_t hash_of_name(std::string_view name) noexcept {
 
 }  // namespace
 
+// Groups that count up get consecutive ids, which cannot collide however many live at once.
 std::uint64_t GroupKey::id() const noexcept {
-  return mix(mix(members, name), ordinal) >> (64 - kIdBits);
+  const std::uint64_t series = mix(members, name == 0 ? 0 : ordinal + 1) >> (64 - kIdBits);
+  return (series + (name == 0 ? ordinal : name)) & kIdMask;
 }
 
 struct Ledger::Counts {

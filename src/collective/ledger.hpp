@@ -13,6 +13,7 @@ namespace adverb::collective {
 struct GroupKey {
   /// What a channel has room for.
   static constexpr unsigned kIdBits = 38;
+  static constexpr std::uint64_t kIdMask = (std::uint64_t{1} << kIdBits) - 1;
 
   /// A hash of the key.
   [[nodiscard]] std::uint64_t id() const noexcept;

@@ -13,13 +13,11 @@ namespace adverb::collective {
 
 /// Who is in a group.
 struct Roster {
-  static constexpr std::uint64_t kIdMask = (std::uint64_t{1} << GroupKey::kIdBits) - 1;
-
   [[nodiscard]] static std::uint64_t collective_channel(std::uint64_t id) noexcept {
-    return protocol::channel_in(protocol::ChannelSpace::kCollective, 0) | (id & kIdMask);
+    return protocol::channel_in(protocol::ChannelSpace::kCollective, 0) | id;
   }
   [[nodiscard]] static std::uint64_t message_channel(std::uint64_t id) noexcept {
-    return protocol::channel_in(protocol::ChannelSpace::kRanks, 0) | (id & kIdMask);
+    return protocol::channel_in(protocol::ChannelSpace::kRanks, 0) | id;
   }
 
   [[nodiscard]] std::optional<std::uint32_t> rank_of(std::uint64_t engine_id) const noexcept;

@@ -84,10 +84,11 @@ void Senders::forget(const Peer& peer, std::uint64_t group_id) noexcept {
 }
 
 bool Senders::is_dead(std::uint64_t channel) const noexcept {
-  if (channel != Roster::message_channel(channel)) {
+  const std::uint64_t group_id = channel & GroupKey::kIdMask;
+  if (channel != Roster::message_channel(group_id)) {
     return false;
   }
-  const auto found = by_group_.find(channel & Roster::kIdMask);
+  const auto found = by_group_.find(group_id);
   return found != by_group_.end() && found->second.destroyed;
 }
 
