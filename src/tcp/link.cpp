@@ -135,7 +135,7 @@ bool Link::stop() {
 
 bool Link::lingers() noexcept {
   // Unread bytes would make closing a reset, and the peer may be waiting for room in the same way.
-  discard_input(data_.fd());
+  discard_input(data_.fd(), hub_->read_buffer());
   return !error_ && inspect(data_.fd()).queued > 1;
 }
 

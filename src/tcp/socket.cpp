@@ -7,13 +7,14 @@
 #include <sys/socket.h>
 
 #include <cerrno>
-#include <limits>
 
 namespace adverb::tcp {
 namespace {
 
 // TCP_CLOSE, which only the C library's header has. That header's tcp_info lacks the later fields.
 constexpr std::uint8_t kStateClosed = 7;
+// Enough for a window of full frames, and a peer that never stops sending cannot keep the thread.
+constexpr int kDiscardCalls = 64;
 
 }  // namespace
 
@@ -42,8 +43,11 @@ std::size_t receive(int fd, std::span<std::byte> room, std::optional<int>& end) 
   return 0;
 }
 
-void discard_input(int fd) noexcept {
-  recv(fd, nullptr, std::numeric_limits<int>::max(), MSG_TRUNC);
+void discard_input(int fd, std::span<std::byte> buffer) noexcept {
+  // With MSG_TRUNC, TCP copies nothing.
+  for (int calls = 0; calls < kDiscardCalls && recv(fd, buffer.data(), buffer.size(), MSG_TRUNC) > 0;
+       ++calls) {
+  }
 }
 
 void disable_nagle(int fd) noexcept {

@@ -25,7 +25,7 @@ struct SocketState {
 /// Returns the bytes read. If the stream has ended, sets `end` to errno, or to 0 for end-of-file.
 std::size_t receive(int fd, std::span<std::byte> room, std::optional<int>& end) noexcept;
 /// Throws away what has arrived.
-void discard_input(int fd) noexcept;
+void discard_input(int fd, std::span<std::byte> buffer) noexcept;
 
 void disable_nagle(int fd) noexcept;
 /// Closing the socket will discard its queue and reset the connection.

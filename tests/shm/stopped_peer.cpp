@@ -12,8 +12,10 @@ namespace {
 constexpr std::size_t kSize = std::size_t{16} << 20;
 constexpr std::uint8_t kSent = 1;
 constexpr std::uint8_t kReused = 2;
-// The sender is within a chunk nearly all the time, so most rounds stop it there.
-constexpr int kRounds = 4;
+// A sender that is copying is within a chunk nearly all the time, so most rounds stop it there.
+constexpr int kRounds = 3;
+// On a loaded machine, the sender may have copied everything before it is stopped.
+constexpr int kMostRounds = 30;
 
 // No test outlasts this time-out, so whatever waits for it hangs.
 Config patient() { return {{"TRANSPORT", "shm"}, {"TIMEOUT", "1h"}}; }
@@ -56,8 +58,9 @@ class StoppedSender {
 };
 
 void with_stopped_sender(const std::function<void(StoppedSender&)>& end_receive) {
-  for (int round = 0; round < kRounds; ++round) {
+  for (int round = 0, midway = 0; round < kMostRounds && midway < kRounds; ++round) {
     StoppedSender stopped;
+    midway += stopped.buffer.front() != kSent ? 1 : 0;
     end_receive(stopped);
     stopped.expect_no_late_write();
   }

@@ -281,16 +281,23 @@ TEST_P(StalledPath, FailsWithBytesUnderWayInBothDirections) {
   EXPECT_EQ(pair.in.recv(kTag, buffer).try_wait(kPatience).status, Errc::peer_lost);
 }
 
-TEST_F(OwnNetwork, StallThatEndsWithItsLinkLosesNothing) {
-  Pair pair(tcp("4s"));
-  drop_long_packets();
-  ASSERT_TRUE(send_numbered(pair.out, kEager, 0));
-  while (!pair.sender->next_event()) {
-    std::ignore = pair.sender->wait(kPatience);
+TEST_F(OwnNetwork, StalledPathIsLeftForAnotherWhicheverSideSends) {
+  shell(
+      "tc qdisc add dev lo root handle 1: htb && "
+      "tc class add dev lo parent 1: classid 1:1 htb rate 10gbit quantum 60000 && "
+      "tc qdisc add dev lo parent 1:1 tbf rate 10gbit burst 1500 limit 1000000 && "
+      "tc filter add dev lo parent 1: protocol ip u32 match ip dst 10.9.0.1/32 flowid 1:1");
+  for (const bool dialler_sends : {true, false}) {
+    Pair pair(tcp("4s"));
+    Bytes buffer(kLarge);
+    const Bytes message = pattern(kLarge, 0);
+    Request there = dialler_sends ? pair.in.recv(kTag, buffer) : pair.in.send(kTag, message);
+    Request here = dialler_sends ? pair.out.send(kTag, message) : pair.out.recv(kTag, buffer);
+    EXPECT_TRUE(here.try_wait(kPatience));
+    EXPECT_TRUE(there.try_wait(kPatience));
+    EXPECT_TRUE(buffer == message);
+    EXPECT_EQ(pair.out.path().description.find("10.9.0.1"), std::string::npos);
   }
-  mend_path();
-  pair.out.close().wait();
-  EXPECT_EQ(receive_all(pair.in, kEager), 1U);
 }
 
 TEST_F(OwnNetwork, PeerThatDoesNotReadIsNoStall) {
