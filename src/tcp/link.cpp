@@ -47,8 +47,7 @@ Link::Link(std::shared_ptr<Hub> hub, os::Descriptor data, os::Descriptor side)
              .rendezvous_from = kRendezvousFrom,
              .attachments = true,
              .fallible = !local.is_loopback()};
-  route_ =
-      describe_route(local, os::SocketAddress::remote_end(data_.fd()), os::interface_addresses());
+  route_ = describe_route(data_.fd());
 }
 
 Link::~Link() { leave(); }

@@ -45,8 +45,8 @@ std::size_t receive(int fd, std::span<std::byte> room, std::optional<int>& end) 
 
 void discard_input(int fd, std::span<std::byte> buffer) noexcept {
   // With MSG_TRUNC, TCP copies nothing.
-  for (int calls = 0; calls < kDiscardCalls && recv(fd, buffer.data(), buffer.size(), MSG_TRUNC) > 0;
-       ++calls) {
+  for (int calls = 0;
+       calls < kDiscardCalls && recv(fd, buffer.data(), buffer.size(), MSG_TRUNC) > 0; ++calls) {
   }
 }
 
