@@ -17,9 +17,9 @@ HERE = Path(__file__).resolve().parent
 WORKERS = (("9000-9999", ""), ("9000-9999", ""), ("7100", ":7100"), ("7100", ":7100"))
 # It prints the ports that admit it.
 STRANGER = """
-import sys, adverb
-engine = adverb.Engine(timeout="2s")
-for address in sys.argv[1:]:
+import adverb, itertools, sys
+engines = [adverb.Engine(timeout="2s", secret=secret) for secret in ("auto", "none")]
+for engine, address in itertools.product(engines, sys.argv[1:]):
     try:
         engine.connect(address).wait()
         print(address)

@@ -13,7 +13,7 @@ function(python_test name)
 endfunction()
 
 foreach(name IN ITEMS declarations buffers messages awaiting lifetimes groups torch_operations
-                      torch_behaviour parallel_examples)
+                      torch_behaviour torch_admission parallel_examples)
   python_test(${name})
 endforeach()
 if(TARGET adverb_cuda_model)

@@ -4,6 +4,9 @@ import asyncio
 import contextlib
 import functools
 import random
+import signal
+import subprocess
+import sys
 import threading
 import unittest
 from pathlib import Path
@@ -171,6 +174,32 @@ class CancellingOnSharedMemory(Pair):
                 await sent
 
         run(main())
+
+    def test_a_sender_that_is_stopped_in_mid_message_holds_up_no_time_out(self):
+        size = 64 << 20
+        code = (
+            "import adverb, sys\n"
+            "peer = adverb.Engine().connect(sys.argv[1]).wait()\n"
+            f"peer.send(1, b'x' * {size}).wait()\n"
+            "peer.close().wait()"
+        )
+        sender = subprocess.Popen([sys.executable, "-c", code, self.listener.address])
+        self.addCleanup(sender.wait)
+        self.addCleanup(sender.kill)
+        peer, out = self.listener.accept().wait(PATIENCE), bytearray(size)
+
+        async def main():
+            await peer.probe(1)
+            request = peer.recv(1, out)
+            sender.send_signal(signal.SIGSTOP)
+            await cancel(asyncio.ensure_future(request))
+            await cancel(asyncio.ensure_future(peer.recv(1, out)))
+            out[:] = bytes(size)
+            sender.send_signal(signal.SIGCONT)
+            await peer.recv(1, out)
+
+        run(main())
+        self.assertEqual(out.count(b"x"), size)
 
     def test_a_cancelled_task_takes_no_connection(self):
         async def main():

@@ -4,6 +4,7 @@ Usage: test_wheel.py VERSION
 """
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -65,9 +66,15 @@ class Wheel(unittest.TestCase):
             names = [name for name in archive.namelist() if not name.endswith("/")]
             metadata = archive.read(f"adverb-{VERSION}.dist-info/METADATA")
         self.assertNotIn(b"Requires-Dist", metadata)
+        others = [name for name in names if not name.endswith(".py") and ".dist-info/" not in name]
         self.assertEqual(
-            {name for name in names if not name.endswith(".py") and ".dist-info/" not in name},
-            {"adverb/bin/adverb", "adverb/lib/libadverb.so.0", "adverb/py.typed"},
+            {re.sub(r"(libsodium\.so)[.\d]+$", r"\1", name) for name in others},
+            {
+                "adverb/bin/adverb",
+                "adverb/lib/libadverb.so.0",
+                "adverb/lib/libsodium.so",
+                "adverb/py.typed",
+            },
         )
 
     def test_the_package_loads_its_own_library(self):

@@ -36,11 +36,26 @@ end
     end
 end
 
-@testset "over SSH, with a short cookie, eagerly, and beside other workers" begin
-    cluster_cookie(" x")
+function stand_in_for_ssh()
     ssh = joinpath(mktempdir(), "ssh")
     write(ssh, "#!/bin/sh\nfor last; do :; done\nunset JULIA_PROJECT JULIA_LOAD_PATH\nexec sh -c \"\$last\"\n")
     chmod(ssh, 0o700)
+    return ssh
+end
+
+@testset "a stock worker reaches one that has handed its given port to Adverb" begin
+    port, server = Adverb.Sockets.listenany(Adverb.Sockets.localhost, 29000)
+    close(server)
+    ours = only(addprocs(AdverbManager(["localhost 127.0.0.1:$port"]); ssh=stand_in_for_ssh()))
+    stock = only(addprocs(1))
+    @test Distributed.worker_from_id(ours).config.connect_at.stock[2] != port
+    @test remotecall_fetch(remotecall_fetch, stock, myid, ours) == ours
+    remove_workers()
+end
+
+@testset "over SSH, with a short cookie, eagerly, and beside other workers" begin
+    cluster_cookie(" x")
+    ssh = stand_in_for_ssh()
     early = only(addprocs(1; lazy=false))
     # The first worker of a host starts the second. Neither has the package in its environment.
     first, second = addprocs(AdverbManager([("localhost 127.0.0.1", 2)]);
