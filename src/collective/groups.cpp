@@ -47,9 +47,8 @@ Group& Groups::create(std::span<const std::string> addresses, const Choices& cho
   for (const std::string& text : addresses) {
     const bootstrap::Address address = bootstrap::parse_connect_address(text);
     if (!address.identity) {
-      // A host and a port have no token to give away.
       refuse_group(fmt::format("rank {} is \"{}\". Pass what adv_group_address gives on that rank",
-                               members.size(), os::printable(text)));
+                               members.size(), bootstrap::quote_address(text)));
     }
     members.push_back({text, address.identity->engine_id, address.identity->host_id,
                        !share_network_namespace(address, own)});
