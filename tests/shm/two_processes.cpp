@@ -184,6 +184,17 @@ TEST_F(TwoProcesses, SeccompAtOneEndSendsBothThroughTheRing) {
   EXPECT_NE(end_->link->route().caveat.find("seccomp"), std::string::npos);
 }
 
+// Only root can give the child another user, and with that the other kind of doorbell.
+TEST_F(TwoProcesses, SleepersOfTwoUsersWakeEachOtherMoreOftenThanASocketHolds) {
+  constexpr uid_t kNobody = 65534;
+  const bool is_root = geteuid() == 0;
+  start_child([&] { ASSERT_TRUE(!is_root || setuid(kNobody) == 0); });
+  EXPECT_EQ(end_->traits().shares, !is_root);
+  for (int round = 0; round < 1000; ++round) {
+    ask_child();
+  }
+}
+
 TEST_F(TwoProcesses, DeathWakesASleeper) {
   start_child();
   ask_child();
