@@ -65,13 +65,15 @@ class Turn {
 };
 
 // A process that exits in the middle of a join has failed, and the launcher should think so.
-void finalize_at_exit() {
+void finalize_at_exit() noexcept try {
   Membership& member = membership();
   const std::scoped_lock lock(member.mutex);
   if (member.exchange && !member.busy && !member.failure) {
-    member.exchange->finalize();
     member.failure.emplace(ADV_ERR_CLOSED, "the process is exiting.");
+    member.exchange->finalize();
   }
+} catch (const std::bad_alloc&) {
+  // The launcher will take this process for crashed, which is better than an abort.
 }
 
 // Or changes the plan to one that needs none.
@@ -135,11 +137,14 @@ Job find_job(const engine::Context& context, const std::string& address, os::Dea
     throw os::Error(member.failure->code(),
                     "an earlier join has failed: " + member.failure->message());
   }
+  // This failure stands if the exchange ends with any other exception than an os::Error.
+  member.failure.emplace(ADV_ERR_NO_RESOURCES, "memory ran out.");
   try {
     Job job{name_of(plan.launcher), member.exchange->gather(key, address, deadline)};
     if (job.addresses.size() == 1 && !plan.objection_to_one.empty()) {
       throw os::Error(ADV_ERR_BAD_SETTING, plan.objection_to_one);
     }
+    member.failure.reset();
     return job;
   } catch (const os::Error& error) {
     member.failure = error;
