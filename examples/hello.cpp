@@ -1,5 +1,6 @@
 // Run `hello` in one terminal, and `hello ADDRESS` in another or on another host. ADDRESS is what
-// the first one prints, or HOST:PORT.
+// the first one prints, or HOST:PORT. From another host, HOST:PORT needs the user's secret file
+// there too, as in a shared home folder: see docs/security.md.
 
 #include <adverb/adverb.hpp>
 #include <iostream>

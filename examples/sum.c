@@ -2,6 +2,8 @@
  *
  *   sum serve :7471
  *   sum ask HOST:7471
+ *
+ * Both are one user's. Two hosts need the same secret: see docs/security.md.
  */
 
 #include <adverb/adverb.h>

@@ -3,6 +3,8 @@
 //
 //   tensor_rpc serve :7471
 //   tensor_rpc call HOST:7471 BYTES CALLS [echo|scale]
+//
+// Both are one user's. Two hosts need the same secret: see docs/security.md.
 
 #include <adverb/adverb.hpp>
 #include <algorithm>

@@ -26,7 +26,7 @@ constexpr auto kWorkload = std::to_array<OptionRow>({
 });
 
 constexpr auto kSides = std::to_array<OptionRow>({
-    {'p', "port", "PORT", "The server's TCP port. Default: 18515, or the last of ADVERB_PORTS"},
+    {'p', "port", "PORT", "TCP port. Default: 18515, or ADVERB_PORTS' last"},
     {0, "ipv6-addr", "", "Reach the server by an IPv6 address"},
     {0, "local", "", "Run both sides here, as two processes"},
     {0, "cpus", "A,B", "With --local, pin the server and the client"},

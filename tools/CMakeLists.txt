@@ -34,7 +34,7 @@ add_library(adverb_tools STATIC
 target_link_libraries(adverb_tools
   PUBLIC adverb adverb_manners adverb_perf_memory adverb_settings adverb_verbs
          nlohmann_json::nlohmann_json
-  PRIVATE CLI11::CLI11 ${zlib})
+  PRIVATE adverb_bootstrap CLI11::CLI11 ${zlib})
 target_include_directories(adverb_tools SYSTEM PRIVATE ${ZLIB_INCLUDE_DIRS})
 # Their time goes into the kernel, so optimizing further would only slow the build.
 # GCC then takes comparing an empty std::optional for reading its value.

@@ -383,6 +383,12 @@ class Network(Faults):
         self.raises("host-local-interface", "info", "docker0")
         self.node.environment(NCCL_SOCKET_IFNAME="=docker0")
         self.raises("host-local-interface", "warning", "unset NCCL_SOCKET_IFNAME")
+        for choice in ("br0,docker0", "docker", "172.16.0.0/12"):
+            self.node.environment(ADVERB_INTERFACE=choice)
+            self.raises("host-local-interface", "warning", "unset ADVERB_INTERFACE")
+        for choice in ("^docker", "=docker", "192.168.0.0/16"):
+            self.node.environment(ADVERB_INTERFACE=choice)
+            self.raises("host-local-interface", "info", "docker0")
 
 
 class Gpus(Faults):

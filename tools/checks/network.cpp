@@ -3,6 +3,8 @@
 
 #include <algorithm>
 
+#include "bootstrap/interfaces.hpp"
+#include "os/error.hpp"
 #include "tools/checks/checks.hpp"
 #include "tools/cli/terminal.hpp"
 #include "tools/host/words.hpp"
@@ -180,6 +182,31 @@ std::vector<std::string> chosen_names(const ProcessFacts& process, const char* v
                                 : std::vector<std::string>(words.begin(), words.end());
 }
 
+// The interfaces that ADVERB_INTERFACE selects, unless it only leaves some out.
+std::vector<std::string> chosen_by_adverb(const Case& given) {
+  const std::string& setting = given.choice.settings.interface;
+  if (setting.empty() || setting.starts_with('^')) {
+    return {};
+  }
+  bootstrap::Interfaces all;
+  for (const InterfaceFacts& interface : given.host.interfaces) {
+    all.push_back({.interface = interface.name});
+    for (const Subnet& subnet : interface.subnets) {
+      all.push_back(
+          {interface.name, os::Subnet::parse(subnet.show()).value_or(os::Subnet()).network});
+    }
+  }
+  std::vector<std::string> names;
+  try {
+    for (const os::InterfaceAddress& entry : bootstrap::select_interfaces(all, setting)) {
+      names.push_back(entry.interface);
+    }
+  } catch (const os::Error&) {
+    // The setting selects none of this host's interfaces.
+  }
+  return names;
+}
+
 void check_local_bridges(const Case& given, Report& report) {
   const Host& host = given.host;
   for (const InterfaceFacts& bridge : host.interfaces) {
@@ -196,7 +223,10 @@ void check_local_bridges(const Case& given, Report& report) {
         .commands = {"export OMPI_MCA_btl_tcp_if_exclude=" + shell_word("lo," + bridge.name)}};
     for (const char* variable :
          {"ADVERB_INTERFACE", "NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME", "UCX_NET_DEVICES"}) {
-      if (std::ranges::count(chosen_names(host.process, variable), bridge.name) != 0) {
+      const std::vector<std::string> names = std::string_view(variable) == "ADVERB_INTERFACE"
+                                                 ? chosen_by_adverb(given)
+                                                 : chosen_names(host.process, variable);
+      if (std::ranges::count(names, bridge.name) != 0) {
         finding.severity = Severity::kWarning;
         finding.evidence += fmt::format(" {} names it.", variable);
         finding.fix = "Name an interface that reaches the other hosts, or none.";

@@ -81,7 +81,7 @@ void declare_options(Arguments& arguments) {
   arguments.option("--time", "SECONDS", "With --mesh, when to stop trying pairs; 120 by default.");
   arguments.option("--timeout", "SECONDS",
                    "With --mesh, how long a pair may take to connect; 8 by default.");
-  arguments.option("--control-interface", "NAME",
+  arguments.option("--control-interface", "LIST",
                    "With --mesh, the network on which the ranks talk; by default that of "
                    "ADVERB_INTERFACE, or any.");
 }

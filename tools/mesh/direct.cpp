@@ -21,6 +21,14 @@ constexpr int kSecondLookShare = 5;
 class Crew {
  public:
   explicit Crew(const Group& group) : group_(group), inbox_(2 * kMostMessageBytes, '\0') {}
+  Crew(const Crew&) = delete;
+  Crew& operator=(const Crew&) = delete;
+  // An order that is only dropped goes on, and the engine's end would wait for a stopped rank.
+  ~Crew() {
+    for (auto& [rank, order] : outbox_) {
+      order.second.cancel();
+    }
+  }
 
   [[nodiscard]] bool has(Rank rank) const { return !lost_.contains(rank); }
   [[nodiscard]] const std::map<Rank, std::string>& lost() const { return lost_; }
@@ -29,6 +37,7 @@ class Crew {
     if (has(rank)) {
       // If it fails, so does waiting for the answer.
       auto& [bytes, request] = outbox_[rank];
+      request.cancel();
       request = {};
       bytes = instruction.bytes();
       request = group_.send(static_cast<int>(rank), kOrderTag, bytes);
