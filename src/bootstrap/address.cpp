@@ -153,13 +153,11 @@ std::string opaque_address(Identity identity, std::uint16_t port, const AddressT
 
 // The engine's id is the first long run of hexadecimal digits, and all from there on is left out.
 std::string quote_address(std::string_view text) {
-  constexpr std::size_t kLongRun = 12;
-  const std::size_t too_long =
-      text.find('/') != std::string_view::npos ? kLongRun : 2 * kDigitsPerWord;
+  constexpr std::size_t kLongRun = 13;  // A host's name may hold a MAC address, which has 12.
   std::size_t run = 0;
   for (std::size_t i = 0; i < text.size(); ++i) {
     run = std::isxdigit(static_cast<unsigned char>(text[i])) != 0 ? run + 1 : 0;
-    if (run == too_long) {
+    if (run == kLongRun) {
       return os::printable(text.substr(0, i + 1 - run)) + "...";
     }
   }

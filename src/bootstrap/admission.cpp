@@ -25,12 +25,21 @@ Party fresh_party(std::uint64_t engine_id) {
 }
 
 // The role keeps a proof from being sent back to its maker, and the nonces from being used again.
-std::string statement(std::string_view role, const Party& dialler, const Party& listener) {
+// A job's meeting is dialled at the very port on which it listens, and says so: whoever squats on
+// another of the job's ports cannot pass the proofs on. Other listeners may be behind NAT.
+std::string statement(const Handshake& handshake, std::string_view role, const Party& dialler,
+                      const Party& listener) {
+  const link::Meeting& meeting = handshake.meeting();
+  const os::SocketAddress listening(
+      reinterpret_cast<const sockaddr*>(meeting.active ? &meeting.remote : &meeting.local));
+  const std::uint64_t service = handshake.profile().service;
   link::Message text;
   text.put_text("Adverb handshake 2");
   text.put_text(role);
   text.put(dialler);
   text.put(listener);
+  text.put(service);
+  text.put(service != 0 ? listening.port() : std::uint16_t{0});
   return text.bytes();
 }
 
@@ -181,11 +190,11 @@ Awaitable<void> prove_claims(Handshake& handshake, std::uint8_t claims,
     co_return;
   }
   const Secret secret = proving.secret(token);
-  handshake.wire().send(Kind::kProof,
-                        message_of(secret.prove(statement("dialler", dialler, listener))));
+  handshake.wire().send(
+      Kind::kProof, message_of(secret.prove(statement(handshake, "dialler", dialler, listener))));
   record = co_await handshake.next();
   const auto proof = proving.open(Kind::kProof, std::move(record)).get<Secret::Proof>();
-  if (!secret.verifies(proof, statement("listener", dialler, listener))) {
+  if (!secret.verifies(proof, statement(handshake, "listener", dialler, listener))) {
     handshake.deny("the listener does not know the secret. Check the address.");
   }
 }
@@ -225,13 +234,14 @@ Awaitable<bool> admit(Handshake& handshake, AddressToken token) {
   if (secret) {
     record = co_await handshake.next();
     const auto proof = proving.open(Kind::kProof, std::move(record)).get<Secret::Proof>();
-    if (!secret->verifies(proof, statement("dialler", dialler, listener))) {
+    if (!secret->verifies(proof, statement(handshake, "dialler", dialler, listener))) {
       proving.refuse(credential == Credential::kToken
                          ? "the token in the dialled address is not the listener's."
                          : "the dialler's secret is not the listener's.");
     }
-    handshake.wire().send(Kind::kProof,
-                          message_of(secret->prove(statement("listener", dialler, listener))));
+    handshake.wire().send(
+        Kind::kProof,
+        message_of(secret->prove(statement(handshake, "listener", dialler, listener))));
   }
   co_return (claims & kResumes) == 0;
 }

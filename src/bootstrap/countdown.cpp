@@ -35,7 +35,9 @@ bool Countdown::expired(bool connected) {
 void Countdown::extend() { deadline_ = std::max(deadline_, os::deadline_after(timeout_ / 2)); }
 
 bool Countdown::restart_after_stop() {
-  if (expired(false) || !std::exchange(saw_stop_, false)) {
+  // A patient connect's time has gone into waiting for the peer, and starts anew.
+  const bool has_time = !expired(false) || is_patient();
+  if (!has_time || !std::exchange(saw_stop_, false)) {
     return false;
   }
   if (is_patient()) {

@@ -165,6 +165,12 @@ class Dial {
     if (race.all_failed() && !race.was_refused() && may_be_due_to_a_stop(error)) {
       co_return std::nullopt;
     }
+    // A listener that dies resets the connections in its backlog, and only the next one is refused.
+    if (race.all_failed() && race.was_hung_up_on() && countdown_.is_patient() &&
+        !std::exchange(redialled_, true)) {
+      countdown_.extend();
+      co_return std::nullopt;
+    }
     throw race.was_refused() ? as_gone(error) : error;
   }
 
@@ -209,6 +215,7 @@ class Dial {
   Countdown countdown_;
   std::vector<Path> paths_;
   os::Duration cut_after_ = kFirstCutAfter;
+  bool redialled_ = false;
   std::string subject_;  // Follows the progress, so that an error names the peer exactly once.
 };
 

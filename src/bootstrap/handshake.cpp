@@ -109,12 +109,14 @@ Awaitable<Established> Handshake::agree(Registry& registry, std::shared_ptr<cons
                         .refusals = std::move(made.refusals)};
 }
 
-// The listener ends last, so that an attempt which the dialler gives up leaves it no endpoint.
+// The listener confirms first and ends last. So an attempt that the dialler gives up leaves the
+// listener no endpoint, and one that the dialler ends can be resumed, wherever the path is cut.
 Awaitable<std::unique_ptr<Connection>> Handshake::confirm(const Relinked& made) {
   const std::shared_ptr<Tether> tether = std::move(tether_);
   if (meeting_.active) {
-    wire_.send(Kind::kConfirm, {});
+    co_await hear_confirmation();
   }
+  wire_.send(Kind::kConfirm, {});
   if (tether && made.link->traits().fallible && has_ticket(verdict_->body)) {
     tether->start(Ticket::read(verdict_->body), std::move(wire_), made, stream_remote_);
     std::unique_ptr<Connection> connection = make_connection(task_.io(), tether);
@@ -122,11 +124,15 @@ Awaitable<std::unique_ptr<Connection>> Handshake::confirm(const Relinked& made) 
     co_return connection;
   }
   if (!meeting_.active) {
-    Record last = co_await next();
-    static_cast<void>(expect(Kind::kConfirm, std::move(last)));
+    co_await hear_confirmation();
   }
   keep_alive(wire_.descriptor(), profile_.timeout);
   co_return make_connection(task_.io(), wire_.release(), remote_.text());
+}
+
+Awaitable<void> Handshake::hear_confirmation() {
+  Record record = co_await next();
+  static_cast<void>(expect(Kind::kConfirm, std::move(record)));
 }
 
 void Handshake::begin_resuming() {

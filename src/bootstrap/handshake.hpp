@@ -92,6 +92,7 @@ class Handshake : public link::Conversation {
   Awaitable<Relinked> choose(const std::vector<Offer>& offers, const Demand& demand);
   Awaitable<Result> attempt(link::Transport& transport);
   Awaitable<std::unique_ptr<Connection>> confirm(const Relinked& made);
+  Awaitable<void> hear_confirmation();
   [[nodiscard]] link::Message ready_body(const link::Link& link);
   void file(Record record);
   void throw_if_refused();

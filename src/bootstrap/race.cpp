@@ -131,6 +131,8 @@ bool Race::was_refused() const {
          (!runners_.empty() && std::ranges::all_of(runners_, &Runner::vacant));
 }
 
+bool Race::was_hung_up_on() const { return std::ranges::any_of(runners_, &Runner::hung_up); }
+
 bool Race::found_nobody(const os::SocketAddress& place) const {
   const auto vacant_there = [&](const Runner& runner) {
     return runner.vacant && runner.path.to.same_ip(place) && runner.path.to.port() == place.port();

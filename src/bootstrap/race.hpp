@@ -46,6 +46,8 @@ class Race {
 
   /// After a run has failed: the peer's host has refused, or has another engine at that port.
   [[nodiscard]] bool was_refused() const;
+  /// After a run has failed: a path had connected, and the far end gave no welcome.
+  [[nodiscard]] bool was_hung_up_on() const;
   /// After a run has failed: the engine is not at `place`, or at none of the paths.
   [[nodiscard]] bool found_nobody(const os::SocketAddress& place) const;
   /// After a run has failed: whether a path has connected and still waits, as to a stopped peer.

@@ -12,7 +12,7 @@ namespace {
 constexpr std::ptrdiff_t kDeadPeersKept = 1024;
 // A dead peer whose messages wait for a receive cannot be forgotten. With this many of those, a
 // listener takes no new peers, as a socket with a full backlog.
-constexpr std::ptrdiff_t kDeadSendersKept = 2048;
+constexpr std::ptrdiff_t kDeadSendersKept = 4096;
 
 void end_with_endpoint(Request& request, Endpoint& endpoint) noexcept {
   endpoint.session().bind(request);

@@ -28,6 +28,9 @@
 namespace adverb::os {
 namespace {
 
+// IFF_LOWER_UP, which <net/if.h> lacks. IFF_RUNNING follows it up to a second later.
+constexpr unsigned kLowerUp = 1U << 16;
+
 template <class T>
 T read_as(const void* bytes) {
   T value{};
@@ -209,7 +212,7 @@ std::vector<InterfaceAddress> interface_addresses() {
                           .address = SocketAddress(entry->ifa_addr),
                           .prefix_bits = prefix_bits(entry->ifa_netmask),
                           .infiniband = infiniband.contains(entry->ifa_name),
-                          .has_carrier = (entry->ifa_flags & IFF_RUNNING) != 0});
+                          .has_carrier = (entry->ifa_flags & kLowerUp) != 0});
       } else if (read_as<sockaddr_ll>(entry->ifa_addr).sll_hatype == ARPHRD_INFINIBAND) {
         infiniband.insert(entry->ifa_name);
       }

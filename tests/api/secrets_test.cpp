@@ -44,6 +44,27 @@ TEST_P(Secrets, FileAndSettingAgreeAndStrangersAreDenied) {
   EXPECT_EQ(far.recv(kTag, text).wait().size, 4U);
 }
 
+TEST_P(Secrets, AddressAdmitsOnlyWithItsTokenAndSameUserNeedsNone) {
+  const Engine server = engine();
+  const Listener listener = server.listen(kLoopback);
+  std::string forged = listener.address();
+  const std::size_t token = forged.rfind('/') - 32;
+  forged[token] = forged[token] == '0' ? '1' : '0';
+  try {
+    (void)engine().connect(forged).wait();
+    ADD_FAILURE() << "a wrong token was admitted";
+  } catch (const Error& error) {
+    EXPECT_EQ(error.code(), Errc::access);
+    EXPECT_EQ(std::string(error.what()).find(forged.substr(token + 1, 31)), std::string::npos);
+  }
+  for (const std::string& address :
+       {std::string(listener.address()), ":" + std::to_string(listener.port())}) {
+    const Engine client = engine();
+    const Endpoint near = client.connect(address).wait();
+    EXPECT_EQ(listener.accept().wait().peer_id(), client.id());
+  }
+}
+
 TEST(Secret, BadSecretIsRefusedWithoutBeingShown) {
   const auto says = [](const std::string& message, const char* words) {
     EXPECT_NE(message.find(words), std::string::npos) << message;

@@ -1,9 +1,14 @@
 adverb_test(bootstrap LABEL bootstrap
-  SOURCES addresses.cpp agreeing.cpp connecting.cpp endings.cpp pace.cpp redialling.cpp
-          relinking.cpp resume_door.cpp secrets.cpp strangers.cpp streams.cpp support.cpp
+  SOURCES addresses.cpp agreeing.cpp connecting.cpp cuts.cpp endings.cpp pace.cpp redialling.cpp
+          relinking.cpp resume_door.cpp secrets.cpp stops.cpp strangers.cpp streams.cpp support.cpp
   USES adverb_bootstrap)
 set_tests_properties(bootstrap PROPERTIES ENVIRONMENT GTEST_FILTER=-Lab*)
 
 if(NOT ADVERB_SANITIZE)
   adverb_lab_test(NAME bootstrap_lab LABEL bootstrap COMMAND bootstrap_test --gtest_filter=Lab*)
+  adverb_test(backlog LABEL bootstrap SOURCES backlog.cpp USES adverb)
+  add_test(NAME bootstrap_hosts COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test_hosts.py
+                                        $<TARGET_FILE:networks_party>)
+  set_tests_properties(bootstrap_hosts PROPERTIES LABELS bootstrap TIMEOUT 900
+                                                  ENVIRONMENT PYTHONDONTWRITEBYTECODE=1)
 endif()

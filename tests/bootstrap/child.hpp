@@ -47,8 +47,9 @@ class Child {
 
   void stop() const {
     signal(SIGSTOP);
-    waitpid(pid_, nullptr, WUNTRACED);
+    await_stop();
   }
+  void await_stop() const { waitpid(pid_, nullptr, WUNTRACED); }
 
   std::uint16_t port = 0;
 

@@ -17,8 +17,11 @@ Profile streaming(std::uint64_t id, std::string interface = {}) {
   return result;
 }
 
-std::string opaque(std::uint16_t port, std::string_view ips, std::uint64_t host = host_id()) {
-  return opaque_address({kListenerId, host}, port, split_ips(ips).value());
+// The address of `listening`, but with other IPs.
+std::string opaque(const Listening& listening, std::string_view ips,
+                   std::uint64_t host = host_id()) {
+  const Address real = parse_connect_address(listening.address());
+  return opaque_address({kListenerId, host}, real.port, real.token.value(), split_ips(ips).value());
 }
 
 TEST_F(Bootstrap, BothSidesLearnWhoAndWhereThePeerIs) {
@@ -104,18 +107,40 @@ TEST_F(Bootstrap, SilentRefusingAndWrongAddressesDoNotHideTheRightOne) {
   const auto other = service_->listen("127.0.0.4:" + std::to_string(port),
                                       std::make_shared<Profile>(profile(99)), accepted_);
   const Established dialler =
-      success(dial(opaque(port, "127.0.0.2,127.0.0.3,127.0.0.4,127.0.0.5")));
+      success(dial(opaque(*listening_, "127.0.0.2,127.0.0.3,127.0.0.4,127.0.0.5")));
   EXPECT_EQ(dialler.peer_id, kListenerId);
   EXPECT_EQ(success(accepted_.take()).peer_id, kDiallerId);
-  EXPECT_TRUE(is_error(failure(dial(opaque(port, "127.0.0.4"))), ADV_ERR_UNREACHABLE,
+  EXPECT_TRUE(is_error(failure(dial(opaque(*listening_, "127.0.0.4"))), ADV_ERR_UNREACHABLE,
                        "another engine listens there"));
   EXPECT_TRUE(accepted_.empty());
 }
 
 TEST_F(Bootstrap, LoopbackOfAnotherHostIsNotDialled) {
   listen();
-  EXPECT_TRUE(is_error(failure(dial(opaque(listening_->port(), "127.0.0.1", host_id() + 1))),
+  EXPECT_TRUE(is_error(failure(dial(opaque(*listening_, "127.0.0.1", host_id() + 1))),
                        ADV_ERR_UNREACHABLE, "on another host"));
+}
+
+TEST_F(Bootstrap, EngineOfAnotherServiceIsNotMet) {
+  listen();
+  Profile other = profile(kDiallerId);
+  other.service = 5;
+  EXPECT_TRUE(is_error(failure(dial(other)), ADV_ERR_UNREACHABLE, "another program or job"));
+  expect_undisturbed();
+}
+
+TEST_F(Bootstrap, PickedPortIsTheFirstFreeOneOfTheRangeAndAFullRangeIsNamed) {
+  // An address of its own, so that no other test's socket takes these ports.
+  const RawServer taken("127.0.0.78");
+  Profile confined = profile(kListenerId);
+  confined.ports = {taken.port, RawServer("127.0.0.78").port};
+  listen(confined, "127.0.0.78:0");
+  EXPECT_EQ(listening_->port(), confined.ports[1]);
+  EXPECT_TRUE(is_error(thrown_by([&] { listen(confined, "127.0.0.78:0"); }), ADV_ERR_ADDRESS_IN_USE,
+                       "every port of ADVERB_PORTS"));
+  const std::uint16_t named = RawServer("127.0.0.78").port;
+  listen(confined, "127.0.0.78:" + std::to_string(named));
+  EXPECT_EQ(listening_->port(), named);
 }
 
 TEST_F(Bootstrap, UnknownInterfaceIsABadSetting) {

@@ -1,4 +1,3 @@
-#include <linux/filter.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -32,12 +31,11 @@ TEST_F(BootstrapWithChild, CutOffPeerIsLostAndStoppedPeerOnlyOnceItIsKilled) {
   listen(quick);
   for (int i = 0; i < 2; ++i) {
     Wire wire = begin_attempt(listening_->port());
+    EXPECT_EQ(next(wire).kind, Kind::kReady);
     wire.send(Kind::kReady, {});
+    confirm(wire);
     const Established cut_off = success(accepted_.take());
-    sock_filter drop_all = BPF_STMT(BPF_RET | BPF_K, 0);
-    const sock_fprog filter{.len = 1, .filter = &drop_all};
-    ASSERT_EQ(setsockopt(wire.descriptor(), SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter),
-              0);
+    fall_silent(wire.descriptor());
     const Inbox<Outcome> lost;
     cut_off.connection->watch(lost);
     EXPECT_TRUE(is_error(failure(lost.take()), ADV_ERR_PEER_LOST, "no longer answers"));

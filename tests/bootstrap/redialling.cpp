@@ -13,9 +13,9 @@ using namespace std::chrono_literals;
 class Redialling : public Bootstrap {
  protected:
   static Wire welcome(const RawServer& server) {
-    Wire wire(server.accept());
-    EXPECT_EQ(next(wire).kind, Kind::kHello);
-    wire.send(Kind::kWelcome, introduce(profile(kListenerId)));
+    Wire wire = answer_hello(server);
+    EXPECT_EQ(next(wire).kind, Kind::kChallenge);
+    send_challenge(wire, 0);
     return wire;
   }
 

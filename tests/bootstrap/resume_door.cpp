@@ -26,7 +26,7 @@ class ResumeDoor : public Bootstrap {
   }
 
   static Wire name(std::uint16_t port, const Token& token) {
-    Wire wire = say_hello(port);
+    Wire wire = get_in(port, kResumes);
     send_half(wire, Kind::kResume, token.name);
     return wire;
   }
@@ -38,6 +38,7 @@ class ResumeDoor : public Bootstrap {
     body.put(token);
     body.put(generation);
     body.put_text("");
+    body.put(std::uint8_t{0});
     body.put_text("a");
     body.put(std::uint32_t{1});
     wire.send(Kind::kRequest, body);
@@ -59,6 +60,15 @@ class ResumeDoor : public Bootstrap {
     return wire;
   }
 
+  static Wire answer_knock(const RawServer& door) {
+    Wire wire(door.accept());
+    EXPECT_EQ(next(wire).kind, Kind::kHello);
+    wire.send(Kind::kWelcome, introduce(profile(kDiallerId)));
+    EXPECT_EQ(next(wire).kind, Kind::kChallenge);
+    send_challenge(wire, 0);
+    return wire;
+  }
+
   const std::shared_ptr<Profile> settings_ = std::make_shared<Profile>(resuming(kListenerId));
   Ticket theirs_;
   Established endpoint_;
@@ -73,6 +83,14 @@ TEST_F(ResumeDoor, EndpointsShareOneDoorOnLoopbackButNoToken) {
   EXPECT_EQ(join_ips(first.door.ips), "127.0.0.1");
   EXPECT_EQ(theirs_.door.port, first.door.port);
   EXPECT_NE(theirs_.token, first.token);
+}
+
+TEST_F(ResumeDoor, ListenerStandsInWhenTheRangeHasNoOtherPort) {
+  listening_ = service_->listen("127.0.0.1:0", settings_, accepted_);
+  settings_->ports = {listening_->port()};
+  const Wire control = connect(0);
+  EXPECT_EQ(theirs_.door.port, listening_->port());
+  static_cast<void>(resume(theirs_.door.port, 1));
 }
 
 TEST_F(ResumeDoor, OwnListenerTakesResumesToo) {
@@ -107,7 +125,7 @@ TEST_F(ResumeDoor, TokenIsOfNoUseWithoutTheSecret) {
   settings_->secret = std::make_shared<const Secret>("right");
   endpoint_.connection->watch(news_);
   Wire wire = name(theirs_.door.port, theirs_.token);
-  EXPECT_EQ(next(wire).kind, Kind::kDenied);
+  EXPECT_EQ(read_to_end(wire.descriptor()), "");
   EXPECT_FALSE(control.receive());
   EXPECT_TRUE(news_.empty());
 }
@@ -133,17 +151,13 @@ TEST_F(ResumeDoor, SideThatAloneEndedAHandshakeKnocksUntilItsTokenIsUnknown) {
   const Wire first = connect(own_door.port);
   Wire control = resume(theirs_.door.port, 3);
   reset(control);
-  Wire knock(own_door.accept());
-  EXPECT_EQ(next(knock).kind, Kind::kHello);
-  knock.send(Kind::kWelcome, introduce(profile(kDiallerId)));
+  Wire knock = answer_knock(own_door);
   EXPECT_EQ(expect(Kind::kKnock, next(knock)).get<Token::Half>(), kOwnToken.name);
   send_half(knock, Kind::kKnown, theirs_.token.proof);
   link::Message body = expect(Kind::kRequest, next(knock));
   EXPECT_EQ(body.get<Token>(), kOwnToken);
   EXPECT_EQ(body.get<std::uint64_t>(), 3U);
-  Wire again(own_door.accept());
-  EXPECT_EQ(next(again).kind, Kind::kHello);
-  again.send(Kind::kWelcome, introduce(profile(kDiallerId)));
+  Wire again = answer_knock(own_door);
   EXPECT_EQ(next(again).kind, Kind::kKnock);
   again.send(Kind::kUnknown, {});
   EXPECT_TRUE(is_error(failure(news_.take()), ADV_ERR_PEER_LOST, "or died"));

@@ -7,6 +7,12 @@
 namespace adverb::bootstrap::test {
 namespace {
 
+struct FixedFile final : SecretFile {
+  [[nodiscard]] std::string name() const override { return "/the/file"; }
+  [[nodiscard]] std::optional<Secret> read() const override { return read_or_make(); }
+  [[nodiscard]] Secret read_or_make() const override { return Secret("in the file"); }
+};
+
 class Secrets : public Bootstrap {
  protected:
   // A transport is where addresses, keys and memory would be shared.
@@ -15,6 +21,12 @@ class Secrets : public Bootstrap {
     if (secret != nullptr) {
       made.secret = std::make_shared<const Secret>(secret);
     }
+    return made;
+  }
+
+  Profile by_default(std::uint64_t id) {
+    Profile made = knowing(id, nullptr);
+    made.secret_file = std::make_shared<FixedFile>();
     return made;
   }
 
@@ -30,9 +42,7 @@ class Secrets : public Bootstrap {
   // Dials `server`, and plays the listener up to the dialler's challenge, which it returns.
   std::pair<Wire, Record> pose_as_listener(const RawServer& server) {
     start_dialling(on_loopback(server.port), knowing(kDiallerId, "right"));
-    Wire wire(server.accept());
-    EXPECT_EQ(next(wire).kind, Kind::kHello);
-    wire.send(Kind::kWelcome, introduce(profile(kListenerId)));
+    Wire wire = answer_hello(server);
     Record challenge = next(wire);
     return {std::move(wire), std::move(challenge)};
   }
@@ -53,7 +63,9 @@ TEST_F(Secrets, ListenerWithoutOneIsNotTrusted) {
 TEST_F(Secrets, ProofSentBackToItsMakerFails) {
   const RawServer server;
   auto [wire, challenge] = pose_as_listener(server);
-  wire.send(Kind::kChallenge, challenge.body);
+  link::Message echo(challenge.body.bytes().substr(0, 32));
+  echo.put(Credential::kSetSecret);
+  wire.send(Kind::kChallenge, echo);
   wire.send(Kind::kProof, next(wire).body);
   EXPECT_TRUE(is_error(failure(dialled_.take()), ADV_ERR_ACCESS, "does not know the secret"));
   EXPECT_EQ(attempts_, 0);
@@ -77,6 +89,71 @@ TEST_F(Secrets, ProofWorksOnceAndItsReplayFails) {
     listener.send(Kind::kProof, proof->body);
     EXPECT_EQ(next(listener).kind, expected);
   }
+}
+
+TEST_F(Secrets, CallerThatSkipsAdmissionOrOnlyClaimsGetsNothing) {
+  listen(by_default(kListenerId));
+  for (const int claims :
+       {-1, 0, int{kHasToken}, int{kHasSetSecret}, int{kResumes}, kResumes | kIsSameUser}) {
+    Wire wire = claims < 0 ? say_hello(listening_->port())
+                           : get_in(listening_->port(), static_cast<std::uint8_t>(claims));
+    link::Message candidates;
+    candidates.put(std::uint32_t{0});
+    candidates.put(std::uint8_t{0});
+    wire.send(Kind::kCandidates, candidates);
+    EXPECT_EQ(read_to_end(wire.descriptor()), "") << claims;
+  }
+  EXPECT_EQ(attempts_, 0);
+  expect_undisturbed();
+}
+
+TEST_F(Secrets, SquatterCannotWaiveTheTokenWhichNeverCrossesTheWire) {
+  const RawServer server;
+  const AddressToken token{0x746f6b656e746f6b, 0x656e746f6b656e74};
+  const std::string address =
+      opaque_address({kListenerId, host_id()}, server.port, token, {ip("127.0.0.1")});
+  for (const Credential credential :
+       {Credential::kNone, Credential::kSameUser, Credential::kDefaultSecret, Credential::kToken}) {
+    start_dialling(address, by_default(kDiallerId));
+    Wire wire = answer_hello(server);
+    send_challenge(wire, static_cast<std::uint8_t>(credential));
+    wire.send(Kind::kProof, link::Message(std::string(32, 'p')));
+    EXPECT_EQ(failure(dialled_.take()).code(), ADV_ERR_ACCESS);
+    const std::string heard = read_to_end(wire.descriptor());
+    EXPECT_EQ(heard.find("kotnekot"), std::string::npos);
+    EXPECT_EQ(heard.find("746f6b"), std::string::npos);
+  }
+  EXPECT_EQ(attempts_, 0);
+}
+
+TEST_F(Secrets, SquatterOnAnotherPortOfAJobCannotPassTheProofsOn) {
+  Profile job = knowing(kListenerId, "right");
+  job.service = 5;
+  listen(job);
+  const RawServer squatter;
+  start_dialling(on_loopback(squatter.port), job);
+  Wire dialler(squatter.accept());
+  Wire listener(raw_connect(listening_->port()));
+  for (const Kind answer : {Kind::kWelcome, Kind::kChallenge, Kind::kDenied}) {
+    const Record question = next(dialler);
+    listener.send(question.kind, question.body);
+    const Record record = next(listener);
+    ASSERT_EQ(record.kind, answer);
+    dialler.send(record.kind, record.body);
+  }
+}
+
+TEST_F(Secrets, PeersThatMetByTokenResumeWithoutASharedSecret) {
+  Profile listening = resuming(kListenerId);
+  listening.secret_file = std::make_shared<FixedFile>();
+  listen(listening);
+  const Established dialler = success(dial(listening_->address(), resuming(kDiallerId)));
+  const Established listener = success(accepted_.take());
+  listening_.reset();
+  const Inbox<Outcome> news;
+  listener.connection->watch(news);
+  listener.connection->link_failed(0, {ADV_ERR_SYSTEM, "cable cut"});
+  EXPECT_GT(relinked(news.take()).generation, 0U);
 }
 
 // Peers of other builds must compute the same: HMAC-SHA-512-256 under the SHA-256 of the secret.

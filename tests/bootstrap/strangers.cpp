@@ -44,8 +44,9 @@ TEST_F(Bootstrap, ListenerNamesBothWireVersionsAndTellsItsOwn) {
   const os::Descriptor peer = raw_connect(listening_->port());
   raw_send(peer.get(), opening(7, Kind::kHello, 0));
   EXPECT_TRUE(is_error(failure(accepted_.take()), ADV_ERR_PROTOCOL,
-                       "wire version 7, and this side version 1"));
-  EXPECT_TRUE(read_to_end(peer.get()).starts_with(opening(1, Kind::kHello, 0).substr(0, 12)));
+                       "wire version 7, and this side version 2"));
+  EXPECT_TRUE(
+      read_to_end(peer.get()).starts_with(opening(kWireVersion, Kind::kHello, 0).substr(0, 12)));
 }
 
 TEST_F(Bootstrap, DiallerNamesAServerOfAnotherVersionOrProtocol) {
@@ -57,12 +58,12 @@ TEST_F(Bootstrap, DiallerNamesAServerOfAnotherVersionOrProtocol) {
     return failure(dialled_.take());
   };
   EXPECT_TRUE(is_error(dial_answering(opening(7, Kind::kWelcome, 0)), ADV_ERR_PROTOCOL,
-                       "wire version 7, and this side version 1"));
+                       "wire version 7, and this side version 2"));
   EXPECT_TRUE(is_error(dial_answering("SSH-2.0"), ADV_ERR_UNREACHABLE, "not an Adverb engine"));
-  EXPECT_TRUE(is_error(dial_answering(opening(1, Kind::kWelcome, ~0U)), ADV_ERR_PROTOCOL,
+  EXPECT_TRUE(is_error(dial_answering(opening(kWireVersion, Kind::kWelcome, ~0U)), ADV_ERR_PROTOCOL,
                        "over the limit"));
-  EXPECT_TRUE(
-      is_error(dial_answering(opening(1, Kind::kWelcome, 0)), ADV_ERR_PROTOCOL, "cut short"));
+  EXPECT_TRUE(is_error(dial_answering(opening(kWireVersion, Kind::kWelcome, 0)), ADV_ERR_PROTOCOL,
+                       "cut short"));
 }
 
 TEST_F(Bootstrap, StraysAreDroppedUnansweredAndDisturbNobody) {
@@ -73,8 +74,10 @@ TEST_F(Bootstrap, StraysAreDroppedUnansweredAndDisturbNobody) {
   std::ranges::generate(noise, [&] { return static_cast<char>(random()); });
   for (const std::string& bytes :
        {std::string("GET / HTTP/1.1\r\n\r\n"), std::string("?"), noise,
-        opening(1, Kind::kHello, ~0U), opening(1, Kind::kHello, 3) + "abc", opening(1, Kind{99}, 0),
-        opening(1, Kind::kStreamHello, sizeof(Token)) + noise.substr(0, sizeof(Token))}) {
+        opening(kWireVersion, Kind::kHello, ~0U), opening(kWireVersion, Kind::kHello, 3) + "abc",
+        opening(kWireVersion, Kind{99}, 0),
+        opening(kWireVersion, Kind::kStreamHello, sizeof(Token)) +
+            noise.substr(0, sizeof(Token))}) {
     const os::Descriptor stray = raw_connect(listening_->port());
     raw_send(stray.get(), bytes);
     EXPECT_EQ(read_to_end(stray.get()), "");
@@ -100,17 +103,47 @@ TEST_F(Bootstrap, PeerThatSpeaksOutOfTurnIsDropped) {
   expect_undisturbed();
 }
 
-TEST_F(Bootstrap, TokenWorksOnce) {
+TEST_F(Bootstrap, DiallerChoosesAmongItsDataConnectionsAndTheTokenIsThenVoid) {
   listen(profile(kListenerId, {fake("a", {.opens_stream = true})}));
   Wire control = begin_attempt(listening_->port());
-  link::Message token;
-  token.put(next(control).body.get<Token>());
-  Wire first(raw_connect(listening_->port()));
-  first.send(Kind::kStreamHello, token);
+  const auto token = next(control).body.get<Token>();
+  const auto open_stream = [&] {
+    Wire stream(raw_connect(listening_->port()));
+    send_half(stream, Kind::kStreamHello, token.name);
+    return stream;
+  };
+  Wire first = open_stream();
   EXPECT_EQ(next(first).kind, Kind::kWelcome);
-  Wire second(raw_connect(listening_->port()));
-  second.send(Kind::kStreamHello, token);
-  EXPECT_EQ(read_to_end(second.descriptor()), "");
+  Wire second = open_stream();
+  EXPECT_EQ(next(second).kind, Kind::kWelcome);
+  control.send(Kind::kStep, {});
+  link::Message choice;
+  choice.put(std::uint32_t{1});
+  control.send(Kind::kStep, choice);
+  EXPECT_EQ(read_to_end(first.descriptor()), "");
+  EXPECT_FALSE(second.receive());
+  EXPECT_EQ(read_to_end(open_stream().descriptor()), "");
+}
+
+TEST_F(Bootstrap, StrangerWhoAnswersADataConnectionIsNotTakenForThePeer) {
+  const RawServer server;
+  start_dialling(on_loopback(server.port),
+                 profile(kDiallerId, {fake("a", {.opens_stream = true})}));
+  Wire control = answer_hello(server);
+  EXPECT_EQ(next(control).kind, Kind::kChallenge);
+  send_challenge(control, 0);
+  offer_candidate(control, false);
+  link::Message offer;
+  offer.put(kOwnToken);
+  offer.put(std::uint8_t{0});
+  control.send(Kind::kStep, offer);
+  Wire stranger(server.accept());
+  link::Message welcome = introduce(profile(kListenerId));
+  welcome.put(expect(Kind::kStreamHello, next(stranger)).get<Token::Half>());
+  welcome.put(std::uint32_t{0});
+  stranger.send(Kind::kWelcome, welcome);
+  EXPECT_EQ(next(control).kind, Kind::kStep);
+  EXPECT_EQ(next(control).kind, Kind::kRefusal);
 }
 
 TEST_F(Bootstrap, CrowdOfSilentStraysMakesRoomForARealPeer) {

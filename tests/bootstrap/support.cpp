@@ -1,5 +1,7 @@
 #include "support.hpp"
 
+#include <linux/filter.h>
+
 #include <algorithm>
 #include <array>
 
@@ -149,6 +151,12 @@ Record next(Wire& wire) {
   }
 }
 
+void fall_silent(int fd) {
+  sock_filter drop_all = BPF_STMT(BPF_RET | BPF_K, 0);
+  const sock_fprog filter{.len = 1, .filter = &drop_all};
+  EXPECT_EQ(setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter), 0);
+}
+
 RawServer::RawServer(const std::string& host, std::uint16_t wanted_port)
     : socket(std::move(listen_at({ip(host)}, wanted_port).front())),
       port(os::SocketAddress::local_end(socket.get()).port()) {}
@@ -177,33 +185,53 @@ Wire say_hello(std::uint16_t port) {
   return wire;
 }
 
+void send_challenge(Wire& wire, std::uint8_t last_byte) {
+  link::Message body(std::string(32, '\0'));
+  body.put(last_byte);
+  wire.send(Kind::kChallenge, body);
+}
+
+Wire get_in(std::uint16_t port, std::uint8_t claims) {
+  Wire wire = say_hello(port);
+  send_challenge(wire, claims);
+  EXPECT_EQ(next(wire).kind, Kind::kChallenge);
+  return wire;
+}
+
+Wire answer_hello(const RawServer& server) {
+  Wire wire(server.accept());
+  EXPECT_EQ(next(wire).kind, Kind::kHello);
+  wire.send(Kind::kWelcome, introduce(profile(kListenerId)));
+  return wire;
+}
+
+void confirm(Wire& wire) {
+  wire.send(Kind::kConfirm, {});
+  EXPECT_EQ(next(wire).kind, Kind::kConfirm);
+}
+
 void offer_candidate(Wire& wire, bool failover) {
   link::Message candidates;
   candidates.put(std::uint32_t{1});
   candidates.put_text("a");
   candidates.put_text("");
-  if (failover) {
-    candidates.put(std::uint8_t{1});
-  }
+  candidates.put(static_cast<std::uint8_t>(failover));
   wire.send(Kind::kCandidates, candidates);
   EXPECT_EQ(next(wire).kind, Kind::kCandidates);
 }
 
 Wire begin_attempt(std::uint16_t port, bool failover) {
-  Wire wire = say_hello(port);
+  Wire wire = get_in(port);
   offer_candidate(wire, failover);
   return wire;
 }
 
 Ticket swap_tickets(Wire& wire, std::uint16_t own_door) {
   link::Message theirs = expect(Kind::kReady, next(wire));
-  EXPECT_EQ(theirs.get_text(), "");
-  EXPECT_EQ(theirs.get<std::uint8_t>(), 1);
   link::Message ready;
-  ready.put_text("");
-  ready.put(std::uint8_t{1});
   Ticket{kOwnToken, {.ips = {ip("127.0.0.1")}, .port = own_door}}.write(ready);
   wire.send(Kind::kReady, ready);
+  confirm(wire);
   return Ticket::read(theirs);
 }
 

@@ -8,6 +8,7 @@
 #include <mutex>
 #include <stdexcept>
 
+#include "bootstrap/admission.hpp"
 #include "bootstrap/service.hpp"
 #include "bootstrap/tether.hpp"
 #include "bootstrap/wire.hpp"
@@ -116,6 +117,9 @@ void raw_send(int fd, std::string_view bytes);
 [[nodiscard]] std::string read_to_end(int fd);
 [[nodiscard]] Record next(Wire& wire);
 
+/// From now on the socket's kernel answers nothing, as if its cable were cut.
+void fall_silent(int fd);
+
 /// A port on which the kernel takes connections, and nobody answers unless the test does.
 struct RawServer {
   explicit RawServer(const std::string& host = "127.0.0.1", std::uint16_t wanted_port = 0);
@@ -134,8 +138,16 @@ struct ClosedPort {
   std::uint16_t port;
 };
 
+/// A challenge with a dialler's claims or a listener's credential, and a nonce of zeros.
+void send_challenge(Wire& wire, std::uint8_t last_byte);
 /// Plays a dialler up to the welcome.
 [[nodiscard]] Wire say_hello(std::uint16_t port);
+/// Plays a dialler that has nothing to prove, until an open listener has admitted it.
+[[nodiscard]] Wire get_in(std::uint16_t port, std::uint8_t claims = 0);
+/// Plays a listener up to its welcome.
+[[nodiscard]] Wire answer_hello(const RawServer& server);
+/// Plays either side's last records of a first handshake.
+void confirm(Wire& wire);
 void offer_candidate(Wire& wire, bool failover);
 /// Plays a dialler with the one candidate "a", up to the start of that attempt.
 [[nodiscard]] Wire begin_attempt(std::uint16_t port, bool failover = false);

@@ -19,7 +19,7 @@ bool same_ips(const Addresses& left, const Addresses& right) {
 
 std::string written(const Address& address) {
   if (address.identity) {
-    return bootstrap::opaque_address(*address.identity, address.port, address.ips);
+    return bootstrap::opaque_address(*address.identity, address.port, *address.token, address.ips);
   }
   return address.ips.empty() ? address.name + ':' + std::to_string(address.port)
                              : address.ips.front().with_port(address.port).text();
@@ -37,7 +37,8 @@ std::optional<Address> checked(Address (*parse)(std::string_view), std::string_v
   require(address.ips.size() <= (address.identity ? bootstrap::kMaxAddresses : 1));
   require(address.name.empty() || address.ips.empty());
   const Address again = parse(written(address));
-  require(again.name == address.name && again.port == address.port, written(address));
+  require(again.name == address.name && again.port == address.port && again.token == address.token,
+          written(address));
   require(same_ips(again.ips, address.ips) && written(again) == written(address), written(address));
   return address;
 }
@@ -61,7 +62,7 @@ std::vector<std::string> seeds() {
           "[fe80::2%1]:7471",
           ":0",
           ips,
-          bootstrap::opaque_address({1, ~0ULL}, 7471, bootstrap::split_ips(ips).value())};
+          bootstrap::opaque_address({1, ~0ULL}, 7471, {2, 3}, bootstrap::split_ips(ips).value())};
 }
 
 }  // namespace adverb::fuzz

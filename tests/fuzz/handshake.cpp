@@ -8,6 +8,7 @@
 #include <atomic>
 #include <future>
 
+#include "bootstrap/admission.hpp"
 #include "bootstrap/secret.hpp"
 #include "bootstrap/socket.hpp"
 #include "link/transport.hpp"
@@ -148,7 +149,7 @@ class Rig {
     };
   }
 
-  // With a secret, the most that an input can reach is a wrong proof.
+  // With a secret or a token, the most that an input can reach is a wrong proof.
   static void on_log(void* rig, std::int32_t /*level*/, const char* message) {
     require_readable({ADV_OK, message});
     if (std::string_view(message).find("is not the listener's") != std::string_view::npos) {
@@ -224,23 +225,29 @@ std::vector<std::string> seeds() {
   }
   candidates.put(std::uint8_t{1});
   const std::string token(sizeof(bootstrap::Token), 't');
-  const std::string ticket = '\1' + token + "\1\1" + text("127.0.0.1");
-  const std::string outage = token + std::string(8, '\0') + text("why");
+  const std::string ticket = token + "\1\1" + text("127.0.0.1");
+  const std::string outage = token + std::string(8, '\0') + text("why") + '\0';
   const std::string step = record(Kind::kStep, text("step"));
-  const std::string stream = record(Kind::kStep, token + '\1' + text("127.0.0.1"));
+  const std::string stream = record(Kind::kStep, token + '\1' + text("127.0.0.1") + text(""));
   // What follows the first verdict is for the fuzzer to bring into play.
   const std::string agreeing = record(Kind::kCandidates, candidates.bytes()) + step + step +
-                               record(Kind::kReady, text("") + ticket) +
+                               record(Kind::kReady, ticket) + record(Kind::kConfirm, "") +
                                record(Kind::kKnock, outage) + stream +
                                record(Kind::kRefusal, text("why not"));
-  const std::string proving =
-      record(Kind::kChallenge, std::string(32, 'n')) + record(Kind::kProof, std::string(32, 'p'));
-  return {opening(0) + record(Kind::kResume, outage + text(kStepping) + std::string(4, '\0')),
-          opening(0) + record(Kind::kKnock, outage),
-          opening(0) + agreeing,
-          opening(kDials) + agreeing,
-          opening(kHasSecret) + proving + agreeing,
-          opening(kDials | kHasSecret) + proving + agreeing};
+  // The last byte is a dialler's claims, or a listener's credential.
+  const auto challenge = [](auto last) {
+    return record(Kind::kChallenge, std::string(32, 'n') + static_cast<char>(last));
+  };
+  const std::string resuming = opening(0) + challenge(bootstrap::kResumes);
+  const std::string proof = record(Kind::kProof, std::string(32, 'p'));
+  return {resuming + record(Kind::kResume, outage + text(kStepping) + std::string(4, '\0')),
+          resuming + record(Kind::kKnock, outage),
+          opening(0) + challenge(0) + agreeing,
+          opening(0) + challenge(bootstrap::kHasToken) + proof + agreeing,
+          opening(kDials) + challenge(bootstrap::Credential::kNone) + agreeing,
+          opening(kHasSecret) + challenge(bootstrap::kHasSetSecret) + proof + agreeing,
+          opening(kDials | kHasSecret) + challenge(bootstrap::Credential::kSetSecret) + proof +
+              agreeing};
 }
 
 }  // namespace adverb::fuzz

@@ -78,7 +78,8 @@ bool run(std::string_view input) {
 
 std::vector<std::string> seeds() {
   std::vector<std::string> lines{"device = 'mlx5_0:1'\nPKEY=0x8001", "TIMEOUT=1.5min\nLOG=debug",
-                                 "RENDEZVOUS_FROM=1.5MiB\nMTU=4k", "INTERFACE=ib0\nGID_INDEX=3"};
+                                 "RENDEZVOUS_FROM=1.5MiB\nMTU=4k", "INTERFACE=ib0\nGID_INDEX=3",
+                                 "INTERFACE=^=lo,ib*,10.0.0.0/8,fd00::/64\nPORTS=7-9,40000"};
   for (const Setting& row : engine::setting_table()) {
     lines.push_back(std::string(row.name) + '=' + row.default_value);
   }

@@ -154,6 +154,20 @@ TEST(Settings, ValuesMayBeTypedInManyWays) {
       {"REGISTRATION_CACHE", "off", {"0", "no", "0k"}},
       {"REGISTRATION_CACHE", "256MiB", {"256m", "256 MiB", "268435456"}},
       {"INTERFACE", "eth0.100", {"eth0.100 "}},
+      {"INTERFACE", "ib0,eth", {"ib0, eth", "ib0 eth", "ib0;eth,"}},
+      {"INTERFACE", "=eth0,=eth1", {"=eth0,eth1", "= eth0, eth1"}},
+      {"INTERFACE", "^docker,lo", {"^ docker, lo", "^docker,^lo", "'^docker,lo'"}},
+      {"INTERFACE", "^=docker0,=lo", {"^=docker0,lo"}},
+      {"INTERFACE", "10.9.0.0/20,fd00::/64,ib*", {"=10.9.0.0/20 fd00::/64 ib*"}},
+      {"INTERFACE", "auto", {"ALL"}},
+      {"PORTS",
+       "40000-40050",
+       {"40000 - 40050", "40000:40050", "40000..40050", "40000\u201340050", "40000-40050/tcp",
+        "40020-40050,40000-40030"}},
+      {"PORTS", "1,7-8,65535", {"7 8 1 65535", "65535; 1; 7-8;", "1-1,7,8,8,65535"}},
+      {"PORTS", "auto", {"Auto"}},
+      {"SECRET", "auto", {"AUTO", ""}},
+      {"SECRET", "none", {"None", "\"none\""}},
       {"TIMEOUT", "45s", {"45", "45 S", "45000ms", "0.75min", "45 seconds"}},
       {"TIMEOUT", "100ms", {"0.1", "0.1s"}},
       {"TIMEOUT", "2min", {"120", "2m"}},
@@ -200,7 +214,12 @@ TEST(Settings, BadValueNamesTheSettingAndChangesNothing) {
       {"REGISTRATION_CACHE", {"-1", "much", "5s"}},
       {"CACHE_IGNORES_GUARDS", {"auto", "16MiB"}},
       {"CROSS_MEMORY", {"auto"}},
-      {"INTERFACE", {"eth0 eth1", std::string(16, 'x')}},
+      {"INTERFACE",
+       {"^", ",", "*", "eth0,^eth1", "e*h", "10.0.0.0/33", "10.9/16", "eth0,auto",
+        std::string(16, 'x')}},
+      {"PORTS",
+       {"0", "0-10", "65536", "40050-40000", "40000-", "-40000", "40,000", "1-2-3", "4e4", "on",
+        ",", "40000/udp"}},
       {"GROUP_TIMEOUT", {"on", "99ms", "-1", "25h"}},
       {"TIMEOUT", {"0", "99ms", "-5s", "25h", "30k", "1.500ms", "18446744073709551615ms"}},
       {"UNMATCHED_TOTAL", {"auto"}},
@@ -258,6 +277,13 @@ TEST(Settings, EnvironmentWarnsOnlyOfUnknownNamesWithThePrefix) {
       std::vector<std::string>{"ADVERB_MUT\\x07 is not a setting. The nearest one is ADVERB_MTU."});
   EXPECT_EQ(settings.timeout, 1s);
   EXPECT_TRUE(apply_environment(settings, nullptr).empty());
+}
+
+TEST(Settings, RankZerosPortIsNotPicked) {
+  Settings settings = default_settings();
+  const std::array<const char*, 3> environment{"MASTER_PORT=8", "ADVERB_PORTS=7-9"};
+  EXPECT_TRUE(apply_environment(settings, environment.data()).empty());
+  EXPECT_EQ(pickable_ports(settings), (std::vector<std::uint16_t>{7, 9}));
 }
 
 TEST(Settings, ManualHoldsTheTable) {
