@@ -183,6 +183,8 @@ void Mesh::open(Line& line, engine::Request& made) {
     choose(line);
   } else if (line.dialled && (peer.connected() || peer.error)) {
     abandon(line.endpoint);
+  } else if (line.dialled) {
+    tell_over(*line.endpoint, {.kind = Notice::Kind::kOffered}, false);
   }
   listen_on(line);
 }
@@ -196,11 +198,17 @@ void Mesh::listen_on(Line& line) {
 
 void Mesh::on_heard(Line& line, const engine::Request& part) {
   const Notice notice = Notice::decode({line.inbox.data(), part.size});
-  if (notice.kind != Notice::Kind::kChosen) {
+  if (notice.kind == Notice::Kind::kOffered) {
+    line.offered = true;
+    if (const std::shared_ptr<Peer> old = line.peer; old->error) {
+      pass_on_lines(*old);
+    }
+  } else if (notice.kind != Notice::Kind::kChosen) {
     if (line.endpoint == line.peer->from) {
       owner_.on_notice(*line.peer, notice);
     }
   } else if (!line.endpoint->abandoned() && line.endpoint != line.peer->from) {
+    line.offered = true;
     if (const std::shared_ptr<Peer> old = line.peer; old->connected() && !line.dialled) {
       old->to->session().fail(ADV_ERR_PEER_LOST, "the peer has given this connection up.");
       pass_on_lines(*old);
@@ -241,7 +249,7 @@ void Mesh::on_connected(Peer& peer) noexcept {
 void Mesh::pass_on_lines(Peer& old) {
   for (auto following = old.lines.begin(); following != old.lines.end();) {
     Line& line = *following++;
-    if (line.dialled || line.endpoint == old.from) {
+    if (line.dialled || !line.offered || line.endpoint == old.from) {
       continue;
     }
     line.peer = peer(old.id);
@@ -287,15 +295,17 @@ void Mesh::fail(Peer& peer, protocol::SharedError error) noexcept {
   owner_.on_peer(peer);
 }
 
-void Mesh::tell(Peer& peer, const Notice& notice, bool more) {
+void Mesh::tell(Peer& peer, const Notice& notice, bool more) { tell_over(*peer.to, notice, more); }
+
+void Mesh::tell_over(engine::Endpoint& endpoint, const Notice& notice, bool more) {
   auto outgoing = std::make_unique<Outgoing>(
-      Outgoing{notice.encode(), notice.kind, peer.id, notice.group.id()});
+      Outgoing{notice.encode(), notice.kind, endpoint.peer_id(), notice.group.id()});
   engine::Request& part = make_part(Kind::kSend, nullptr);
   part.payload.assign(outgoing->bytes.data(), outgoing->bytes.size());
   part.user_data = outgoing.release();
   notices_.push_back(part);
-  peer.to->session().bind(part);
-  peer.to->session().send(part, more);
+  endpoint.session().bind(part);
+  endpoint.session().send(part, more);
 }
 
 void Mesh::on_sent(const engine::Request& part) noexcept {
@@ -328,11 +338,11 @@ void Mesh::choose_for_idle_peers() noexcept {
 
 void Mesh::close() noexcept {
   closed_ = true;
-  // Any other send in flight would abort its connection, and with it the messages beside it.
+  // A notice is announced if its peer is over its budget. Unless it is an orphan, ending it would
+  // then abort the connection, and with that the messages beside it.
+  engine_.hub().service();
   for (engine::Request& part : notices_) {
-    const Notice::Kind kind = static_cast<const Outgoing*>(part.user_data)->kind;
-    part.orphan = part.stage == engine::Request::Stage::kInFlight &&
-                  (kind == Notice::Kind::kOpened || kind == Notice::Kind::kClosed);
+    part.orphan = part.stage == engine::Request::Stage::kInFlight;
   }
 }
 

@@ -18,6 +18,7 @@ struct Peer;
 struct Line {
   std::shared_ptr<Peer> peer;
   bool dialled = false;
+  bool offered = false;  ///< The peer wants it. Otherwise it may be left over, and about to close.
   engine::Endpoint* endpoint = nullptr;
   std::list<Line>::iterator place = {};
   unsigned parting_ticks = 0;  ///< For which it has been open while the engine is being destroyed.
@@ -136,6 +137,7 @@ class Mesh final : private engine::Poster {
   void open(Line& line, engine::Request& made);
   void listen_on(Line& line);
   void on_heard(Line& line, const engine::Request& part);
+  void tell_over(engine::Endpoint& endpoint, const Notice& notice, bool more);
   void on_sent(const engine::Request& part) noexcept;
   void choose(Line& line);
   void on_connected(Peer& peer) noexcept;

@@ -13,6 +13,7 @@ namespace adverb::collective {
 struct Notice {
   enum class Kind : std::uint32_t {
     kChosen,    ///< Use the connection that this came over.
+    kOffered,   ///< The sender has dialled this connection, has no other, and awaits kChosen.
     kWaiting,   ///< The sender has long waited in this collective, which `text` describes.
     kLate,      ///< The sender's time for that is up, so it asks the rank before who is missing.
     kFailed,    ///< The group has failed with `code` and `text`. No more of its collectives follow.

@@ -119,6 +119,32 @@ TEST(DroppedSends, ArriveIfTheyAreShortThoughGroupAndEngineGoNext) {
   }
 }
 
+TEST(DroppedSends, ArriveThoughTheReceiverIsOverItsBudget) {
+  constexpr int kMessages = 400;  // 24 MB.
+  run({.size = 2}, [](Rank& rank) {
+    Group other = rank.group.subset(std::array{0, 1});
+    std::vector<int> values(15'000);
+    if (rank.me == 0) {
+      other.send(1, 0, values).wait();
+      for (int index = 0; index < kMessages; ++index) {
+        values.back() = index;
+        std::ignore = rank.group.send(1, 0, values);
+      }
+      rank.group.barrier().wait();
+      // The notice that this sends is the engine's last.
+      other = {};
+      rank.board.set("leaving");
+    } else {
+      rank.group.barrier().wait();
+      rank.board.get("leaving");
+      for (int index = 0; index < kMessages; ++index) {
+        rank.group.recv(0, 0, values).wait();
+        ASSERT_EQ(values.back(), index);
+      }
+    }
+  });
+}
+
 TEST(DroppedSends, ArriveThoughTheReceiverMakesNoProgressUntilTheSenderIsGone) {
   for (const bool receives_first : {false, true}) {
     for (const bool lower_sends : {false, true}) {
