@@ -12,8 +12,8 @@ constexpr Tag kTag = 7;
 constexpr std::uint32_t kTooMany = 8000;
 
 TEST(Backlog, DeadPeersWithMessagesFillAListenerUntilThoseAreReceived) {
-  const Engine server(Config{{"TRANSPORT", "tcp"}, {"TIMEOUT", "4s"}}, Mode::kThreaded);
-  const Engine client(Config{{"TRANSPORT", "tcp"}});
+  const Engine server(Config{{"TRANSPORT", "shm"}, {"TIMEOUT", "4s"}}, Mode::kThreaded);
+  const Engine client(Config{{"TRANSPORT", "shm"}});
   const Listener listener = server.listen("127.0.0.1:0");
   const auto visit = [&](std::uint32_t number) {
     const Endpoint peer = client.connect(listener.address()).wait();
