@@ -22,7 +22,7 @@ constexpr auto kVeryLate = 7s;
 class Host {
  public:
   Host() {
-    std::jthread([&] {
+    const std::jthread thread([&] {
       if (unshare(CLONE_NEWNET) == 0) {
         namespace_ = open("/proc/thread-self/ns/net", O_RDONLY);
       }
@@ -35,7 +35,7 @@ class Host {
   /// For this thread, and those that it starts.
   void enter() const { ASSERT_EQ(setns(namespace_, CLONE_NEWNET), 0); }
   void shell(const std::string& commands) const {
-    std::jthread([&] {
+    const std::jthread thread([&] {
       ASSERT_EQ(setns(namespace_, CLONE_NEWNET), 0);
       // NOLINTNEXTLINE(bugprone-command-processor): the commands are this test's own.
       EXPECT_EQ(std::system(("set -e; " + commands).c_str()), 0) << commands;
