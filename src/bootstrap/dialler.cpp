@@ -21,7 +21,11 @@ void DiallerHandshake::watch_for_cut(os::Duration silence) {
 }
 
 os::Deadline DiallerHandshake::check_time() {
-  if (silent_for(wire().descriptor()) > cut_after_) {
+  // Where only this direction is cut, the peer's retransmissions still break the silence.
+  const int fd = wire().descriptor();
+  const os::Deadline now = os::Clock::now();
+  acknowledged_at_ = all_acknowledged(fd) ? now : std::max(acknowledged_at_, last_heard());
+  if (std::max(silent_for(fd), now - acknowledged_at_) > cut_after_) {
     wire().fail_by(ETIMEDOUT);
   }
   if (countdown_.expired(true)) {

@@ -13,7 +13,8 @@ class DiallerHandshake final : public Handshake {
       : Handshake(task, std::move(winner.wire), profile, winner.peer, true),
         countdown_(countdown) {}
 
-  /// Fails the wire with ETIMEDOUT once the peer's kernel has been silent for `silence`.
+  /// Fails the wire with ETIMEDOUT once the peer's kernel has been silent, or has not acknowledged
+  /// what was sent, for `silence`.
   void watch_for_cut(os::Duration silence);
 
   [[nodiscard]] Awaitable<os::Descriptor> open_stream() override;
@@ -26,7 +27,8 @@ class DiallerHandshake final : public Handshake {
 
   Countdown& countdown_;
   os::Duration cut_after_ = os::Duration::max();
-  std::optional<Path> stream_path_;  ///< Of the last data connection.
+  os::Deadline acknowledged_at_ = os::Clock::now();  ///< When nothing was last outstanding.
+  std::optional<Path> stream_path_;                  ///< Of the last data connection.
 };
 
 }  // namespace adverb::bootstrap

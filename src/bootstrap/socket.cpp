@@ -1,8 +1,10 @@
 #include "bootstrap/socket.hpp"
 
 #include <fmt/core.h>
+#include <linux/sockios.h>
 #include <net/if.h>
 #include <netinet/tcp.h>
+#include <sys/ioctl.h>
 
 #include <algorithm>
 #include <array>
@@ -230,6 +232,12 @@ void hasten(int fd) {
 void reset_on_close(int fd, bool reset) {
   const linger value{.l_onoff = reset ? 1 : 0, .l_linger = 0};
   setsockopt(fd, SOL_SOCKET, SO_LINGER, &value, sizeof value);
+}
+
+bool all_acknowledged(int fd) {
+  int bytes = 0;
+  ioctl(fd, SIOCOUTQ, &bytes);
+  return bytes == 0;
 }
 
 os::Duration silent_for(int fd) {

@@ -47,6 +47,9 @@ void hasten(int fd);
 
 void reset_on_close(int fd, bool reset);
 
+/// Whether the peer's kernel has acknowledged all that was sent.
+[[nodiscard]] bool all_acknowledged(int fd);
+
 /// How long ago the peer's kernel last sent anything.
 [[nodiscard]] os::Duration silent_for(int fd);
 

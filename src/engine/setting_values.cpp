@@ -210,9 +210,9 @@ std::string show_ports(const std::vector<std::uint16_t>& ports) {
   for (auto first = ports.begin(); first != ports.end();) {
     auto last = std::adjacent_find(first, ports.end(), [](int a, int b) { return a + 1 != b; });
     last -= last == ports.end() ? 1 : 0;
-    text += (text.empty() ? "" : ",") + std::to_string(*first);
+    text.append(text.empty() ? "" : ",").append(std::to_string(*first));
     if (last != first) {
-      text += '-' + std::to_string(*last);
+      text.append("-").append(std::to_string(*last));
     }
     first = last + 1;
   }

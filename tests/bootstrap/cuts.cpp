@@ -102,6 +102,23 @@ TEST_F(Bootstrap, ConnectGoesOnOverAnotherPathWhereverOneIsCutAndIsAcceptedOnce)
   EXPECT_FALSE(paths.back().was_cut());
 }
 
+TEST_F(Bootstrap, ConnectGoesOnOverAnotherPathIfOneIsCutInOneDirection) {
+  listen();
+  const Address real = parse_connect_address(listening_->address());
+  const RawServer other("127.0.0.2", real.port);
+  Profile settings = profile(kDiallerId);
+  // The welcome is resent for longer than this, since its acknowledgement never arrives.
+  settings.timeout = std::chrono::milliseconds(2500);
+  start_dialling(
+      opaque_address(*real.identity, real.port, *real.token, {ip("127.0.0.2"), ip("127.0.0.1")}),
+      settings);
+  Wire wire(other.accept());
+  await(wire.descriptor(), POLLIN);
+  fall_silent(wire.descriptor());
+  wire.send(Kind::kWelcome, introduce(profile(kListenerId)));
+  EXPECT_EQ(success(dialled_.take()).peer_address, on_loopback(real.port));
+}
+
 TEST_F(Bootstrap, ConnectGoesOnOverAnotherPathIfOneIsReset) {
   listen();
   const Address real = parse_connect_address(listening_->address());
