@@ -91,6 +91,7 @@ struct Operation : Keyed {
   bool orphan = false;     ///< Nobody will hear of its end, so only a flush tells of its loss.
   bool fill = false;       ///< A receive or a stream's read that must fill its buffer.
   bool returned = false;   ///< It is the `transfer` of a ReturnedMessage, and has no owner.
+  bool withdrawn = false;  ///< A receive that is to end as soon as its buffer is filled.
   std::uint8_t rails = 0;  ///< If it is striped, a bit for each rail that it may use.
   /// What it waits for: a queue, transfers, answers, a frame's departure. At zero it ends.
   std::uint32_t holds = 0;

@@ -192,7 +192,8 @@ void Session::note_pulled(Operation& op, std::uint64_t end) {
 }
 
 // The receive ends only once the sender has been told. Otherwise a program that stops progressing
-// after its last receive could leave the send hanging.
+// after its last receive could leave the send hanging. A withdrawn receive cannot wait for that:
+// a stopped sender grants no credit.
 void Session::conclude(Operation& op) {
   if (op.payload.on_device()) {
     land(op);
@@ -200,7 +201,13 @@ void Session::conclude(Operation& op) {
   op.settled = true;
   op.stage = Operation::Stage::kCopied;
   op.holds = 1;
-  control({.kind = RecordKind::kDone, .argument = op.protocol, .word = op.serial, .op = &op});
+  control({.kind = RecordKind::kDone,
+           .argument = op.protocol,
+           .word = op.serial,
+           .op = op.withdrawn ? nullptr : &op});
+  if (op.withdrawn) [[unlikely]] {
+    end(op);
+  }
 }
 
 }  // namespace adverb::protocol

@@ -39,6 +39,7 @@ void Session::withdraw(Operation& op, std::uint64_t ticket) {
     cancel(op);  // It has its message, so it ends well at once.
     return;
   } else if (op.payload.on_device() || op.holds > 1 || (!is_pulled && incoming_.op != &op)) {
+    op.withdrawn = true;
     return;  // A card or a GPU is at work on the buffer, and needs no peer to finish.
   } else {
     const bool attaching = attaching_ == &op;

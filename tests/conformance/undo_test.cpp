@@ -113,6 +113,42 @@ CASE(Undo, DoesNotWaitForASenderThatMakesNoProgress) {
       });
 }
 
+CASE(Undo, DoesNotWaitForCreditsFromASenderThatMakesNoProgress) {
+  // More than any link has credits, so that not every receive can tell the sender of its end.
+  constexpr Tag kCount = 300;
+  run(
+      [](Side& side) {
+        const Bytes bytes = pattern(1, side.large());
+        std::vector<Request> sends(kCount);
+        std::ranges::generate(sends, [&] { return side.peer.send(1, bytes); });
+        send(side.peer, 2, 8);
+        side.sync();
+        side.sync_idle();
+        side.sync_idle();
+        for (Request& request : sends) {
+          request.wait();
+        }
+      },
+      [](Side& side) {
+        receive(side.peer, 2, 8);
+        std::vector<Result> claims(kCount);
+        std::ranges::generate(claims, [&] { return side.peer.probe(1, {.claim = true}).wait(); });
+        side.sync();
+        side.sync();
+        Guarded buffer(side.large());
+        for (const Result& claim : claims) {
+          Request request = side.engine.recv_claimed(claim, buffer.view(), kUndoable);
+          request.undo();
+          EXPECT_TRUE(ends_with(request, Errc::cancelled));
+        }
+        side.sync();
+        for (const Result& claim : claims) {
+          side.engine.recv_claimed(claim, buffer.view()).wait();
+          EXPECT_TRUE(has_pattern(buffer.view(), 1));
+        }
+      });
+}
+
 CASE(Undo, AClaimFreesItsMessageAndAReceiveKeepsItsTicket) {
   run([](Side& side) { send(side.peer, 1, side.large()); },
       [](Side& side) {
