@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <memory>
 
-#include "protocol/operation.hpp"
+#include "protocol/unmatched.hpp"
 
 namespace adverb::protocol {
 
@@ -17,7 +17,7 @@ struct ReturnedMessage {
   /// Receives the part of the message that is still on its way, in place of the undone receive.
   Operation transfer{Operation::Kind::kReceive};
   Operation* taker = nullptr;  ///< The receive that waits for `transfer` to end.
-  bool has_place = false;      ///< The matcher holds a place for it.
+  Unmatched* place = nullptr;  ///< Its place in the matcher, until a receive takes it.
 };
 
 }  // namespace adverb::protocol

@@ -106,7 +106,7 @@ Unmatched& Session::hold_place(const Operation& op, std::uint64_t ticket) {
   if (ticket == 0) {
     hub_.matcher.restore(message);
   }
-  returned_.find(op.arrival)->second.has_place = true;
+  returned_.find(op.arrival)->second.place = &message;
   return message;
 }
 
@@ -158,7 +158,7 @@ void Session::take_returned(Operation& op) noexcept {
 // The message has left the matcher. Its bytes go once they have all come.
 void Session::forget_returned(std::uint64_t arrival) noexcept {
   const auto found = returned_.find(arrival);
-  found->second.has_place = false;
+  found->second.place = nullptr;
   if (found->second.transfer.stage == Operation::Stage::kEnded) {
     found->second.bytes.reset();
     spent_ = returned_.extract(found);
@@ -171,7 +171,9 @@ void Session::end_returned(Operation& transfer) noexcept {
   if (returned.taker != nullptr) {
     take_returned(*returned.taker);
   }
-  if (!returned.has_place) {
+  if (returned.place != nullptr) {
+    returned.place->whole = !transfer.error;
+  } else {
     forget_returned(transfer.arrival);
   }
 }

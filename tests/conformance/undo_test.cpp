@@ -149,6 +149,39 @@ CASE(Undo, DoesNotWaitForCreditsFromASenderThatMakesNoProgress) {
       });
 }
 
+CASE(Undo, MessagesThatWereInFlightOutliveTheirSender) {
+  // More than are kept of the messages that a dead peer has left incomplete.
+  constexpr Tag kCount = 70;
+  run(
+      [](Side& side) {
+        std::vector<Outgoing> messages;
+        messages.reserve(kCount);
+        for (Tag tag = 0; tag < kCount; ++tag) {
+          messages.emplace_back(side.peer, tag, side.large());
+        }
+        side.sync();
+        side.sync_idle();
+        side.sync_idle();
+        side.peer.close().wait();
+      },
+      [](Side& side) {
+        side.peer.probe(kCount - 1).wait();
+        const std::size_t size = side.large();
+        side.sync();
+        side.sync();
+        for (Tag tag = 0; tag < kCount; ++tag) {
+          Incoming message(side.peer, tag, size, kUndoable);
+          undo(message);
+        }
+        side.sync();
+        EXPECT_TRUE(ends_with(side.peer.probe(kCount), Errc::closed));
+        side.peer.close().wait();
+        for (Tag tag = 0; tag < kCount; ++tag) {
+          receive(side.peer, tag, size);
+        }
+      });
+}
+
 CASE(Undo, AClaimFreesItsMessageAndAReceiveKeepsItsTicket) {
   run([](Side& side) { send(side.peer, 1, side.large()); },
       [](Side& side) {
