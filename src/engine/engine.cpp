@@ -123,6 +123,9 @@ void Engine::give_up(Handle& handle, bool detach) noexcept {
       request.queued = false;
     }
     request.plain = false;
+    if (request.undone && !detach) [[unlikely]] {
+      await_undoing(request);
+    }
     if (detach) {
       request.detach();
     } else if (!request.ended() && !abandon(request)) {

@@ -250,6 +250,7 @@ class Engine final : public adv_engine {
   template <class Done>
   bool wait_until(Done done, os::Duration timeout, bool with_callbacks);
   void await_end(const Request& request) noexcept;
+  void await_undoing(Request& request) noexcept;
   void await_tenants_sends() noexcept;
   void await_links_stopped() noexcept;
   [[nodiscard]] bool take_news() noexcept;

@@ -14,6 +14,9 @@ constexpr std::chrono::microseconds kNap{50};
 constexpr std::chrono::microseconds kGpuNap{100};
 // About a mebibyte. What a burst has left beyond that is freed before the engine sleeps.
 constexpr std::size_t kMostSpares = 2048;
+// A card reads gigabytes in this time. An undone receive that takes longer may be waiting for a
+// CUDA stream or for another link, and destroying a request must take bounded time.
+constexpr std::chrono::seconds kUndoingPatience{2};
 
 }  // namespace
 
@@ -133,6 +136,14 @@ bool Engine::wait_for(const Request& request, os::Duration timeout) {
 void Engine::await_end(const Request& request) noexcept {
   if (!request.ended()) {
     wait_until([&](bool) { return request.ended(); }, os::Duration(-1), false);
+  }
+}
+
+// Cancelling an undone receive that is still in flight would abort its endpoint.
+void Engine::await_undoing(Request& request) noexcept {
+  if (request.ended() ||
+      wait_until([&](bool) { return request.ended(); }, kUndoingPatience, false)) {
+    finish_undoing(request);
   }
 }
 

@@ -48,6 +48,16 @@ CASE(Undo, AReceiveThatWaitsGetsTheMessage) {
       });
 }
 
+CASE(Undo, DestroyingTheRequestNextHarmsNothing) {
+  const std::size_t size = scaled(8 * kMiB, kMiB);
+  run([=](Side& side) { send(side.peer, 1, size); },
+      [=](Side& side) {
+        side.peer.probe(1).wait();
+        Incoming(side.peer, 1, size, kUndoable).request.undo();
+        receive(side.peer, 1, size);
+      });
+}
+
 CASE(Undo, AResultThatWasTakenStands) {
   run([](Side& side) { send(side.peer, 1, 100); },
       [](Side& side) {
