@@ -3,6 +3,25 @@
 #include "protocol/session.hpp"
 
 namespace adverb::protocol {
+namespace {
+
+// A stager writes behind and reads ahead, so it must be idle whenever it changes direction.
+void read_back(Payload& payload, std::span<std::byte> to) {
+  if (!payload.on_device()) {
+    payload.read(0, to);
+    return;
+  }
+  payload.stager().finish();
+  try {
+    payload.read(0, to);
+  } catch (...) {
+    payload.stager().quit();
+    throw;
+  }
+  payload.stager().quit();
+}
+
+}  // namespace
 
 void Session::give_back(Operation& op, std::uint64_t ticket) {
   if (dropped_) {
@@ -38,7 +57,7 @@ void Session::withdraw(Operation& op, std::uint64_t ticket) {
   } else if (op.settled) {
     cancel(op);  // It has its message, so it ends well at once.
     return;
-  } else if (op.payload.on_device() || op.holds > 1 || (!is_pulled && incoming_.op != &op)) {
+  } else if (op.holds > 1 || (!is_pulled && incoming_.op != &op)) {
     op.withdrawn = true;
     return;  // A card or a GPU is at work on the buffer, and needs no peer to finish.
   } else {
@@ -71,7 +90,7 @@ void Session::withdraw(Operation& op, std::uint64_t ticket) {
 // Copies the first `written` bytes out of a receive's buffer. Changes nothing if it throws.
 Unmatched& Session::keep_returned(Operation& op, std::uint64_t written, std::uint64_t ticket) {
   auto bytes = std::make_unique_for_overwrite<ReturnedMessage::Bytes>(op.size);
-  op.payload.read(0, {bytes.get(), written});
+  read_back(op.payload, {bytes.get(), written});
   ReturnedMessage& returned = returned_[op.arrival];
   returned.bytes = std::move(bytes);
   Operation& transfer = returned.transfer;
