@@ -46,12 +46,15 @@ void Session::drop() noexcept {
     begin_closing(kCause);
     const SharedError error = make_error(ADV_ERR_CLOSED, peer_, kCause);
     end_sends_after_orphans(error);
+    auto orphans_left = std::ranges::count_if(outgoing_, &Operation::orphan);
     for (auto next = outgoing_.begin(); next != outgoing_.end();) {
       Operation& op = *next++;
+      const bool is_needed = orphans_left != 0;
+      orphans_left -= op.orphan ? 1 : 0;
       if (op.kind == Kind::kFlush) {
         op.error = error;
         end_barrier(op);
-      } else if (op.stage == Stage::kInFlight && !(op.orphan && op.free_buffer())) {
+      } else if (op.stage == Stage::kInFlight && !(is_needed && op.free_buffer())) {
         fail(ADV_ERR_CLOSED, kCause);
       }
     }

@@ -68,6 +68,29 @@ CASE(Dropped, ShortSendsOutliveTheirEngine) {
   }
 }
 
+CASE(Dropped, AShortSendOutlivesItsEndpointBehindOneThatIsHeld) {
+  run(
+      tight(),
+      [](Side& side) {
+        send(side.peer, 1, 20 * kKiB);
+        receive(side.peer, 2, 8);
+        // The peer is over its budget, so this one is in flight until it is received.
+        Outgoing held(side.peer, 3, 8);
+        std::ignore = Outgoing(side.peer, 4, 8);
+        side.peer = {};
+        side.sync();
+        side.sync();
+      },
+      [](Side& side) {
+        side.peer.probe(1).wait();
+        send(side.peer, 2, 8);
+        side.sync();
+        receive(side.peer, 3, 8);
+        receive(side.peer, 4, 8);
+        side.sync();
+      });
+}
+
 CASE(Dropped, DetachedShortSendsOutliveTheirEngine) {
   run(
       [](Side& side) {
