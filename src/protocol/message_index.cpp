@@ -28,13 +28,27 @@ Unmatched* walk(Messages& messages, const Selector& wanted, std::uint64_t& steps
   return nullptr;
 }
 
+// `restored` is the message that was last put into the middle of the list, or null. Receives are
+// mostly undone in the order in which they were posted, so the search starts there.
 template <class Messages>
-void insert_by_arrival(Messages& messages, Unmatched& message) {
+void insert_by_arrival(Messages& messages, Unmatched& message, Unmatched*& restored) {
   const auto is_later = [&](const Unmatched& other) { return other.arrival > message.arrival; };
-  messages.insert(messages.empty() || !is_later(messages.back())
-                      ? messages.end()
-                      : std::find_if(messages.begin(), messages.end(), is_later),
-                  message);
+  if (messages.empty() || !is_later(messages.back())) [[likely]] {
+    messages.push_back(message);
+    return;
+  }
+  const auto start = restored != nullptr && !is_later(*restored) ? messages.iterator_to(*restored)
+                                                                 : messages.begin();
+  messages.insert(std::find_if(start, messages.end(), is_later), message);
+  restored = &message;
+}
+
+// Keeps `restored` near its place when `message` leaves the list.
+template <class Messages>
+void step_back(Messages& messages, Unmatched& message, Unmatched*& restored) {
+  if (restored == &message) [[unlikely]] {
+    restored = &messages.front() != &message ? &*std::prev(messages.iterator_to(message)) : nullptr;
+  }
 }
 
 }  // namespace
@@ -49,14 +63,16 @@ void MessageIndex::add(Unmatched& message) noexcept {
     const bool is_idle = added_ - view->used_at > kStepsPerEntry * count_;
     view = is_latest && !is_idle && enter(message, *view) ? view + 1 : drop_view(view);
   }
-  insert_by_arrival(by_age_, message);
-  insert_by_arrival(message.inbox->unmatched, message);
+  insert_by_arrival(by_age_, message, restored_);
+  insert_by_arrival(message.inbox->unmatched, message, message.inbox->restored);
 }
 
 void MessageIndex::remove(Unmatched& message) noexcept {
   while (message.entries != nullptr) {
     free_entry(message.entries);
   }
+  step_back(by_age_, message, restored_);
+  step_back(message.inbox->unmatched, message, message.inbox->restored);
   message.age_hook.unlink();
   message.peer_hook.unlink();
   if (--count_ == 0) {

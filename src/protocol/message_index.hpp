@@ -45,6 +45,7 @@ class MessageIndex {
   void free_entry(IndexEntry*& link) noexcept;
 
   MessagesByAge by_age_;
+  Unmatched* restored_ = nullptr;  // As Inbox::restored, for `by_age_`.
   std::uint64_t count_ = 0;
   std::uint64_t added_ = 0;
   std::uint64_t walked_ = 0;  // Steps of long walks since a view was last made.

@@ -47,6 +47,8 @@ struct Inbox {
   Queue fresh;    ///< The later ones.
   List<Unmatched, &Unmatched::peer_hook> unmatched;
   List<Unmatched, &Unmatched::peer_hook> claimed;
+  /// Where in `unmatched` the search for the place of a message that is given back starts, or null.
+  Unmatched* restored = nullptr;
   std::uint64_t bytes = 0;  ///< Of both lists, overhead included.
   std::uint64_t count = 0;
   /// No indexed receive took this tag on channel 0 when so many had been indexed.

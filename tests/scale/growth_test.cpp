@@ -112,6 +112,19 @@ TEST_F(Growth, OfMaskedReceivesInAnyOrder) {
   }
 }
 
+TEST_F(Growth, OfUndoneReceivesAheadOfLaterMessages) {
+  hold(pair_, 0, 1);
+  hold(pair_, kItems, 1);
+  std::vector<Request> receives(kItems);
+  std::ranges::generate(receives, [&] {
+    return pair_.in.recv(0, {}, {.ignore = adverb::kAnyTag, .undoable = true});
+  });
+  std::ranges::for_each(receives, &Request::undo);
+  for (Tag tag = 0; tag < kItems; ++tag) {
+    ASSERT_EQ(finish(pair_.in.recv(0, {}, {.ignore = adverb::kAnyTag})).tag, tag);
+  }
+}
+
 TEST_F(Growth, OfOneTagBehindAnotherTagAndAnotherPeer) {
   const Pair other = connect();
   hold(other, 1, 0);
