@@ -170,6 +170,20 @@ class Processes(Pair):
         # And not PeerLostError.
         self.assertRaises(adverb.ClosedError, peer.probe(1).wait, PATIENCE)
 
+    def test_exit_lets_dropped_short_sends_leave(self):
+        child = self.start(
+            "peer = adverb.Engine().connect(sys.argv[1]).wait()\n"
+            "for tag in range(1000): peer.send(tag, bytes(30_000))\n"
+            "print('posted', file=sys.stderr)\n"
+        )
+        peer = self.listener.accept().wait(PATIENCE)
+        # They are more than this side keeps, so the last ones wait for their receives.
+        self.assertEqual(child.stderr.readline(), "posted\n")
+        time.sleep(0.2)
+        for tag in range(1000):
+            peer.recv(tag, bytearray(30_000)).wait(PATIENCE)
+        self.assertEqual((child.communicate(timeout=PATIENCE)[1], child.returncode), ("", 0))
+
     def test_exit_runs_the_program_s_handlers_first_and_ends_daemon_threads_quietly(self):
         child = self.start(
             "import atexit, threading\n"

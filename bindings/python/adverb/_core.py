@@ -32,6 +32,7 @@ class Core:
         # A request has no finalizer, which would swallow Ctrl-C. Its weak reference moves to
         # `dropped` without running any Python, and leads to its key and handle.
         self.requests: dict[ref[Any], tuple[int, c_void_p]] = {}
+        self.short_sends: set[int] = set()  # The keys of those that a copy can stand in for.
         self.dropped: deque[ref[Any]] = deque()
         self.note_drop = self.dropped.append
         self._destroy_request = lib.adv_request_destroy
@@ -78,6 +79,7 @@ class Core:
             if self._borrowers:
                 return
         with self._closing:
+            self._let_short_sends_go()
             lib.adv_engine_wake(self._handle)
             self._handle.destroy()
         self.in_use.clear()
@@ -130,9 +132,24 @@ class Core:
         """A copy of the engine's, so that closing the engine does not pull it from a sleeper."""
         return self.call(lambda engine: os.dup(check(lib.adv_engine_descriptor(engine))))
 
+    def _let_short_sends_go(self) -> None:
+        """An engine that is destroyed delivers only the short sends that have no request."""
+        for _ in range(len(self.dropped)):
+            try:
+                request = self.dropped.popleft()
+                key, handle = self.requests[request]
+            except LookupError:  # As in `reap`.
+                continue
+            if key in self.short_sends:
+                del self.requests[request]
+                self._free(key, handle)
+            else:
+                self.dropped.append(request)
+
     def _free(self, key: int, handle: c_void_p) -> None:
         value, handle.value = handle.value, None
         self._destroy_request(value)
+        self.short_sends.discard(key)
         self.in_use.pop(key, None)
 
     def _collect(self, engine: Handle) -> tuple[list[Watcher], bool]:

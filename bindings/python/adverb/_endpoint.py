@@ -76,7 +76,9 @@ class Endpoint(Uncopyable):
         """Ends when `data` may be changed. A long message waits for its receive."""
         message, stream, buffer = message_arguments(tag, data, written=False)
         arguments, options = (self._handle, *message), matching(stream, channel)
-        return Request(self._core, lib.adv_send, arguments, options, (self, buffer), nothing)
+        return Request(
+            self._core, lib.adv_send, arguments, options, (self, buffer), nothing, message[-1]
+        )
 
     def recv(self, tag: int, out: object, *, channel: int = 0, ignore: int = 0) -> Request[Message]:
         """Takes the oldest message whose tag matches, but for the bits of `ignore`."""

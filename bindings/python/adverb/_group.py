@@ -87,7 +87,9 @@ class Group(Uncopyable):
     def send(self, rank: int, tag: int, data: object) -> Request[None]:
         message, stream, buffer = message_arguments(tag, data, written=False)
         arguments, options = (self._handle, self._rank(rank), *message), options_for(stream)
-        return Request(self._core, lib.adv_group_send, arguments, options, (self, buffer), nothing)
+        return Request(
+            self._core, lib.adv_group_send, arguments, options, (self, buffer), nothing, message[-1]
+        )
 
     def recv(
         self, rank: int | None, tag: int, out: object, *, ignore: int = 0, fill: bool = False

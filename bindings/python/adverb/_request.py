@@ -35,6 +35,8 @@ SIGNAL_PATIENCE_NS = 100_000_000
 _TIMED_OUT = TimedOutError.status
 _INVALID = InvalidArgumentError.status
 _FLAGS = QUEUE | UNDOABLE
+# Below this, a send whose request is destroyed goes on from a copy.
+_SHORT_SEND_BYTES = 64 << 10
 _keys = itertools.count(1)
 
 
@@ -76,6 +78,7 @@ class Request(Uncopyable, Generic[T]):
         options: COptions,
         uses: object,
         convert: Callable[[CResult], T],
+        sent_bytes: int | None = None,
     ) -> None:
         """Only the package makes requests."""
         self._handle = handle = c_void_p()
@@ -93,6 +96,8 @@ class Request(Uncopyable, Generic[T]):
             # Whether other errors are known this early is a matter of timing.
             if self._status == _INVALID:
                 raise error_of(status, self._error)
+        elif sent_bytes is not None and sent_bytes < _SHORT_SEND_BYTES:
+            core.short_sends.add(key)
         if core.dropped:
             core.reap()
 
