@@ -58,7 +58,13 @@ void Session::drop() noexcept {
         fail(ADV_ERR_CLOSED, kCause);
       }
     }
-    if (std::ranges::any_of(receiving_, [](const Operation& op) { return !op.settled; })) {
+    // The rest of a message that was given back fills no buffer of the program's.
+    const bool has_orphans = std::ranges::any_of(outgoing_, &Operation::orphan);
+    const auto must_stop = [&](const Operation& op) {
+      return !op.settled &&
+             !(has_orphans && op.returned && returned_.find(op.arrival)->second.taker == nullptr);
+    };
+    if (std::ranges::any_of(receiving_, must_stop)) {
       fail(ADV_ERR_CLOSED, kCause);
     }
   }

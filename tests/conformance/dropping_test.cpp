@@ -91,6 +91,28 @@ CASE(Dropped, AShortSendOutlivesItsEndpointBehindOneThatIsHeld) {
       });
 }
 
+CASE(Dropped, ShortSendsOutliveAnEndpointWithAnUndoneReceive) {
+  run(
+      [](Side& side) {
+        side.peer.probe(1).wait();
+        side.sync();
+        side.sync();
+        Incoming undone(side.peer, 1, side.large(), {.undoable = true});
+        undone.request.undo();
+        EXPECT_TRUE(ends_with(undone.request, Errc::cancelled));
+        drop_short_sends(side);
+        side.peer = {};
+        side.sync_idle();
+      },
+      [](Side& side) {
+        const Outgoing unwanted(side.peer, 1, side.large());
+        side.sync();
+        side.sync_idle();
+        side.sync_idle();
+        receive_short_sends(side);
+      });
+}
+
 CASE(Dropped, DetachedShortSendsOutliveTheirEngine) {
   run(
       [](Side& side) {
