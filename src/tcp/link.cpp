@@ -119,11 +119,11 @@ bool Link::flush() {
 }
 
 bool Link::drained() {
-  if (error_) {
-    // What a stalled link holds may yet be sent again, on the link that replaces it.
-    return !stalled_;
+  // What a stalled or broken link has not delivered may yet go over the link that replaces it.
+  if (inspect(data_.fd()).has_unacknowledged_data) {
+    return false;
   }
-  return all_sent() && inspect(data_.fd()).queued == 0 && inspect(side_.fd()).queued == 0;
+  return error_ ? !stalled_ : all_sent() && inspect(side_.fd()).queued == 0;
 }
 
 bool Link::stop() {

@@ -25,6 +25,7 @@ SocketState inspect(int fd) noexcept {
   socklen_t size = sizeof info;
   getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size);
   return {.queued = info.tcpi_state == kStateClosed ? 0 : static_cast<std::size_t>(queued),
+          .has_unacknowledged_data = queued > 1,
           .acknowledged = info.tcpi_bytes_acked,
           .window_open = info.tcpi_snd_wnd != 0,
           .since_data_arrived = std::chrono::milliseconds(info.tcpi_last_data_recv)};

@@ -15,8 +15,9 @@ namespace adverb::tcp {
 struct SocketState {
   /// Written and not yet acknowledged; a FIN counts as one. None once the connection is reset.
   std::size_t queued = 0;
-  std::uint64_t acknowledged = 0;  ///< Since the connection was made.
-  bool window_open = false;        ///< The peer has room. Linux tells from 5.4 on.
+  bool has_unacknowledged_data = false;  ///< More than a FIN, even if a reset has discarded it.
+  std::uint64_t acknowledged = 0;        ///< Since the connection was made.
+  bool window_open = false;              ///< The peer has room. Linux tells from 5.4 on.
   os::Duration since_data_arrived{};
 };
 

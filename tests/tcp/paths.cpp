@@ -252,6 +252,21 @@ TEST_F(Destroying, BetweenTwoLinksDeliversWhatTheFirstOneLost) {
   }
 }
 
+TEST_F(Destroying, DeliversWhatAResetLosesJustBeforeOrAfter) {
+  for (const bool reset_first : {true, false}) {
+    Pair pair(tcp("1h"));
+    drop_long_packets();
+    ASSERT_TRUE(send_numbered(pair.out, kEager, 0));
+    if (!reset_first) {
+      pair.out = {};
+    }
+    ASSERT_EQ(reset_stuck_connections(), 1);
+    mend_path();
+    pair.sender.reset();
+    EXPECT_EQ(receive_all(pair.in, kEager), 1U) << "reset first: " << reset_first;
+  }
+}
+
 class StalledPath : public OwnNetwork, public testing::WithParamInterface<const char*> {
  protected:
   static Config config() {
