@@ -260,8 +260,11 @@ bool Link::has_carried_data() const noexcept {
 
 // After an error, check_path bounds the wait. Before, the peer's FIN may have been lost or held up.
 bool Link::has_frames_under_way() noexcept {
-  return sink_ != nullptr && (error_ || inspect(data_.fd()).since_data_arrived <
-                                            std::min(stall_timeout_ / 2, kLongestGap));
+  // An engine that polls rarely may still be reading an attachment that arrived long ago.
+  const bool has_read = std::exchange(bytes_read_when_asked_, bytes_read_) != bytes_read_;
+  return sink_ != nullptr &&
+         (error_ || has_read ||
+          inspect(data_.fd()).since_data_arrived < std::min(stall_timeout_ / 2, kLongestGap));
 }
 
 // A peer that lives answers the two FINs with its own. The kernel of one that has exited takes them

@@ -68,6 +68,7 @@ class Link final : public link::Link, private Hub::Member {
   SideReader side_reader_;
   std::uint64_t frames_queued_ = 0;
   std::uint64_t bytes_read_ = 0;
+  std::uint64_t bytes_read_when_asked_ = 0;  ///< At the last `has_frames_under_way`.
   bool owes_ready_ = false;
   bool stalled_ = false;
   std::optional<os::Error> error_;  ///< Reported once both connections are read to their ends.

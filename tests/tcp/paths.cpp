@@ -148,6 +148,30 @@ TEST_P(EndedSends, ReachAReceiverThatLagsBehind) {
   }
 }
 
+TEST_P(EndedSends, ReachAReceiverThatRarelyMakesProgress) {
+  // One attachment that takes several polls, all of it in the receiver's socket.
+  Bytes large(std::size_t{4} << 20);
+  shell("echo 4096 16000000 16000000 >/proc/sys/net/ipv4/tcp_rmem");
+  sender_.emplace(tcp("1h"), GetParam(), [&](Engine& /*engine*/, Endpoint& receiver) {
+    const Request unended = receiver.send(kTag + 1, large);
+    receiver.recv(kTag, {}).wait();
+    std::ignore = send_numbered(receiver, kEager, 0);
+    raise(SIGKILL);
+  });
+  peer_ = engine_.emplace(tcp("1h")).connect(sender_->address()).wait();
+  peer_.probe(kTag + 1).wait();
+  Request receive = peer_.recv(kTag + 1, large);
+  peer_.send(kTag, {}).wait();
+  sender_->await_exit();
+  // The receiver's own work: longer than a link may be silent, and then than a dead peer's grace.
+  std::this_thread::sleep_for(2100ms);
+  for (int polls = 0; polls < 4; ++polls) {
+    engine_->progress();
+    std::this_thread::sleep_for(300ms);
+  }
+  EXPECT_EQ(receive_all(peer_, kEager), 1U);
+}
+
 TEST_P(EndedSends, CrossAPathOnWhichAFrameTakesHalfASecond) {
   shell("echo 4096 1000000 4000000 >/proc/sys/net/ipv4/tcp_wmem");
   slow_down();
