@@ -255,7 +255,11 @@ bool Link::check_path(os::Deadline now) noexcept {
 }
 
 bool Link::has_carried_data() const noexcept {
-  return inspect(data_.fd()).acknowledged >= kLeastData;
+  // A side that only receives writes nothing to the data connection. What it has read proves
+  // nothing if its own data is stuck, since a path may drop long packets in one direction.
+  const SocketState data = inspect(data_.fd());
+  return data.acknowledged >= kLeastData ||
+         (bytes_read_ >= kLeastData && !data.has_unacknowledged_data);
 }
 
 // After an error, check_path bounds the wait. Before, the peer's FIN may have been lost or held up.

@@ -209,6 +209,19 @@ TEST_F(TcpStream, DataOutlastsTheSideChannelAndNothingIsWrittenToItThen) {
   expect_failure(ADV_ERR_PEER_LOST, "closed the connection");
 }
 
+// An endpoint fails if two links in a row stall without having carried data.
+TEST_F(TcpStream, ReceivingCountsAsCarryingDataUnlessOwnDataIsStuck) {
+  open();
+  send_control("credit");
+  EXPECT_FALSE(link_->has_carried_data());
+  feed(record(std::string(10'000, 'x')));
+  poll_all();
+  EXPECT_TRUE(link_->has_carried_data());
+  queue("never taken");
+  ASSERT_TRUE(link_->flush());
+  EXPECT_FALSE(link_->has_carried_data());
+}
+
 TEST_F(TcpStream, BadControlFrameBreaksTheLink) {
   for (const auto& [data, side] : {std::pair(numbered("gap", 1), std::string()),
                                    std::pair(std::string(), record("not numbered"))}) {
