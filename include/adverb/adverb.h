@@ -284,12 +284,14 @@ ADV_API adv_status adv_engine_next_event(adv_engine* engine, adv_event* event);
 /* ---- Connecting ---- */
 
 /** `address` is "host:port", "[::1]:port" or ":port". Port 0 picks a free one. NULL means ":0".
- * Without a host it listens on every interface, or on ADVERB_INTERFACE. */
+ * Without a host it listens on every interface, or on ADVERB_INTERFACE. A caller that gives
+ * host and port must be the same user on this host, or have the same secret: see ADVERB_SECRET. */
 ADV_API adv_status adv_listen(adv_engine* engine, const char* address, adv_listener** listener);
 /** Ends pending accepts, and drops the endpoints that were not accepted. */
 ADV_API void adv_listener_destroy(adv_listener* listener);
 ADV_API uint16_t adv_listener_port(const adv_listener* listener);
-/** Printable text without spaces that adv_connect takes on any host. Lives with the listener. */
+/** Printable text without spaces that adv_connect takes on any host. Lives with the listener.
+ * It holds a random token that admits its holder, so treat it as a password. */
 ADV_API const char* adv_listener_address(const adv_listener* listener);
 
 /** One result of these two has `owns_endpoint` set: the first that comes through the request, or if
@@ -465,10 +467,12 @@ typedef struct adv_group_options {
 ADV_API adv_status adv_group_join(adv_engine* engine, const adv_group_options* options,
                                   adv_group** group);
 /** Printable text without spaces that names this engine in adv_group_create, and lives with it. The
- * first call starts to listen, as adv_listen does without an address. */
+ * first call starts to listen, as adv_listen does without an address. Whoever has the text can
+ * connect. */
 ADV_API adv_status adv_group_address(adv_engine* engine, const char** address);
 /** Makes a group of the engines that have these addresses, this one among them, in the order of
- * their ranks. It sends nothing: two ranks connect when they first need each other. */
+ * their ranks. It does not wait for them. Two ranks connect when they first need each other, and on
+ * several hosts some pairs do so at once. */
 ADV_API adv_status adv_group_create(adv_engine* engine, const char* const* addresses, uint32_t size,
                                     const adv_group_options* options, adv_group** group);
 /** The same for some ranks of `parent`, in any order. Only they call it. */

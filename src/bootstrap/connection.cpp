@@ -80,7 +80,8 @@ class Handle final : public Connection {
       : mailbox_(io), closing_(io, [keeper] { keeper->close(); }), keeper_(std::move(keeper)) {}
 
   void watch(std::function<void(Outcome)> news) override {
-    mailbox_.post([keeper = keeper_, call = std::move(news)] { keeper->watch(call); });
+    mailbox_.post(
+        [keeper = keeper_, call = std::move(news)]() mutable { keeper->watch(std::move(call)); });
   }
   [[nodiscard]] bool resumable() const noexcept override { return std::is_same_v<Keeper, Tether>; }
   void link_failed(std::uint64_t generation, os::Error why) override {

@@ -221,19 +221,15 @@ class Dial {
 
 class DiallingHandle final : public Activity {
  public:
-  DiallingHandle(Mailbox mailbox, std::weak_ptr<Dial> dial)
-      : mailbox_(mailbox), dial_(std::move(dial)) {}
-  ~DiallingHandle() override {
-    mailbox_.post([weak = std::move(dial_)] {
-      if (const auto dial = weak.lock()) {
-        dial->cancel();
-      }
-    });
-  }
+  DiallingHandle(boost::asio::io_context& io, const std::weak_ptr<Dial>& weak)
+      : cancelling_(io, [weak] {
+          if (const auto dial = weak.lock()) {
+            dial->cancel();
+          }
+        }) {}
 
  private:
-  Mailbox mailbox_;
-  std::weak_ptr<Dial> dial_;
+  PostOnDestroy cancelling_;
 };
 
 }  // namespace
@@ -248,7 +244,7 @@ std::unique_ptr<Activity> start_dial(boost::asio::io_context& io, Registry& regi
   }
   auto dial = std::make_shared<Dial>(io, registry, std::move(resolver), std::move(parsed),
                                      std::move(profile), std::move(done), patience);
-  auto handle = std::make_unique<DiallingHandle>(Mailbox(io), dial);
+  auto handle = std::make_unique<DiallingHandle>(io, dial);
   Task::start(io, Dial::run(std::move(dial)));
   return handle;
 }

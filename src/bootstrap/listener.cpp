@@ -112,9 +112,23 @@ class Listener : public std::enable_shared_from_this<Listener> {
         doors_(std::move(doors)),
         profile_(std::move(profile)),
         accepted_(std::move(accepted)),
-        acceptor_(io) {}
+        acceptor_(io),
+        retry_(io) {}
 
-  void start() { Task::start(io_, accept_all(shared_from_this())); }
+  void start() { Task::start(io_, accept_all(KeepAlive(shared_from_this()))); }
+
+  /// Accepting starts again after any failure.
+  void on_task_ended() noexcept {
+    if (!shut_) {
+      retry_.after(kAcceptPause, shared_from_this(), [](void* self) noexcept {
+        try {
+          static_cast<Listener*>(self)->start();
+        } catch (const std::exception&) {
+          static_cast<Listener*>(self)->complain(current_error());
+        }
+      });
+    }
+  }
 
   /// For any thread. Closing a socket would race with the control thread's use of its number, and
   /// waiting for that thread could deadlock with a callback. This frees the port just as well.
@@ -138,15 +152,16 @@ class Listener : public std::enable_shared_from_this<Listener> {
       registry_.remove_listener(*profile_, doors_.port);
     }
     acceptor_.cancel();
+    retry_.hurry();
     for (const auto& [arrival, task] : pending_) {
       task->cancel();
     }
   }
 
  private:
-  Awaitable<void> accept_all(std::shared_ptr<Listener> /*keep_alive*/) {
-    while (!shut_) {
-      try {
+  Awaitable<void> accept_all(KeepAlive<Listener> /*self*/) {
+    try {
+      while (!shut_) {
         if (accepted_ && !std::exchange(registered_, true)) {
           registry_.add_listener(*profile_, {.ips = doors_.control_ips, .port = doors_.port});
         }
@@ -160,14 +175,9 @@ class Listener : public std::enable_shared_from_this<Listener> {
           }
         }
         co_await acceptor_.wait(std::move(interests), until);
-        continue;
-      } catch (const std::exception&) {
-        complain(current_error());
       }
-      if (!shut_) {
-        const pollfd nothing{.fd = -1};
-        co_await acceptor_.wait(nothing, os::deadline_after(kAcceptPause));
-      }
+    } catch (const std::exception&) {
+      complain(current_error());
     }
   }
 
@@ -411,6 +421,7 @@ class Listener : public std::enable_shared_from_this<Listener> {
   std::atomic<bool> full_ = false;
 
   Task acceptor_;
+  Retry retry_;
   os::Descriptor spare_;
   bool registered_ = false;
   bool complained_ = false;
@@ -422,13 +433,15 @@ class Listener : public std::enable_shared_from_this<Listener> {
 
 class ListeningHandle final : public Listening {
  public:
-  ListeningHandle(Mailbox mailbox, std::shared_ptr<Listener> listener)
-      : mailbox_(mailbox), listener_(std::move(listener)), address_(listener_->address()) {}
+  ListeningHandle(boost::asio::io_context& io, std::shared_ptr<Listener> listener)
+      : mailbox_(io),
+        cancelling_(io, [listener] { listener->cancel(); }),
+        listener_(std::move(listener)),
+        address_(listener_->address()) {}
   ~ListeningHandle() override {
     if (!mailbox_.forked()) {
       listener_->shut();
     }
-    mailbox_.post([listener = std::move(listener_)] { listener->cancel(); });
   }
 
   [[nodiscard]] std::uint16_t port() const noexcept override { return listener_->port(); }
@@ -437,6 +450,7 @@ class ListeningHandle final : public Listening {
 
  private:
   Mailbox mailbox_;
+  PostOnDestroy cancelling_;  // Destroyed after `listener_`, so the control thread frees that.
   std::shared_ptr<Listener> listener_;
   std::string address_;
 };
@@ -450,7 +464,7 @@ std::unique_ptr<Listening> start_listener(boost::asio::io_context& io, Registry&
   Doors doors = open_doors(parse_listen_address(address), *profile);
   const auto listener = std::make_shared<Listener>(io, registry, std::move(doors),
                                                    std::move(profile), std::move(accepted));
-  auto handle = std::make_unique<ListeningHandle>(Mailbox(io), listener);
+  auto handle = std::make_unique<ListeningHandle>(io, listener);
   listener->start();
   return handle;
 }

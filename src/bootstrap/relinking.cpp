@@ -33,12 +33,16 @@ void Tether::stir() {
     task_->wake();
   } else {
     task_.emplace(io_);
-    Task::start(io_, mend(shared_from_this()));
+    Task::start(io_, mend(KeepAlive(shared_from_this())));
   }
 }
 
-Awaitable<void> Tether::mend(std::shared_ptr<Tether> /*keep_alive*/) {
-  while (!ended_ && (outage_ || (active_ && grade_.worse_than(best_)))) {
+bool Tether::wants_link() const noexcept {
+  return !ended_ && (outage_ || (active_ && grade_.worse_than(best_)));
+}
+
+Awaitable<void> Tether::mend(KeepAlive<Tether> /*self*/) {
+  while (wants_link()) {
     const os::Deadline began = os::Clock::now();
     try {
       co_await step(task_.emplace(io_));
@@ -47,7 +51,14 @@ Awaitable<void> Tether::mend(std::shared_ptr<Tether> /*keep_alive*/) {
     }
     probing_ = false;
   }
+}
+
+void Tether::on_task_ended() noexcept {
   task_.reset();
+  // Only a lack of memory makes `mend` end early.
+  if (wants_link()) {
+    end_with(os::Error::out_of_memory());
+  }
 }
 
 Awaitable<void> Tether::step(Task& task) {

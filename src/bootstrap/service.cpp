@@ -2,6 +2,7 @@
 
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/io_context.hpp>
+#include <optional>
 #include <thread>
 #include <tuple>
 
@@ -23,8 +24,8 @@ struct Service::State {
       } catch (const std::exception&) {
         // One failed handler must not end the watch over all other peers.
         const os::Error error = current_error();
-        log.write(error.code() == ADV_ERR_CANCELLED ? ADV_LOG_DEBUG : ADV_LOG_ERROR,
-                  "in the control thread: " + error.message());
+        log.print(error.code() == ADV_ERR_CANCELLED ? ADV_LOG_DEBUG : ADV_LOG_ERROR,
+                  "in the control thread: {}", error.message());
       }
     }
   }
@@ -35,6 +36,7 @@ struct Service::State {
   boost::asio::io_context io{1};
   ReactorDescriptors reactor{io};
   Mailbox mailbox{io};
+  std::optional<PostOnDestroy> stopping{std::in_place, io, [this] { io.stop(); }};
   std::thread thread;
   bool orphaned = false;  ///< The service was destroyed by its own thread.
 };
@@ -56,7 +58,7 @@ Service::Service(const os::Log& log) try : state_(std::make_unique<State>()) {
 
 Service::~Service() {
   // Stopping takes its turn behind what was retired.
-  state_->mailbox.post([&io = state_->io] { io.stop(); });
+  state_->stopping.reset();
   if (state_->mailbox.forked()) {
     // The thread does not exist here, and the epoll set is the parent's too.
     std::ignore = state_.release();
@@ -82,9 +84,14 @@ std::unique_ptr<Activity> Service::connect(const std::string& address,
                     std::move(done), patience);
 }
 
-void Service::retire(std::unique_ptr<link::Link> link, std::unique_ptr<Connection> connection) {
+void Service::retire(std::unique_ptr<link::Link> link,
+                     std::unique_ptr<Connection> connection) noexcept {
   connection.reset();
-  state_->mailbox.post([last = std::shared_ptr(std::move(link))] {});
+  try {
+    state_->mailbox.post([last = std::shared_ptr(std::move(link))] {});
+  } catch (const std::bad_alloc&) {
+    // The caller's thread then destroys the link, which only takes it longer.
+  }
 }
 
 boost::asio::io_context& Service::io() noexcept { return state_->io; }

@@ -131,7 +131,7 @@ class Service {
 
   /// Closes `connection` and then destroys the stopped `link`, off the caller's thread. Either may
   /// be null.
-  void retire(std::unique_ptr<link::Link> link, std::unique_ptr<Connection> connection);
+  void retire(std::unique_ptr<link::Link> link, std::unique_ptr<Connection> connection) noexcept;
 
   /// For watching devices. Handlers that remain are destroyed, not run, with the service.
   [[nodiscard]] boost::asio::io_context& io() noexcept;

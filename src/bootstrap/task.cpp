@@ -1,13 +1,14 @@
 #include "bootstrap/task.hpp"
 
 #include <algorithm>
-#include <boost/asio/co_spawn.hpp>
+#include <array>
+#include <boost/asio/bind_allocator.hpp>
+#include <boost/asio/dispatch.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
-#include <boost/asio/use_awaitable.hpp>
-#include <optional>
+#include <memory_resource>
 #include <tuple>
 
 namespace adverb::bootstrap {
@@ -38,6 +39,33 @@ PostOnDestroy::~PostOnDestroy() {
   }
 }
 
+struct Retry::State {
+  explicit State(asio::io_context& io) : timer(io) {}
+
+  asio::steady_timer timer;
+  std::array<std::byte, 512> room{};  // For the timer's operation.
+  std::pmr::monotonic_buffer_resource memory{room.data(), room.size()};
+};
+
+Retry::Retry(asio::io_context& io) : state_(std::make_unique<State>(io)) {}
+
+Retry::~Retry() = default;
+
+void Retry::after(os::Duration pause, std::shared_ptr<void> owner,
+                  void (*job)(void*) noexcept) noexcept {
+  try {
+    state_->memory.release();
+    state_->timer.expires_after(pause);
+    state_->timer.async_wait(
+        asio::bind_allocator(std::pmr::polymorphic_allocator<>(&state_->memory),
+                             [owner = std::move(owner), job](error_code) { job(owner.get()); }));
+  } catch (const std::bad_alloc&) {
+    // Asio's heap of timers was full, although the task that has just failed has left it.
+  }
+}
+
+void Retry::hurry() noexcept { state_->timer.cancel(); }
+
 struct Watch::Borrowed : asio::posix::stream_descriptor {
   using asio::posix::stream_descriptor::stream_descriptor;
   ~Borrowed() { release(); }
@@ -49,7 +77,8 @@ Watch::Watch(asio::io_context& io, pollfd interest, const std::function<void()>&
   if (borrowed_->assign(interest.fd, failure); failure) {
     throw os::system_error("cannot watch a descriptor", failure.value());
   }
-  const auto handler = [ready](error_code error) {
+  // A plain capture would be const, and Asio would copy it even while destroying the handler.
+  const auto handler = [ready = ready](error_code error) {
     if (error != asio::error::operation_aborted) {
       ready();
     }
@@ -72,11 +101,7 @@ Task::Task(asio::io_context& io) : io_(io), timer_(std::make_shared<Timer>(io)) 
 Task::~Task() = default;
 
 void Task::start(asio::io_context& io, Awaitable<void> body) {
-  asio::co_spawn(io, std::move(body), [](const std::exception_ptr& failure) {
-    if (failure) {
-      std::rethrow_exception(failure);
-    }
-  });
+  asio::dispatch(io, [fiber = std::make_shared<link::Fiber>(std::move(body))] { fiber->run(); });
 }
 
 Awaitable<void> Task::wait(std::vector<pollfd> interests, os::Deadline deadline) {
@@ -94,18 +119,10 @@ Awaitable<void> Task::wait(std::vector<pollfd> interests, os::Deadline deadline)
     }
   }
   timer_->expires_at(std::min(deadline, cancelled_at_));
-  // Asio destroys a coroutine, unresumed, if the operation that it awaits fails to start. So all
-  // that can throw comes before the suspension.
-  using Resume = asio::async_result<asio::use_awaitable_t<>, void()>::handler_type;
-  auto resume = std::make_shared<std::optional<Resume>>();
-  std::optional<Resume>* const slot = resume.get();
-  timer_->async_wait([resume = std::move(resume)](error_code) {
-    if (*resume) {
-      (**resume)();
-    }
+  link::Fiber::Suspend until_woken([this](std::shared_ptr<link::Fiber> fiber) {
+    timer_->async_wait([fiber = std::move(fiber)](error_code) { fiber->run(); });
   });
-  const auto suspend = [slot](Resume handler) { slot->emplace(std::move(handler)); };
-  co_await asio::async_initiate<const asio::use_awaitable_t<>, void()>(suspend, asio::use_awaitable);
+  co_await until_woken;
   throw_if_cancelled();
 }
 

@@ -62,6 +62,40 @@ class Watch {
   std::unique_ptr<Borrowed> borrowed_;
 };
 
+/// Calls a job after a pause, and needs no memory for that. The job's owner has it as a member.
+class Retry {
+ public:
+  explicit Retry(boost::asio::io_context& io);
+  ~Retry();
+
+  /// Keeps `owner` until then. At most one call may be pending.
+  void after(os::Duration pause, std::shared_ptr<void> owner,
+             void (*job)(void* owner) noexcept) noexcept;
+  void hurry() noexcept;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+/// A parameter by which a coroutine keeps its object. The object hears when the coroutine is gone,
+/// which for lack of memory may be before it has started.
+template <class Owner>
+class KeepAlive {
+ public:
+  explicit KeepAlive(std::shared_ptr<Owner> owner) noexcept : owner_(std::move(owner)) {}
+  KeepAlive(KeepAlive&&) noexcept = default;
+  KeepAlive& operator=(KeepAlive&&) = delete;
+  ~KeepAlive() {
+    if (owner_) {
+      owner_->on_task_ended();
+    }
+  }
+
+ private:
+  std::shared_ptr<Owner> owner_;
+};
+
 /// The place where one coroutine sleeps, and by which others wake or cancel it. Any thread may
 /// make one, but only the control thread may use it.
 class Task {

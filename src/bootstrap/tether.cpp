@@ -53,6 +53,16 @@ Tether::Tether(boost::asio::io_context& io, Registry& registry,
       token_(Token::random()),
       confirmed_(active_) {}
 
+// A step that was cut short could leave the control connection unwatched.
+template <class Work>
+void Tether::guarded(Work work) noexcept {
+  try {
+    work();
+  } catch (const std::exception&) {
+    end_with(current_error());
+  }
+}
+
 Tether::~Tether() { registry_.leave(*this, *profile_); }
 
 Ticket Tether::enrol(const os::SocketAddress& local) {
@@ -122,23 +132,24 @@ void Tether::adopt(Relinked made, Wire control) {
   if (task_) {
     task_->cancel();
   }
-  hold(std::move(control), *made.link, made.candidate);
-  tell(std::move(made));
-  read_control();
+  guarded([&] {
+    hold(std::move(control), *made.link, made.candidate);
+    if (news_) {
+      news_(std::move(made));
+    } else {
+      unheard_link_ = std::move(made);
+    }
+    read_control();
+  });
 }
 
 void Tether::watch(std::function<void(Outcome)> news) {
   news_ = std::move(news);
-  for (Outcome& outcome : std::exchange(unheard_, {})) {
-    tell(std::move(outcome));
+  if (unheard_link_) {
+    news_(*std::exchange(unheard_link_, std::nullopt));
   }
-}
-
-void Tether::tell(Outcome outcome) {
-  if (news_) {
-    news_(std::move(outcome));
-  } else {
-    unheard_.push_back(std::move(outcome));
+  if (unheard_error_) {
+    news_(*unheard_error_);
   }
 }
 
@@ -146,12 +157,14 @@ void Tether::link_failed(std::uint64_t generation, const os::Error& why) {
   if (ended_ || generation != generation_ || outage_) {
     return;
   }
-  begin_outage(why.message()).stalled = why.code() == link::kStalled;
-  if (!active_ && control_) {
-    control_->send(Kind::kKnock, call_body(generation_));
-    due_ = os::deadline_after(kKnockDelay);
-  }
-  stir();
+  guarded([&] {
+    begin_outage(why.message()).stalled = why.code() == link::kStalled;
+    if (!active_ && control_) {
+      control_->send(Kind::kKnock, call_body(generation_));
+      due_ = os::deadline_after(kKnockDelay);
+    }
+    stir();
+  });
 }
 
 // A later generation is of a handshake that only the peer has ended.
@@ -198,7 +211,7 @@ void Tether::read_control() {
       }
     }
   } catch (const std::exception&) {
-    on_control_ended(current_error());
+    guarded([&] { on_control_ended(current_error()); });
   }
   try {
     if (control_) {
@@ -209,7 +222,7 @@ void Tether::read_control() {
       });
     }
   } catch (const std::exception&) {
-    on_control_ended(current_error());
+    guarded([&] { on_control_ended(current_error()); });
   }
 }
 
@@ -258,8 +271,19 @@ void Tether::end(adv_status code, const std::string& what) {
   if (!obstacle_.empty()) {
     text += "\n  The last attempt: " + obstacle_;
   }
+  end_with(os::Error(code, std::move(text)));
+}
+
+void Tether::end_with(const os::Error& error) noexcept {
+  if (ended_) {
+    return;
+  }
   close();
-  tell(os::Error(code, std::move(text)));
+  if (news_) {
+    news_(error);
+  } else {
+    unheard_error_ = error;
+  }
 }
 
 void Tether::close() {

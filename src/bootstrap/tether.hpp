@@ -49,6 +49,8 @@ class Tether : public std::enable_shared_from_this<Tether> {
   void watch(std::function<void(Outcome)> news);
   void link_failed(std::uint64_t generation, const os::Error& why);
   void close();
+  /// For the KeepAlive of the attempts.
+  void on_task_ended() noexcept;
 
   /// Serves a resume or a knock that has shown the token's name. Throws an os::Error.
   [[nodiscard]] Awaitable<void> receive(Task& task, Handshake& handshake, Kind call);
@@ -87,11 +89,14 @@ class Tether : public std::enable_shared_from_this<Tether> {
   Outage& begin_outage(const std::string& why);
   void end(adv_status code, const std::string& what);
   void end_as_closed();
-  void tell(Outcome outcome);
+  void end_with(const os::Error& error) noexcept;
+  template <class Work>
+  void guarded(Work work) noexcept;
 
   // relinking.cpp: the attempts.
   void stir();
-  Awaitable<void> mend(std::shared_ptr<Tether> keep_alive);
+  [[nodiscard]] bool wants_link() const noexcept;
+  Awaitable<void> mend(KeepAlive<Tether> self);
   Awaitable<void> step(Task& task);
   Awaitable<void> relink(Task& task);
   Awaitable<void> knock(Task& task);
@@ -117,7 +122,8 @@ class Tether : public std::enable_shared_from_this<Tether> {
   std::optional<Ticket> theirs_;  ///< From the start on.
 
   std::function<void(Outcome)> news_;
-  std::vector<Outcome> unheard_;
+  std::optional<Relinked> unheard_link_;  ///< The latest from before `watch`.
+  std::optional<os::Error> unheard_error_;
   bool ended_ = false;
   bool confirmed_;
   std::weak_ptr<Task> first_handshake_;  ///< While it awaits the confirmation.

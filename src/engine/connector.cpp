@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "bootstrap/task.hpp"
 #include "engine/engine.hpp"
 
 namespace adverb::engine {
@@ -37,7 +38,12 @@ void Listener::accept(Request& request) noexcept {
 }
 
 void Listener::on_peer(Endpoint& endpoint) {
-  peers_.push_back(&endpoint);
+  try {
+    peers_.push_back(&endpoint);
+  } catch (const std::bad_alloc&) {
+    endpoint.abandon();
+    throw;
+  }
   serve();
   if (++arrivals_ % kDeadPeersKept == 0) {
     forget_dead_peers();
@@ -62,8 +68,8 @@ void Listener::forget_dead_peers() noexcept {
   listening_->set_full(std::ranges::count_if(peers_, is_dead_sender) >= kDeadSendersKept);
 }
 
-void Listener::on_refusal(const os::Error& error) {
-  refusal_ = std::make_shared<const os::Error>(error);
+void Listener::on_refusal(const os::Error& error) noexcept {
+  refusal_ = protocol::make_error(error.code(), "", error.message());
   serve();
 }
 
@@ -113,16 +119,11 @@ Connector::Connector(Engine& engine, std::shared_ptr<Mailbox> mailbox,
                      std::shared_ptr<const bootstrap::Profile> profile)
     : engine_(engine), mailbox_(std::move(mailbox)), profile_(std::move(profile)) {}
 
-std::function<void(bootstrap::Outcome)> Connector::mail_to(std::uint64_t id) const {
-  return
-      [mailbox = mailbox_, id](bootstrap::Outcome news) { mailbox->post({id, std::move(news)}); };
-}
-
 Listener& Connector::listen(const std::string& address) {
   engine_.require_open();
   const std::uint64_t id = ++last_id_;
   auto listener = std::make_unique<Listener>(
-      engine_, id, engine_.context().service().listen(address, profile_, mail_to(id)));
+      engine_, id, engine_.context().service().listen(address, profile_, mailbox_->sender_to(id)));
   return *listeners_.emplace(id, std::move(listener)).first->second;
 }
 
@@ -131,8 +132,8 @@ void Connector::connect(const std::string& address, Request& request,
   engine_.require_open();
   request.agent = this;
   request.serial = ++last_id_;
-  auto activity =
-      engine_.context().service().connect(address, profile_, mail_to(request.serial), patience);
+  auto activity = engine_.context().service().connect(
+      address, profile_, mailbox_->sender_to(request.serial, true), patience);
   dials_.emplace(request.serial, Dial{&request, std::move(activity)});
 }
 
@@ -146,40 +147,47 @@ void Connector::end_dial(Request& request, protocol::SharedError error) noexcept
   engine_.hub().end(request);
 }
 
-void Connector::on_letter(Mailbox::Letter letter) {
-  const auto dial = dials_.find(letter.id);
-  const auto listener = profile_ ? listeners_.find(letter.id) : listeners_.end();
-  if (auto* const made = std::get_if<bootstrap::Established>(&letter.news)) {
-    if (dial != dials_.end()) {
-      end_with_endpoint(*dial->second.request, adopt(std::move(*made)));
-      dials_.erase(dial);
-    } else if (listener != listeners_.end()) {
-      listener->second->on_peer(adopt(std::move(*made)));
-    } else {
-      engine_.context().service().retire(std::move(made->link), std::move(made->connection));
-    }
-    return;
+void Connector::on_letter(Mailbox::Letter letter) noexcept {
+  try {
+    std::visit([&](auto& news) { on_news(letter.id, std::move(news)); }, letter.news);
+  } catch (const std::exception&) {
+    on_news(letter.id, bootstrap::current_error());
   }
-  const auto endpoint = endpoints_.find(letter.id);
-  if (auto* const made = std::get_if<bootstrap::Relinked>(&letter.news)) {
-    if (const auto profile = resume_profile_.lock(); endpoint != endpoints_.end() && profile) {
-      const bootstrap::Candidate& candidate = profile->candidates.at(made->candidate);
-      endpoint->second->on_relinked(std::move(*made), candidate);
-    } else {
-      engine_.context().service().retire(std::move(made->link), nullptr);
-    }
-    return;
+}
+
+void Connector::on_news(std::uint64_t id, bootstrap::Established made) {
+  if (const auto dial = dials_.find(id); dial != dials_.end()) {
+    end_with_endpoint(*dial->second.request, adopt(std::move(made)));
+    dials_.erase(dial);
+  } else if (const auto listener = listeners_.find(id); listener != listeners_.end() && profile_) {
+    listener->second->on_peer(adopt(std::move(made)));
+  } else {
+    engine_.context().service().retire(std::move(made.link), std::move(made.connection));
   }
-  const auto& error = std::get<os::Error>(letter.news);
-  if (dial != dials_.end()) {
+}
+
+void Connector::on_news(std::uint64_t id, bootstrap::Relinked made) {
+  const auto endpoint = endpoints_.find(id);
+  if (const auto profile = resume_profile_.lock(); endpoint != endpoints_.end() && profile) {
+    const bootstrap::Candidate& candidate = profile->candidates.at(made.candidate);
+    endpoint->second->on_relinked(std::move(made), candidate);
+  } else {
+    engine_.context().service().retire(std::move(made.link), nullptr);
+  }
+}
+
+void Connector::on_news(std::uint64_t id, const os::Error& error) noexcept {
+  if (const auto dial = dials_.find(id); dial != dials_.end()) {
     end_dial(*dial->second.request, protocol::make_error(error.code(), "", error.message()));
-  } else if (listener != listeners_.end() && error.code() == bootstrap::kStillFull) {
-    listener->second->forget_dead_peers();
-  } else if (listener != listeners_.end()) {
-    engine_.context().log().write(ADV_LOG_ERROR, error.message());
-    listener->second->on_refusal(error);
-  } else if (endpoint != endpoints_.end()) {
+  } else if (const auto endpoint = endpoints_.find(id); endpoint != endpoints_.end()) {
     endpoint->second->on_control_lost(error);
+  } else if (const auto listener = listeners_.find(id); listener != listeners_.end() && profile_) {
+    if (error.code() == bootstrap::kStillFull) {
+      listener->second->forget_dead_peers();
+    } else {
+      engine_.context().log().write(ADV_LOG_ERROR, error.message());
+      listener->second->on_refusal(error);
+    }
   }
 }
 
@@ -191,7 +199,7 @@ Endpoint& Connector::adopt(bootstrap::Established made) {
   engine_.use(candidate.transport, *made.link);
 
   const std::uint64_t id = ++last_id_;
-  made.connection->watch(mail_to(id));
+  made.connection->watch(mailbox_->sender_to(id));
   // Once the link has started, nothing may throw.
   const auto slot = endpoints_.try_emplace(id).first;
   try {

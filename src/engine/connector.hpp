@@ -19,7 +19,7 @@ class Listener final : public adv_listener, private Agent {
 
   void accept(Request& request) noexcept;
   void on_peer(Endpoint& endpoint);
-  void on_refusal(const os::Error& error);
+  void on_refusal(const os::Error& error) noexcept;
   /// Bounds the peers that have died without being accepted.
   void forget_dead_peers() noexcept;
   /// Stops listening, ends the accepts, and abandons the peers that none has taken.
@@ -56,7 +56,7 @@ class Connector final : private Agent {
   void connect(const std::string& address, Request& request,
                bootstrap::Patience patience = bootstrap::Patience::kTimeout);
 
-  void on_letter(Mailbox::Letter letter);
+  void on_letter(Mailbox::Letter letter) noexcept;
   void erase(Listener& listener) noexcept;
   void erase(Endpoint& endpoint) noexcept { endpoints_.erase(endpoint.id()); }
 
@@ -72,7 +72,9 @@ class Connector final : private Agent {
 
   void cancel(Request& request) noexcept override;
   void end_dial(Request& request, protocol::SharedError error) noexcept;
-  [[nodiscard]] std::function<void(bootstrap::Outcome)> mail_to(std::uint64_t id) const;
+  void on_news(std::uint64_t id, bootstrap::Established made);
+  void on_news(std::uint64_t id, bootstrap::Relinked made);
+  void on_news(std::uint64_t id, const os::Error& error) noexcept;
   [[nodiscard]] Endpoint& adopt(bootstrap::Established made);
 
   Engine& engine_;

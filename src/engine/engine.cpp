@@ -145,7 +145,6 @@ void Engine::give_up(Handle& handle, bool detach) noexcept {
   } else if (handle.type == Type::kStream) {
     static_cast<Stream&>(handle).give_up();
   } else if (handle.type == Type::kGroup) {
-    mailbox_->ring();
     tenant_->on_given_up(static_cast<adv_group&>(handle));
   }
   tend_endpoints();

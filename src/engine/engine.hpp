@@ -29,11 +29,11 @@ class Tenant {
   /// Called with all mail, so also after Engine::attend_tenant_soon and attend_tenant_after.
   virtual void attend() noexcept = 0;
   /// The program has destroyed or released a group, which may be freed now.
-  virtual void on_given_up(adv_group& /*group*/) noexcept {}
+  virtual void on_given_up(adv_group& group) noexcept = 0;
   /// Whether a send still waits for its connection. An engine that is destroyed waits for those.
-  [[nodiscard]] virtual bool has_unsent() const noexcept { return false; }
+  [[nodiscard]] virtual bool has_unsent() const noexcept = 0;
   /// The engine has begun to wait for those sends.
-  virtual void hasten_sends() noexcept {}
+  virtual void hasten_sends() noexcept = 0;
   /// The engine is about to end every connection. Nothing may wait for anything else.
   virtual void close() noexcept = 0;
 };

@@ -78,12 +78,8 @@ bool Engine::has_work() const noexcept {
 }
 
 void Engine::read_mail() noexcept {
-  for (Mailbox::Letter& letter : mailbox_->take_letters()) {
-    try {
-      connector_.on_letter(std::move(letter));
-    } catch (const std::exception& error) {
-      context_->log().write(ADV_LOG_ERROR, error.what());
-    }
+  while (std::optional<Mailbox::Letter> letter = mailbox_->take_letter()) {
+    connector_.on_letter(std::move(*letter));
   }
   for (Handle* next = mailbox_->take_released(); next != nullptr;) {
     give_up(*std::exchange(next, next->next_released), true);

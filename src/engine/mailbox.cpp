@@ -1,24 +1,78 @@
 #include "engine/mailbox.hpp"
 
+#include <list>
+
 namespace adverb::engine {
 
-void Mailbox::post(Letter letter) {
+// Only the latest counts of an endpoint's new links, and of a listener's refusals, of which
+// strangers can cause any number.
+struct Mailbox::Box {
+  explicit Box(std::uint64_t recipient) : id(recipient) {}
+
+  std::uint64_t id;
+  std::list<bootstrap::Established> peers;
+  std::optional<bootstrap::Relinked> link;
+  std::optional<os::Error> error;
+  bool queued = false;
+  std::shared_ptr<Box> next;
+};
+
+class Mailbox::Sender {
+ public:
+  Sender(std::shared_ptr<Mailbox> mailbox, std::uint64_t id, bool owes_answer)
+      : mailbox_(std::move(mailbox)), box_(std::make_shared<Box>(id)), owes_answer_(owes_answer) {}
+  Sender(const Sender&) = delete;
+  Sender& operator=(const Sender&) = delete;
+  ~Sender() {
+    if (owes_answer_) {
+      send(os::Error::out_of_memory());
+    }
+  }
+
+  void send(bootstrap::Outcome news) noexcept {
+    owes_answer_ = false;
+    mailbox_->post(box_, news);
+  }
+
+ private:
+  std::shared_ptr<Mailbox> mailbox_;
+  std::shared_ptr<Box> box_;
+  bool owes_answer_;
+};
+
+Mailbox::~Mailbox() {
+  // A chain that freed itself would recurse.
+  while (first_) {
+    first_ = std::move(first_->next);
+  }
+}
+
+std::function<void(bootstrap::Outcome)> Mailbox::sender_to(std::uint64_t id, bool owes_answer) {
+  return [sender = std::make_shared<Sender>(shared_from_this(), id, owes_answer)](
+             bootstrap::Outcome news) { sender->send(std::move(news)); };
+}
+
+// What is left in `news` is destroyed outside the lock, since that is slow for a link.
+void Mailbox::post(const std::shared_ptr<Box>& box, bootstrap::Outcome& news) noexcept {
   {
     const std::scoped_lock lock(mutex_);
     if (closed_) {
       return;
     }
-    // Only the latest counts of an endpoint's new links, and of a listener's refusals, of which
-    // strangers can cause any number.
-    const auto same =
-        std::holds_alternative<bootstrap::Established>(letter.news)
-            ? letters_.size()
-            : places_.try_emplace({letter.id, letter.news.index()}, letters_.size()).first->second;
-    if (same < letters_.size()) {
-      // The older one is destroyed outside the lock, since that is slow for a link.
-      std::swap(letters_[same], letter);
+    if (auto* const peer = std::get_if<bootstrap::Established>(&news)) {
+      try {
+        box->peers.push_back(std::move(*peer));
+      } catch (const std::bad_alloc&) {
+        box->error = os::Error::out_of_memory();
+      }
+    } else if (auto* const link = std::get_if<bootstrap::Relinked>(&news)) {
+      std::swap(box->link ? *box->link : box->link.emplace(), *link);
     } else {
-      letters_.push_back(std::move(letter));
+      box->error = std::get<os::Error>(news);
+    }
+    if (!std::exchange(box->queued, true)) {
+      (first_ ? last_->next : first_) = box;
+      last_ = box.get();
     }
   }
   ring();
@@ -31,11 +85,25 @@ void Mailbox::post_released(Handle& handle) noexcept {
   ring();
 }
 
-std::vector<Mailbox::Letter> Mailbox::take_letters() {
+std::optional<Mailbox::Letter> Mailbox::take_letter() noexcept {
   has_mail_ = false;
   const std::scoped_lock lock(mutex_);
-  places_.clear();
-  return std::exchange(letters_, {});
+  for (; first_; first_ = std::move(first_->next)) {
+    Box& box = *first_;
+    if (!box.peers.empty()) {
+      Letter letter{box.id, std::move(box.peers.front())};
+      box.peers.pop_front();
+      return letter;
+    }
+    if (box.link) {
+      return Letter{box.id, *std::exchange(box.link, std::nullopt)};
+    }
+    if (box.error) {
+      return Letter{box.id, *std::exchange(box.error, std::nullopt)};
+    }
+    box.queued = false;
+  }
+  return std::nullopt;
 }
 
 void Mailbox::close() {

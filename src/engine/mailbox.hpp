@@ -2,9 +2,10 @@
 
 #include <atomic>
 #include <cstdint>
-#include <map>
+#include <functional>
+#include <memory>
 #include <mutex>
-#include <vector>
+#include <optional>
 
 #include "bootstrap/service.hpp"
 #include "engine/handle.hpp"
@@ -13,7 +14,7 @@
 namespace adverb::engine {
 
 /// How other threads reach an engine. The control thread shares it, so it may outlive the engine.
-class Mailbox {
+class Mailbox : public std::enable_shared_from_this<Mailbox> {
  public:
   /// News for the listener, the connect or the endpoint that has this id, if it still exists.
   struct Letter {
@@ -21,8 +22,13 @@ class Mailbox {
     bootstrap::Outcome news;
   };
 
-  /// Any thread. A closed mailbox destroys the letter.
-  void post(Letter letter);
+  ~Mailbox();
+
+  /// A function by which any thread posts letters for `id`; a closed mailbox destroys them. It
+  /// needs no memory to post an error. If it `owes_answer` and is destroyed uncalled, as when
+  /// memory runs out in the control thread, it posts that error.
+  [[nodiscard]] std::function<void(bootstrap::Outcome)> sender_to(std::uint64_t id,
+                                                                  bool owes_answer = false);
   /// Any thread; never blocks.
   void post_released(Handle& handle) noexcept;
   /// The same. Has the engine look for mail.
@@ -37,21 +43,25 @@ class Mailbox {
     doorbell_.reset();
     return !has_mail_;
   }
-  [[nodiscard]] std::vector<Letter> take_letters();
-  /// A list through Handle::next_released. Follows take_letters.
+  [[nodiscard]] std::optional<Letter> take_letter() noexcept;
+  /// A list through Handle::next_released. Follows the last letter.
   [[nodiscard]] Handle* take_released() noexcept { return released_.exchange(nullptr); }
   void close();
 
   [[nodiscard]] os::Doorbell& doorbell() noexcept { return doorbell_; }
 
  private:
+  struct Box;
+  class Sender;
+
+  void post(const std::shared_ptr<Box>& box, bootstrap::Outcome& news) noexcept;
+
   std::atomic<bool> has_mail_{false};
   std::atomic<Handle*> released_{nullptr};
   os::Doorbell doorbell_;
   std::mutex mutex_;
-  std::vector<Letter> letters_;
-  // Where each id's news of each kind is among the letters.
-  std::map<std::pair<std::uint64_t, std::size_t>, std::size_t> places_;
+  std::shared_ptr<Box> first_;  // A queue of the boxes that have had letters.
+  Box* last_ = nullptr;
   bool closed_ = false;
 };
 

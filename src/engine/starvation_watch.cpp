@@ -13,11 +13,9 @@ constexpr std::chrono::milliseconds kLookEvery{250};
 // hears sooner than one that has only posted the receive.
 constexpr std::chrono::seconds kPatienceOfWaiter{2};
 
-// Groups have a time-out of their own, and their notices must go on.
+// Groups keep a receive posted for notices, which no program waits for.
 bool may_starve(const protocol::Operation& receive) {
-  using protocol::ChannelSpace;
-  return receive.key.channel < protocol::channel_in(ChannelSpace::kMesh, 0) ||
-         receive.key.channel >= protocol::channel_in(ChannelSpace::kRanks, 0);
+  return receive.key.channel != protocol::channel_in(protocol::ChannelSpace::kMesh, 0);
 }
 
 bool is_awaited(const Request& receive) {

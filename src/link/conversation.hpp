@@ -2,18 +2,12 @@
 
 #include <sys/socket.h>
 
-#include <utility>  // Boost 1.81's awaitable.hpp forgets it.
-//
-#include <boost/asio/awaitable.hpp>
-
+#include "link/awaitable.hpp"
 #include "link/message.hpp"
 #include "os/clock.hpp"
 #include "os/descriptor.hpp"
 
 namespace adverb::link {
-
-template <class T>
-using Awaitable = boost::asio::awaitable<T>;
 
 /// What the handshake has learnt before any transport is tried.
 struct Meeting {

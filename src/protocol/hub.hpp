@@ -11,6 +11,7 @@
 #include "protocol/matcher.hpp"
 #include "protocol/operation.hpp"
 #include "protocol/rails.hpp"
+#include "protocol/returned_message.hpp"
 
 namespace adverb::protocol {
 
@@ -109,6 +110,9 @@ class Hub {
   const memory::RegionTable& regions;
   memory::Accelerator* accelerator = nullptr;  ///< It outlives the hub.
   Matcher matcher;
+  std::map<std::uint64_t, ReturnedMessage> returned;  ///< By Operation::arrival.
+  /// The last of those that was taken, which the code that ended its transfer may still look at.
+  decltype(returned)::node_type last_returned;
   Exposures exposures;
   Backlog::Store backlogs;
   Clock clock = os::Clock::now;  ///< Read only to measure rails, and in a tuner's trials.

@@ -7,13 +7,13 @@ namespace adverb::protocol {
 using Kind = Operation::Kind;
 using Stage = Operation::Stage;
 
-Session::Session(Hub& hub, Owner& owner, link::Link& link, std::string peer, bool resumable)
+Session::Session(Hub& hub, Owner& owner, link::Link& link, std::string_view peer, bool resumable)
     : hub_(hub),
       owner_(owner),
       flow_(link.traits().floor),
       resumable_(resumable),
       backlog_(hub.backlogs),
-      peer_(std::move(peer)) {
+      peer_(peer) {
   adopt(link);
   hub.members.push_back(*this);
   ++hub.member_count;

@@ -3,16 +3,14 @@
 #include <boost/unordered/unordered_flat_map.hpp>
 #include <cstdint>
 #include <deque>
-#include <map>
 #include <new>
-#include <string>
+#include <string_view>
 
 #include "link/link.hpp"
 #include "protocol/counters.hpp"
 #include "protocol/flow.hpp"
 #include "protocol/gpu_work.hpp"
 #include "protocol/hub.hpp"
-#include "protocol/returned_message.hpp"
 #include "protocol/session_parts.hpp"
 #include "protocol/tuner.hpp"
 
@@ -47,9 +45,9 @@ class Session final : public Member, private link::Sink {
 
   enum class Sent : std::uint8_t { kNo, kDone, kLeaving };
 
-  /// Starts `link`. `peer` is the subject of errors. A `resumable` session keeps what it must to go
-  /// on over another link; so must its peer.
-  Session(Hub& hub, Owner& owner, link::Link& link, std::string peer, bool resumable = false);
+  /// Starts `link`. `peer` is the subject of errors, and outlives the session. A `resumable`
+  /// session keeps what it must to go on over another link; so must its peer.
+  Session(Hub& hub, Owner& owner, link::Link& link, std::string_view peer, bool resumable = false);
   /// It has stopped, and no operation is bound to it.
   ~Session();
 
@@ -435,8 +433,6 @@ class Session final : public Member, private link::Sink {
   std::deque<Control> controls_;
   boost::unordered_flat_map<std::uint64_t, Operation*> announced_;
   boost::unordered_flat_map<std::uint64_t, Operation*> pulled_;
-  std::map<std::uint64_t, ReturnedMessage> returned_;  // By Operation::arrival.
-  decltype(returned_)::node_type spent_;  // The last one taken: whoever ended it may still look.
   std::uint64_t last_id_ = 0;
   std::uint64_t last_announced_ = 0;  // By the peer.
   std::uint64_t stale_ranges_ = 0;    // Announcements up to this id came over an earlier link.
@@ -455,7 +451,7 @@ class Session final : public Member, private link::Sink {
   std::uint64_t rendezvous_from_ = 0;  // The tuner may raise it.
   std::unique_ptr<Tuner> tuner_;       // Null until a message is that long.
   std::uint64_t chunked_from_ = 0;
-  std::string peer_;
+  std::string_view peer_;
   SharedError status_;       // Why it takes no new operations.
   SharedError failure_;      // Why those in flight end.
   SharedError undelivered_;  // Why no flush can succeed any more.

@@ -61,8 +61,8 @@ void Session::drop() noexcept {
     // The rest of a message that was given back fills no buffer of the program's.
     const bool has_orphans = std::ranges::any_of(outgoing_, &Operation::orphan);
     const auto must_stop = [&](const Operation& op) {
-      return !op.settled &&
-             !(has_orphans && op.returned && returned_.find(op.arrival)->second.taker == nullptr);
+      return !op.settled && !(has_orphans && op.returned &&
+                              hub_.returned.find(op.arrival)->second.taker == nullptr);
     };
     if (std::ranges::any_of(receiving_, must_stop)) {
       fail(ADV_ERR_CLOSED, kCause);

@@ -71,10 +71,9 @@ bool Session::send_frame() {
   if (frame == nullptr) {
     return false;
   }
-  const bool only_control =
-      sending_.empty() && pushing_.empty() && answers_.empty() && !backlog_.has_lost();
   Writer out(frame, traits_.frame_bytes);
-  if (backlog_.has_lost()) [[unlikely]] {
+  const bool replays = backlog_.has_lost();
+  if (replays) [[unlikely]] {
     write_lost(out);
   }
   // Answers and data need not wait for what was lost, and the peer's own replay may wait for them.
@@ -83,6 +82,7 @@ bool Session::send_frame() {
     write_controls(out);
     write_loans(out);
   }
+  const std::size_t control_bytes = out.records().size();
   // Each kind of bulk goes first in turn, so that none starves the others.
   switch (flow_.sent() % 3) {
     case 1:
@@ -108,7 +108,7 @@ bool Session::send_frame() {
   const std::size_t bytes = out.seal(flow_.depart());
   if (!out.attachment().empty()) {
     link_->attach(bytes, out.attachment());
-  } else if (only_control) {
+  } else if (!replays && out.records().size() == control_bytes) {
     link_->commit_control(bytes);
   } else {
     link_->commit(bytes);

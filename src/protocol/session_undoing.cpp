@@ -47,11 +47,11 @@ void Session::withdraw(Operation& op, std::uint64_t ticket) {
   if (failure_ || dropped_) {
     return;  // It ends as soon as the link has stopped.
   }
-  const auto returned = returned_.find(op.arrival);
+  const auto returned = hub_.returned.find(op.arrival);
   const auto pulled = pulled_.find(op.serial);
   const bool is_pulled = pulled != pulled_.end() && pulled->second == &op;
   Unmatched* message = nullptr;
-  if (returned != returned_.end() && returned->second.taker == &op) {
+  if (returned != hub_.returned.end() && returned->second.taker == &op) {
     message = &hold_place(op, ticket);
     returned->second.taker = nullptr;
   } else if (op.settled) {
@@ -66,7 +66,7 @@ void Session::withdraw(Operation& op, std::uint64_t ticket) {
     const std::uint64_t written =
         is_pulled ? std::max(op.moved, attaching ? attaching_end_ : 0) : incoming_.arrived;
     message = &keep_returned(op, written, ticket);
-    Operation& transfer = returned_.at(op.arrival).transfer;
+    Operation& transfer = hub_.returned.at(op.arrival).transfer;
     transfer.stage = op.stage;
     transfer.serial = op.serial;
     transfer.holds = op.holds;
@@ -91,7 +91,7 @@ void Session::withdraw(Operation& op, std::uint64_t ticket) {
 Unmatched& Session::keep_returned(Operation& op, std::uint64_t written, std::uint64_t ticket) {
   auto bytes = std::make_unique_for_overwrite<ReturnedMessage::Bytes>(op.size);
   read_back(op.payload, {bytes.get(), written});
-  ReturnedMessage& returned = returned_[op.arrival];
+  ReturnedMessage& returned = hub_.returned[op.arrival];
   returned.bytes = std::move(bytes);
   Operation& transfer = returned.transfer;
   transfer.stage = Operation::Stage::kEnded;
@@ -105,7 +105,7 @@ Unmatched& Session::keep_returned(Operation& op, std::uint64_t written, std::uin
   try {
     return hold_place(op, ticket);
   } catch (...) {
-    returned_.erase(op.arrival);
+    hub_.returned.erase(op.arrival);
     throw;
   }
 }
@@ -125,7 +125,7 @@ Unmatched& Session::hold_place(const Operation& op, std::uint64_t ticket) {
   if (ticket == 0) {
     hub_.matcher.restore(message);
   }
-  returned_.find(op.arrival)->second.place = &message;
+  hub_.returned.find(op.arrival)->second.place = &message;
   return message;
 }
 
@@ -151,7 +151,7 @@ void Session::offer(Unmatched& message) noexcept {
 }
 
 void Session::take_returned(Operation& op) noexcept {
-  ReturnedMessage& returned = returned_.find(op.arrival)->second;
+  ReturnedMessage& returned = hub_.returned.find(op.arrival)->second;
   if (returned.transfer.stage != Operation::Stage::kEnded) {
     op.stage = Operation::Stage::kInFlight;
     returned.taker = &op;
@@ -176,17 +176,17 @@ void Session::take_returned(Operation& op) noexcept {
 
 // The message has left the matcher. Its bytes go once they have all come.
 void Session::forget_returned(std::uint64_t arrival) noexcept {
-  const auto found = returned_.find(arrival);
+  const auto found = hub_.returned.find(arrival);
   found->second.place = nullptr;
   if (found->second.transfer.stage == Operation::Stage::kEnded) {
     found->second.bytes.reset();
-    spent_ = returned_.extract(found);
+    hub_.last_returned = hub_.returned.extract(found);
   }
 }
 
 void Session::end_returned(Operation& transfer) noexcept {
   transfer.stage = Operation::Stage::kEnded;
-  const ReturnedMessage& returned = returned_.find(transfer.arrival)->second;
+  const ReturnedMessage& returned = hub_.returned.find(transfer.arrival)->second;
   if (returned.taker != nullptr) {
     take_returned(*returned.taker);
   }
