@@ -28,6 +28,11 @@ bool is_of_another_step(const Variables& own) {
          !own.text("PMIX_NAMESPACE").ends_with(fmt::format(".{}", own.text("SLURM_STEP_ID")));
 }
 
+// Open MPI's MPI_Init sets PMIx variables of its own in a process that mpirun has not started.
+bool is_mpi_singleton(const Variables& own) {
+  return own.text("OMPI_MCA_ess") == "singleton" && !own.has("OMPI_COMM_WORLD_SIZE");
+}
+
 // In the order in which launchers usually nest, the innermost first.
 std::vector<Claim> find_claims(const Variables& own, std::span<const Variables> ancestors) {
   std::vector<Claim> claims;
@@ -46,7 +51,7 @@ std::vector<Claim> find_claims(const Variables& own, std::span<const Variables> 
     return usable ? launcher : Launcher::kNone;
   };
   const bool slurms_pmix = own.has("PMIX_RANK") && has_slurms_pmix(own);
-  const bool other_pmix = own.has("PMIX_RANK") && !slurms_pmix;
+  const bool other_pmix = own.has("PMIX_RANK") && !slurms_pmix && !is_mpi_singleton(own);
 
   if (own.has("WORLD_SIZE")) {
     add(if_usable(lacking_for_torchrun(own).empty(), Launcher::kTorchrun), "RANK", "WORLD_SIZE",

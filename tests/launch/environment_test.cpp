@@ -99,6 +99,15 @@ TEST(Environment, PmixOfUnknownSizeKeepsTheObjectionToOne) {
   EXPECT_EQ(plan_of(kPmix, kStep).objection_to_one, "");
 }
 
+TEST(Environment, MpiInitWithoutMpirunIsNoLauncher) {
+  const Entries singleton{"PMIX_RANK=0", "PMIX_NAMESPACE=1234", "OMPI_MCA_ess=singleton"};
+  // The parent is a wrapper script, so it has the launcher's variables too.
+  EXPECT_EQ(plan_of(singleton, kTorchrun).launcher, Launcher::kTorchrun);
+  EXPECT_EQ(plan_of(singleton, kStep).launcher, Launcher::kSlurm);
+  EXPECT_EQ(plan_of(singleton).size, 1U);
+  EXPECT_EQ(plan_of(kMpirun, singleton).launcher, Launcher::kPmix);
+}
+
 TEST(Environment, PmixOfAnOuterStepIsIgnored) {
   EXPECT_EQ(plan_of(Entries{"SLURM_STEP_ID=10"} + kStep + kSlurmPmix).launcher, Launcher::kSlurm);
 }
