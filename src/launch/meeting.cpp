@@ -1,6 +1,6 @@
 // torchrun's store only holds the address of rank 0's listener. The store outlives restarts, and
 // the agents' counts of those differ between nodes, so no key is sure to be fresh. But a stale
-// address leads nowhere, since it names its engine, and is then looked up again.
+// address leads nowhere, since only its own engine or job answers, and is then looked up again.
 
 #include "launch/meeting.hpp"
 
@@ -15,6 +15,10 @@ namespace {
 // Ports that Adverb picks may be any program's, and those listeners turn another service away.
 // At MASTER_PORT all jobs share a service, so that the greeting can say whose the meeting is.
 std::uint64_t service_of(const Plan& plan) {
+  if (plan.store && plan.one_host) {
+    // The store holds only a port, which may be stale and now be that of another job's meeting.
+    return hash_of(fmt::format("adverb-join store {}", plan.port));
+  }
   return hash_of("adverb-join " + (plan.port == 0 ? write_ids(plan.ids) : ""));
 }
 

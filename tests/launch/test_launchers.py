@@ -5,11 +5,14 @@ All of it needs slurm.py, in whose network namespace every port is free. The cla
 needs ADVERB_TORCH_ROOT.
 """
 
+import contextlib
 import os
 import socket
+import struct
 import subprocess
 import sys
 import tempfile
+import threading
 import unittest
 from pathlib import Path
 
@@ -57,6 +60,17 @@ def task(rank, job):
         "SLURM_STEP_NUM_TASKS": 2,
         "SLURM_STEP_NODELIST": "127.0.0.[1-2]",
     }
+
+
+def serve_as_store(server, value):
+    """Plays torchrun's store for one client, with `value` under every key."""
+    wait, get = b"\6", b"\3"
+    with server, server.accept()[0] as client, contextlib.suppress(ConnectionError):
+        while query := client.recv(4096):
+            if wait + struct.pack("Q", 1) in query:
+                client.sendall(b"\0")
+            elif query.startswith(get):
+                client.sendall(struct.pack("Q", len(value)) + value)
 
 
 class Launch(unittest.TestCase):
@@ -192,6 +206,18 @@ class ByHand(Launch):
             second = [self.start(**task(rank, 9001)) for rank in range(2)]
             self.assertEqual(self.lines(*second), sums(2, "slurm"))
             self.assertEqual(self.lines(first, self.start(**task(1, 1))), sums(2, "slurm"))
+
+    def test_stale_port_in_a_store_does_not_lead_into_another_job(self):
+        def start_with_store(rank, port, **more):
+            server = socket.create_server(("127.0.0.1", port))
+            threading.Thread(target=serve_as_store, args=(server, b"7100"), daemon=True).start()
+            variables = seat(rank, 2) | {"MASTER_PORT": port, "LOCAL_WORLD_SIZE": 2} | more
+            return self.start(**variables, TORCHELASTIC_USE_AGENT_STORE=True)
+
+        # Rank 0's own listener takes the first port, and its meeting the second.
+        start_with_store(0, PORT, ADVERB_PORTS="7099-7110")
+        stray = start_with_store(1, PORT + 1, ADVERB_GROUP_TIMEOUT="3s")
+        self.assert_fails(stray, "stalled: .*rank 0 has not come")
 
     def test_ranks_of_different_jobs_do_not_meet(self):
         first = self.start(**seat(0, 2), PBS_JOBID="1.head")
