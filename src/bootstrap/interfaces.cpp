@@ -78,7 +78,10 @@ Addresses covered_ips(const Addresses& bound, const Interfaces& interfaces) {
       continue;
     }
     for (const os::InterfaceAddress& entry : interfaces) {
-      if ((socket.family() == AF_INET6 || entry.address.family() == AF_INET) && !is_spare(entry)) {
+      // Several interfaces may have one address, which can be bound only once.
+      const bool is_new = std::ranges::find(ips, entry.address) == ips.end();
+      if ((socket.family() == AF_INET6 || entry.address.family() == AF_INET) && is_new &&
+          !is_spare(entry)) {
         ips.push_back(entry.address);
       }
     }

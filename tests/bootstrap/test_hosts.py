@@ -139,6 +139,16 @@ class Ranking(TwoHosts):
         self.assert_delivers(listener, address)
 
 
+class Choosing(TwoHosts):
+    def test_chosen_interfaces_may_share_an_address(self):
+        self.a.plug("eth1", f"{A}/32", self.b)
+        for choice in ("eth", "eth0,eth1", "^lo", "10.1.0.0/24"):
+            listener = self.a.start(PARTY, "listen", ADVERB_INTERFACE=choice)
+            said = listener.stdout.readline()
+            self.assertIn("adverb/", said)
+            self.assert_delivers(listener, said.split()[1])
+
+
 class Names(TwoHosts):
     def test_name_fails_long_before_the_time_out_if_the_name_server_is_silent(self):
         silent = """import socket, sys
