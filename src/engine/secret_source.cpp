@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <pwd.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -20,6 +21,8 @@ namespace {
 constexpr std::size_t kShortest = 16;
 // Stops at a file that is plainly something else, such as /dev/urandom.
 constexpr std::size_t kLongest = 4096;
+// Far more than an entry of the user database takes.
+constexpr std::size_t kLongestAccount = 16384;
 
 // Not an os::Descriptor, since opening a file on NFS may block.
 struct FileCloser {
@@ -76,11 +79,22 @@ std::string absolute_folder_in(const char* variable) {
   return std::string(folder.starts_with('/') ? folder : "");
 }
 
+// `srun --export=NONE` and many services start a process without HOME.
+std::string home_folder() {
+  if (secure_getenv("HOME") != nullptr) {
+    return absolute_folder_in("HOME");
+  }
+  passwd entry{};
+  passwd* found = nullptr;
+  std::string buffer(kLongestAccount, '\0');
+  getpwuid_r(geteuid(), &entry, buffer.data(), buffer.size(), &found);
+  return found != nullptr && entry.pw_dir != nullptr && entry.pw_dir[0] == '/' ? entry.pw_dir : "";
+}
+
 class UsersSecretFile final : public bootstrap::SecretFile {
  public:
   UsersSecretFile() : configuration_(absolute_folder_in("XDG_CONFIG_HOME")) {
-    if (const std::string home = absolute_folder_in("HOME");
-        configuration_.empty() && !home.empty()) {
+    if (const std::string home = configuration_.empty() ? home_folder() : ""; !home.empty()) {
       configuration_ = home + "/.config";
     }
   }

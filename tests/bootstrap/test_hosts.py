@@ -109,6 +109,13 @@ class SecretFile(TwoHosts):
         self.assertRegex(self.send(place, **NO_HOME), "^access refused: .*HOME.*ADVERB_SECRET")
         self.assertRegex(self.send(place, HOME="/proc/sys"), "^access refused: .*cannot make it")
 
+    def test_home_folder_is_looked_up_if_the_launcher_has_not_passed_home_on(self):
+        accounts = self.a.home / "passwd"
+        accounts.write_text(f"root:x:0:0::{self.b.home}:/bin/sh\n")
+        self.a.sh(f"mount --bind {accounts} /etc/passwd")
+        listener, place, _ = self.listen("env", "--unset=HOME")
+        self.assert_delivers(listener, place)
+
     def test_unmapped_user_is_not_taken_for_a_containers_nobody(self):
         if os.geteuid() != 0 or Path("/proc/self/uid_map").read_text().split()[2] == "1":
             self.skipTest("only root can become another user")
