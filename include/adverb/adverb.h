@@ -296,7 +296,7 @@ ADV_API const char* adv_listener_address(const adv_listener* listener);
 
 /** One result of these two has `owns_endpoint` set: the first that comes through the request, or if
  * it is detached, the callback's or the queue's. An accept needs `result`. It fails for a peer that
- * no permitted transport reaches, or of another version, and listening goes on. Of the peers that
+ * no permitted transport reaches, and listening goes on. Of the peers that
  * have ended without being accepted, at least the latest 1,024 are kept. */
 ADV_API adv_status adv_accept(adv_listener* listener, const adv_options* options,
                               adv_result* result, adv_request** request);

@@ -264,11 +264,14 @@ class Listener : public std::enable_shared_from_this<Listener> {
       if (wire.other_version()) {
         wire.turn_away(error.message());
       }
-      if (wire.other_version() || error.code() == ADV_ERR_NO_TRANSPORT) {
+      // A caller of another version has proved nothing, so it is a peer only where anyone is.
+      const bool admits_anyone = !profile_->secret && !profile_->secret_file;
+      if ((wire.other_version() && admits_anyone) || error.code() == ADV_ERR_NO_TRANSPORT) {
         outcome = os::Error(error.code(), fmt::format("cannot accept {}: {}", peer, error.what()));
       } else {
         // A stranger must not be able to fail an accept.
-        log_.write(error.code() == ADV_ERR_ACCESS ? ADV_LOG_WARNING : ADV_LOG_DEBUG,
+        log_.write(error.code() == ADV_ERR_ACCESS || wire.other_version() ? ADV_LOG_WARNING
+                                                                          : ADV_LOG_DEBUG,
                    fmt::format("dropped a connection from {}: {}", peer, error.what()));
       }
     }

@@ -49,6 +49,20 @@ TEST_F(Bootstrap, ListenerNamesBothWireVersionsAndTellsItsOwn) {
       read_to_end(peer.get()).starts_with(opening(kWireVersion, Kind::kHello, 0).substr(0, 12)));
 }
 
+TEST_F(Bootstrap, StrangerOfAnotherVersionFailsNoAccept) {
+  const auto with_secret = [&](std::uint64_t id) {
+    Profile made = profile(id, {fake("a", {})});
+    made.secret = std::make_shared<const Secret>("right");
+    return made;
+  };
+  listen(with_secret(kListenerId));
+  const os::Descriptor stranger = raw_connect(listening_->port());
+  raw_send(stranger.get(), opening(7, Kind::kHello, 0));
+  EXPECT_FALSE(read_to_end(stranger.get()).empty());
+  const Established dialled = success(dial(with_secret(kDiallerId)));
+  EXPECT_EQ(success(accepted_.take()).peer_id, kDiallerId);
+}
+
 TEST_F(Bootstrap, DiallerNamesAServerOfAnotherVersionOrProtocol) {
   const RawServer server;
   const auto dial_answering = [&](const std::string& answer) {

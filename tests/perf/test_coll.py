@@ -13,7 +13,7 @@ from pathlib import Path
 
 PROGRAM, WITH_FAULTS = sys.argv[1:3]
 PATIENCE = 240  # Only a hang reaches it.
-KEPT = ("PATH", "HOME", "LD_LIBRARY_PATH")
+KEPT = ("PATH", "HOME", "XDG_CONFIG_HOME", "LD_LIBRARY_PATH")
 ENVIRONMENT = {name: os.environ[name] for name in os.environ if name in KEPT or "SAN_" in name}
 # Whatever networks and cards this machine has stay out of it.
 ENVIRONMENT |= {"ADVERB_INTERFACE": "lo", "ADVERB_DEVICE": "absent_0"}
