@@ -10,7 +10,8 @@
 namespace adverb::collective {
 namespace {
 
-// Names whose last numbers are consecutive get consecutive hashes.
+// Names whose last numbers are consecutive get consecutive hashes. Only the low 32 bits of a number
+// count up, since an id would lose the highest.
 std::uint64_t hash_of_name(std::string_view name) noexcept {
   constexpr std::string_view kDigits = "0123456789";
   constexpr std::size_t kMostDigits = 18;  // So the number is below 2^60.
@@ -22,13 +23,13 @@ std::uint64_t hash_of_name(std::string_view name) noexcept {
       std::min(end - (name.substr(0, end).find_last_not_of(kDigits) + 1), kMostDigits);
   std::uint64_t number = 0;
   std::from_chars(name.data() + end - digits, name.data() + end, number);
-  std::uint64_t hash = mix(mix(name.size(), end), digits);
+  std::uint64_t hash = mix(mix(mix(name.size(), end), digits), number >> 32);
   for (const std::string_view part : {name.substr(0, end - digits), name.substr(end)}) {
     for (const char letter : part) {
       hash = mix(hash, static_cast<unsigned char>(letter));
     }
   }
-  return 1 + (hash >> 1) + number;
+  return 1 + (hash >> 1) + static_cast<std::uint32_t>(number);
 }
 
 }  // namespace

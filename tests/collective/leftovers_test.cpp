@@ -94,6 +94,19 @@ TEST(Leftovers, AReusedNameGivesAnotherGroup) {
   }
 }
 
+TEST(Leftovers, NamesThatDifferInTheHighBitsOfANumberAreOtherGroups) {
+  const Pair pair;
+  const auto name = [](std::uint64_t shard) { return "shard " + std::to_string(shard << 40); };
+  for (const int shard : {1, 2}) {
+    pair.send(pair.group(0, name(shard)), 1, 0, shard);
+  }
+  for (const int shard : {2, 1}) {
+    std::array value{-1};
+    pair.finish(pair.group(1, name(shard)).recv(0, 0, value));
+    ASSERT_EQ(value[0], shard);
+  }
+}
+
 TEST(Leftovers, AnExitedRanksMessagesWaitForTheirGroup) {
   Pair pair;
   const Group world = pair.group(1, "world");
