@@ -6,9 +6,15 @@
 #include <vector>
 
 #include "collective/call.hpp"
+#include "collective/packed_counts.hpp"
 
 namespace adverb::collective {
 namespace {
+
+// An entry of an interval map takes about 64 bytes, so these take half a mebibyte.
+constexpr std::size_t kMostRecentEntries = 8192;
+// A longer series of names takes less room as one entry of an interval map.
+constexpr std::uint64_t kMostPackedOfSeries = 8;
 
 // Names whose last numbers are consecutive get consecutive hashes. Only the low 32 bits of a number
 // count up, since an id would lose the highest.
@@ -29,7 +35,7 @@ std::uint64_t hash_of_name(std::string_view name) noexcept {
       hash = mix(hash, static_cast<unsigned char>(letter));
     }
   }
-  return 1 + (hash >> 1) + static_cast<std::uint32_t>(number);
+  return 1 + (hash >> (65 - PackedCounts::kNameBits)) + static_cast<std::uint32_t>(number);
 }
 
 }  // namespace
@@ -43,10 +49,28 @@ std::uint64_t GroupKey::id() const noexcept {
 struct Ledger::Counts {
   using ByName = boost::icl::interval_map<std::uint64_t, std::uint64_t>;
 
+  // If it throws, some counts are kept twice, which does no harm.
+  void pack_recent() {
+    std::vector<PackedCounts::Entry> entries;
+    for (const auto& segment : recent) {
+      const auto& [names, count] = segment;
+      if (boost::icl::length(names) > kMostPackedOfSeries || count > PackedCounts::kMostCount) {
+        series.set(segment);
+        continue;
+      }
+      for (auto name = boost::icl::first(names); name <= boost::icl::last(names); ++name) {
+        entries.emplace_back(name, count);
+      }
+    }
+    packed.add(std::move(entries));
+    recent.clear();
+  }
+
   std::vector<std::uint64_t> members;
   std::uint64_t unnamed = 0;
   ByName recent;
-  ByName older;
+  ByName series;  // What has left `recent`, and is not in `packed`.
+  PackedCounts packed;
 };
 
 Ledger::Ledger() = default;
@@ -58,7 +82,9 @@ std::uint64_t Ledger::count(const GroupKey& key) const noexcept {
     return 0;
   }
   const Counts& counts = *found->second;
-  return key.name == 0 ? counts.unnamed : std::max(counts.recent(key.name), counts.older(key.name));
+  return key.name == 0 ? counts.unnamed
+                       : std::max({counts.recent(key.name), counts.series(key.name),
+                                   counts.packed.find(key.name)});
 }
 
 GroupKey Ledger::next_key(std::span<const std::uint64_t> members,
@@ -82,9 +108,8 @@ void Ledger::record(const GroupKey& key, std::span<const std::uint64_t> members)
   if (key.name == 0) {
     ++counts.unnamed;
   } else {
-    if (counts.recent.iterative_size() >= kNamesKept) {
-      counts.older.swap(counts.recent);
-      counts.recent.clear();
+    if (counts.recent.iterative_size() >= kMostRecentEntries) {
+      counts.pack_recent();
     }
     counts.recent.set(Counts::ByName::element_type(key.name, key.ordinal + 1));
   }

@@ -23,16 +23,13 @@ struct GroupKey {
   std::uint64_t ordinal = 0;  ///< How many groups had these members and this name before.
 };
 
-/// Counts the groups that an engine has made, in bounded memory. The counts give a new group its
+/// Counts the groups that an engine has made. The counts give a new group its
 /// key, and tell a group that has been destroyed from one that has yet to be made.
 ///
-/// Names that differ only in a number, such as "step-1" to "step-1000000", share one entry. Of
-/// other names, each list of members keeps the latest kNamesKept or more.
+/// Names that differ only in a number, such as "step-1" to "step-1000000", share one entry. Any
+/// other name keeps seven bytes, since ranks that forgot it would disagree on its next key.
 class Ledger {
  public:
-  /// Ranks agree on a name's count if they reuse the name within so many others. Twice as many
-  /// entries take a mebibyte.
-  static constexpr std::size_t kNamesKept = 8192;
   /// A lost peer may only have aborted its connection, and then comes back with its own counts.
   /// So a peer's counts go only once so many other peers have been lost since.
   static constexpr std::size_t kLostPeersKept = 256;

@@ -76,7 +76,7 @@ TEST(Leftovers, NamesOfDestroyedGroupsTakeNoMemory) {
 
   std::mt19937_64 random(1);
   const auto irregular = [&](int) { std::ignore = pair.group(0, std::to_string(random())); };
-  // The ledger's two generations are equally full at the start and the end.
+  // The ledger has equally many names left to pack at the start and the end.
   EXPECT_LT(growth(16'384, 16'384, irregular), 16'384 * 8);
 }
 
@@ -104,6 +104,28 @@ TEST(Leftovers, NamesThatDifferInTheHighBitsOfANumberAreOtherGroups) {
     std::array value{-1};
     pair.finish(pair.group(1, name(shard)).recv(0, 0, value));
     ASSERT_EQ(value[0], shard);
+  }
+}
+
+TEST(Leftovers, ANameIsCountedHoweverManyOthersFollow) {
+  const Pair pair;
+  // Each is used once, a few times, or more often than a byte can count.
+  const std::array<std::pair<std::string, int>, 4> uses{
+      {{"once", 1}, {"part 1", 3}, {"part 2", 3}, {"often", 300}}};
+  std::mt19937_64 random(1);
+  int sent = 0;
+  for (int round = 0; round < 3; ++round) {
+    for (const auto& [name, count] : uses) {
+      for (int use = 0; use < count; ++use) {
+        pair.send(pair.group(0, name), 1, 0, ++sent);
+        std::array value{-1};
+        pair.finish(pair.group(1, name).recv(0, 0, value));
+        ASSERT_EQ(value[0], sent);
+      }
+    }
+    for (int other = 0; other < 17'000; ++other) {
+      std::ignore = pair.group(0, std::to_string(random()));
+    }
   }
 }
 
