@@ -49,6 +49,10 @@ class Group final : public adv_group,
   [[nodiscard]] bool finished() const noexcept {
     return !held && runs_.empty() && messenger_.idle();
   }
+  /// Whether a message that finds no receive in the engine's matcher will never have one.
+  [[nodiscard]] bool declines_messages() const noexcept {
+    return !held && !messenger_.holds_receives();
+  }
   /// The last call on a finished group. Gives up its peers.
   [[nodiscard]] std::vector<std::shared_ptr<Peer>> leave() noexcept;
 

@@ -46,7 +46,10 @@ bool Group::tick(os::Deadline now) noexcept {
     }
   }
   advance();
-  return !runs_.empty();
+  if (declines_messages()) {
+    groups_.decline_messages(*this);
+  }
+  return !runs_.empty() || (!held && !declines_messages());
 }
 
 void Group::watch(Run& run, os::Deadline now) {

@@ -208,7 +208,18 @@ void Groups::tick() noexcept {
 void Groups::on_given_up(adv_group& group) noexcept {
   if (auto& given_up = static_cast<Group&>(group); given_up.finished()) {
     free(given_up);
+  } else if (given_up.declines_messages()) {
+    decline_messages(given_up);
+  } else {
+    keep_time(given_up);
   }
+}
+
+// This cannot wait until the group is finished: two ranks may each have a send pending that only
+// ends when the other declines it.
+void Groups::decline_messages(Group& group) noexcept {
+  group.messenger().discard_claimed();
+  senders_.on_destroyed(group.roster().id);
 }
 
 void Groups::retire(Group& group) noexcept {
@@ -295,14 +306,16 @@ void Groups::on_dial_failed(Peer& peer, const protocol::SharedError& error) noex
 
 void Groups::on_notice(Peer& peer, const Notice& notice) {
   const std::uint64_t id = notice.group.id();
-  const bool destroyed = !groups_.contains(id) && ledger_.has_made(notice.group);
+  const auto found = groups_.find(id);
+  const bool exists = found != groups_.end();
+  const bool destroyed = !exists && ledger_.has_made(notice.group);
   switch (notice.kind) {
     case Notice::Kind::kDialBack:
     case Notice::Kind::kNoRoute:
       dial_back_.on_notice(notice);
       break;
     case Notice::Kind::kOpened:
-      senders_.on_opened(peer, id, destroyed);
+      senders_.on_opened(peer, id, exists ? found->second.group->declines_messages() : destroyed);
       break;
     case Notice::Kind::kClosed:
       senders_.on_closed(peer, id);

@@ -27,13 +27,15 @@ class Groups final : public engine::Tenant, private Mesh::Owner {
   explicit Groups(engine::Engine& engine);
   ~Groups() override;
 
-  /// Has the group's `tick` called, until it has no collective pending.
+  /// Has the group's `tick` called, until that returns false.
   void keep_time(Group& group) noexcept {
     if (!group.tick_hook.is_linked()) [[unlikely]] {
       ticking_.push_back(group);
       plan_tick();
     }
   }
+  /// Frees the unmatched messages of a group that `declines_messages`, and those that follow.
+  void decline_messages(Group& group) noexcept;
   /// Frees the group soon, if it is finished.
   void retire(Group& group) noexcept;
 

@@ -23,6 +23,10 @@ class Messenger final : private engine::Agent, private engine::Poster {
   /// Starts or fails what has waited for this rank, if it need no longer wait.
   void on_peer(std::uint32_t rank) noexcept;
   [[nodiscard]] bool idle() const noexcept { return pending_ == 0; }
+  /// Whether a receive waits for a connection, and so is not in the engine's matcher.
+  [[nodiscard]] bool holds_receives() const noexcept { return receiver_.holds_any(); }
+  /// The program has destroyed the group, and `holds_receives` is false.
+  void discard_claimed() noexcept { receiver_.discard(); }
   /// Whether a send waits for its connection, and nobody would hear of its failure.
   [[nodiscard]] bool has_unsent() const noexcept;
   /// The engine is being destroyed.

@@ -22,6 +22,7 @@ class Receiver final : private engine::Poster {
   [[nodiscard]] static bool is_held(const engine::Request& receive) noexcept {
     return receive.part_hook.is_linked();
   }
+  [[nodiscard]] bool holds_any() const noexcept { return !held_.empty(); }
   /// Ends a receive that `is_held`.
   void cancel(engine::Request& receive) noexcept;
   void on_peer(std::uint32_t rank) noexcept;

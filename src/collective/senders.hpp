@@ -16,7 +16,7 @@ class Senders {
  public:
   explicit Senders(Mesh& mesh) noexcept : mesh_(mesh) {}
 
-  /// `destroyed` says that this engine has made the group, and freed it.
+  /// `destroyed` says that this engine has made the group, and posts no more receives in it.
   void on_opened(Peer& peer, std::uint64_t group_id, bool destroyed);
   void on_closed(Peer& peer, std::uint64_t group_id) noexcept;
   /// The peer has failed, so it sends no more in any group.

@@ -129,6 +129,32 @@ TEST(Leftovers, ANameIsCountedHoweverManyOthersFollow) {
   }
 }
 
+TEST(Leftovers, ADestroyedGroupDeclinesMessagesWhileItsOwnArePending) {
+  const std::vector<char> data(1 << 20);
+  for (const bool connected : {false, true}) {
+    const Pair pair;
+    std::array groups{pair.group(0), pair.group(1)};
+    if (connected) {
+      pair.send(groups[0], 1, 0, 0);
+      pair.send(groups[1], 0, 0, 0);
+    }
+    std::array value{-1};
+    Request receive = groups[0].recv(1, 2, value);
+    std::array sends{groups[0].send(1, 1, data), groups[1].send(0, 1, data)};
+    groups[0] = {};
+    pair.finish(std::move(sends[1]));
+
+    sends[1] = groups[1].send(0, 1, data);
+    pair.send(groups[1], 0, 2, 7);
+    groups[1] = {};
+    for (Request& send : sends) {
+      pair.finish(std::move(send));
+    }
+    pair.finish(std::move(receive));
+    EXPECT_EQ(value[0], 7);
+  }
+}
+
 TEST(Leftovers, AnExitedRanksMessagesWaitForTheirGroup) {
   Pair pair;
   const Group world = pair.group(1, "world");
