@@ -28,18 +28,16 @@ struct Receiver::Sorter {
     return {rank != kAnyRank ? &inbox_of(rank) : nullptr, channel,
             receive.key.tag & ~receive.key.ignore, receive.key.ignore};
   }
-  // The ticket of the oldest message that is wanted.
-  std::optional<std::uint64_t> take(const protocol::Selector& wanted) noexcept {
-    protocol::Unmatched* const message = matcher.find_message(wanted);
-    if (message == nullptr) {
-      return std::nullopt;
-    }
-    const std::uint64_t ticket = message->id;
-    matcher.drop(*message);
+  // Returns the message's ticket.
+  std::uint64_t take(protocol::Unmatched& message) noexcept {
+    const std::uint64_t ticket = message.id;
+    matcher.drop(message);
     return ticket;
   }
   std::optional<std::uint64_t> take_any() noexcept {
-    return take({nullptr, channel, 0, ~std::uint64_t{0}});
+    protocol::Unmatched* const message =
+        matcher.find_message({nullptr, channel, 0, ~std::uint64_t{0}});
+    return message != nullptr ? std::optional(take(*message)) : std::nullopt;
   }
 
   std::uint64_t channel;
@@ -56,8 +54,10 @@ void Receiver::post(engine::Request& receive) noexcept try {
   if (sorter_) [[unlikely]] {
     sort_arrivals();
     stop_sorting_if_connected();
-    if (const auto ticket = sorter_->take(sorter_->selector_of(receive))) {
-      deliver(receive, *ticket);
+    protocol::Unmatched* const sorted =
+        sorter_->matcher.find_message(sorter_->selector_of(receive));
+    if (sorted != nullptr && !follows_returned(*sorted, receive.key.ignore)) {
+      deliver(receive, sorter_->take(*sorted));
       return;
     }
     if (!sorting_ && sorter_->matcher.held_count() == 0) {
@@ -251,13 +251,46 @@ void Receiver::sort(engine::Request& claim) {
       unhold(engine::request_of(*taker));
       deliver(engine::request_of(*taker), claim.value);
     } else {
-      matcher.hold(inbox, sorter_->channel, claim.tag, 0).id = claim.value;
+      protocol::Unmatched& sorted = matcher.hold(inbox, sorter_->channel, claim.tag, 0);
+      sorted.id = claim.value;
+      put_in_order(sorted);
     }
   } catch (const std::bad_alloc&) {
     // No later message of that peer may take the place of this one.
     claim.session->fail(ADV_ERR_NO_RESOURCES, "the process is out of memory.");
     throw;
   }
+}
+
+// A message that an undone receive has given back is claimed again after later ones. So those of
+// its source move behind it.
+void Receiver::put_in_order(protocol::Unmatched& newest) {
+  protocol::Matcher& claimed = engine_.hub().matcher;
+  const protocol::Unmatched* const returned = claimed.find_claimed(newest.id);
+  if (returned == nullptr || returned->form != protocol::Unmatched::Form::kReturned) {
+    return;
+  }
+  for (auto next = newest.inbox->unmatched.begin(); &*next != &newest;) {
+    protocol::Unmatched& sorted = *next++;
+    const protocol::Unmatched* const message = claimed.find_claimed(sorted.id);
+    if (message != nullptr && message->arrival > returned->arrival) {
+      protocol::Unmatched& moved =
+          sorter_->matcher.hold(*sorted.inbox, sorted.channel, sorted.tag, 0);
+      moved.id = sorter_->take(sorted);
+    }
+  }
+}
+
+// Once sorting has stopped, a message that is given back stays in the engine's matcher.
+bool Receiver::follows_returned(const protocol::Unmatched& sorted, std::uint64_t ignore) noexcept {
+  protocol::Matcher& matcher = engine_.hub().matcher;
+  const protocol::Unmatched* const message = matcher.find_claimed(sorted.id);
+  if (message == nullptr) {
+    return false;
+  }
+  const protocol::Unmatched* const other =
+      matcher.find_message({message->inbox, message->channel, message->tag & ~ignore, ignore});
+  return other != nullptr && other->arrival < message->arrival;
 }
 
 void Receiver::deliver(engine::Request& receive, std::uint64_t ticket) noexcept {

@@ -44,6 +44,9 @@ class Receiver final : private engine::Poster {
   void post_claim();
   void sort_arrivals() noexcept;
   void sort(engine::Request& claim);
+  void put_in_order(protocol::Unmatched& newest);
+  [[nodiscard]] bool follows_returned(const protocol::Unmatched& sorted,
+                                      std::uint64_t ignore) noexcept;
   void enter(engine::Request& receive);
   void deliver(engine::Request& receive, std::uint64_t ticket) noexcept;
 

@@ -97,6 +97,40 @@ TEST(Stopped, RankHoldsUpNoReceiveFromAnyRank) {
   });
 }
 
+TEST(Stopped, RankLeavesUndoneReceivesInOrder) {
+  for (const bool still_awaited : {true, false}) {
+    const Pair pair;
+    const Engine idle;
+    const std::array addresses{pair.addresses[0], pair.addresses[1], Group::address(idle)};
+    const Group receiver(pair.engines[0], addresses);
+    const Group sender(pair.engines[1], addresses);
+    std::array<int, 4> values{};
+    const auto recv = [&](int from, Tag tag, int place) {
+      return receiver.recv(from, tag, std::span(&values.at(place), 1),
+                           {.ignore = 1, .undoable = true});
+    };
+    Request of_idle = recv(2, 0, 0);
+    Request last = recv(kAnyRank, 1, 0);
+    for (int value = 0; value < 4; ++value) {
+      pair.send(sender, 0, 2 + (value % 2), value);
+    }
+    pair.send(sender, 0, 1, 0);
+    pair.finish(std::move(last));
+    if (!still_awaited) {
+      of_idle.cancel();
+    }
+
+    std::array undone{recv(1, 2, 0), recv(1, 2, 1), recv(1, 2, 2)};
+    for (const int place : {0, 2, 1}) {
+      undone.at(place).undo();
+    }
+    for (int place = 0; place < 4; ++place) {
+      pair.finish(recv(place % 2 == 0 ? 1 : kAnyRank, 2, place));
+    }
+    EXPECT_EQ(values, (std::array{0, 1, 2, 3}));
+  }
+}
+
 TEST(DroppedSends, ArriveIfTheyAreShortThoughGroupAndEngineGoNext) {
   constexpr int kMessages = 200;
   for (const bool connected : {false, true}) {
