@@ -66,7 +66,13 @@ void Endpoint::leave_link() {
   const bool stalled = link_ && link_->has_stalled();
   stalls_ = (link_ && link_->has_carried_data() ? 0 : stalls_) + (stalled ? 1 : 0);
   if (broken_ && stalls_ >= kMostStalls) {
-    session_.fail(ADV_ERR_PEER_LOST, "the link before this one stalled too: " + broken_->message());
+    // The link's own error may only say that the peer, which saw the stall first, has closed it.
+    session_.fail(
+        ADV_ERR_PEER_LOST,
+        path_.description +
+            ": the path takes no data, although the peer has room, and "
+            "nor did the one before. Check the network, and that every host and switch on the "
+            "way has the same MTU; or raise ADVERB_TIMEOUT.");
     return;
   }
   if (broken_ && !next_) {
