@@ -113,7 +113,7 @@ class Tree:
             self.assertIn("adverb", (self.prefix / "share" / name).read_text())
         program = self.prefix / "bin/adverb"
         self.assertEqual(run(program, "--version"), f"adverb {VERSION}\n")
-        self.assertEqual(needed(program), {"libadverb.so.0"})
+        self.assertEqual(needed(program), {"libadverb.so.0", "libsodium.so"})
         self.assertIn(f"libadverb.so.0 => {self.prefix}/", run("ldd", program))
 
 
