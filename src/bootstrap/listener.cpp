@@ -8,7 +8,8 @@
 
 #include "bootstrap/admission.hpp"
 #include "bootstrap/doors.hpp"
-#include "bootstrap/handshake.hpp"
+#include "bootstrap/listener_handshake.hpp"
+#include "bootstrap/map_entry.hpp"
 #include "bootstrap/registry.hpp"
 #include "bootstrap/socket.hpp"
 #include "bootstrap/tether.hpp"
@@ -28,79 +29,9 @@ constexpr os::Duration kStalled = std::chrono::seconds(2);
 // Twice the addresses that a dialler is offered, which it may dial with and without a device.
 constexpr std::size_t kMaxRacingStreams = 2 * kMaxAddresses;
 
-/// The data connections that race for one handshake.
-struct StreamSlot {
-  Token::Half proof;
-  std::vector<os::Descriptor> streams;
-};
-
-/// Holds an entry in a map for as long as it lives.
-template <class Map>
-class Entry {
- public:
-  Entry(Map& map, typename Map::key_type key, typename Map::mapped_type value)
-      : map_(map), key_(key) {
-    map_.emplace(key_, std::move(value));
-  }
-  Entry(const Entry&) = delete;
-  Entry& operator=(const Entry&) = delete;
-  ~Entry() { map_.erase(key_); }
-
- private:
-  Map& map_;
-  typename Map::key_type key_;
-};
-
-using StreamSlots = std::map<Token::Half, StreamSlot*>;
 /// When a connection was accepted, and a serial number.
 using Arrival = std::pair<os::Deadline, std::uint64_t>;
 using Tasks = std::map<Arrival, Task*>;
-
-class ListenerHandshake final : public Handshake {
- public:
-  ListenerHandshake(Task& task, Wire wire, const Profile& profile, Identity peer,
-                    const Doors& doors, StreamSlots& slots)
-      : Handshake(task, std::move(wire), profile, peer, false), doors_(doors), slots_(slots) {}
-
-  /// From here on the dialler decides how long the handshake may take, since it may be stopped.
-  /// Keepalive still ends the handshake if the dialler's kernel falls silent.
-  void wait_while_alive() noexcept { patient_ = true; }
-
-  Awaitable<os::Descriptor> open_stream() override {
-    const Token token = Token::random();
-    StreamSlot slot{.proof = token.proof};
-    const Entry<StreamSlots> entry(slots_, token.name, &slot);
-    link::Message offer;
-    offer.put(token);
-    offer.put(static_cast<std::uint8_t>(!profile_.interface.empty()));
-    offer.put_text(join_ips(doors_.stream_ips));
-    const auto control = os::SocketAddress::local_end(wire().descriptor());
-    offer.put_text(join_ips(faster_ips(doors_.stream_ips, control, doors_.interfaces)));
-    co_await exchange(std::move(offer));
-    link::Message nothing;
-    link::Message choice = co_await exchange(std::move(nothing));
-    const auto winner = choice.get<std::uint32_t>();
-    if (winner >= slot.streams.size()) {
-      throw os::Error(ADV_ERR_PROTOCOL, "the peer chose a data connection that it never made");
-    }
-    guard_stream(slot.streams[winner].get());
-    co_return std::move(slot.streams[winner]);
-  }
-
- private:
-  os::Deadline check_time() override {
-    const os::Deadline deadline = patient_ ? os::kNever : last_heard() + profile_.timeout;
-    if (os::Clock::now() >= deadline) {
-      throw no_answer(profile_);
-    }
-    return deadline;
-  }
-  os::Deadline attempt_deadline() override { return os::deadline_after(profile_.timeout); }
-
-  bool patient_ = false;
-  const Doors& doors_;
-  StreamSlots& slots_;
-};
 
 class Listener : public std::enable_shared_from_this<Listener> {
  public:
@@ -252,7 +183,7 @@ class Listener : public std::enable_shared_from_this<Listener> {
   Awaitable<void> serve(std::shared_ptr<Listener> /*keep_alive*/, Wire wire, bool streams_only) {
     Task task(io_);
     const Arrival arrival{os::Clock::now(), next_serial_++};
-    const Entry<Tasks> entry(pending_, arrival, &task);
+    const MapEntry<Tasks> entry(pending_, arrival, &task);
     const std::string peer = os::SocketAddress::remote_end(wire.descriptor()).text();
     std::optional<Outcome> outcome;
     try {
@@ -283,7 +214,7 @@ class Listener : public std::enable_shared_from_this<Listener> {
   // Gives nothing unless the peer is new.
   Awaitable<std::optional<Outcome>> greet(Task& task, Arrival arrival, Wire& wire,
                                           bool streams_only) {
-    const Entry<Tasks> entry(unproven_, arrival, &task);
+    const MapEntry<Tasks> entry(unproven_, arrival, &task);
     Record hello = co_await await_hello(task, wire);
     if (hello.kind == Kind::kStreamHello) {
       hand_over(wire, hello.body.get<Token::Half>());

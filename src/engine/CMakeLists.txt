@@ -1,4 +1,5 @@
-adverb_component(settings SOURCES nearest_setting.cpp setting_values.cpp settings.cpp USES adverb_os)
+adverb_component(settings
+  SOURCES nearest_setting.cpp setting_table.cpp setting_values.cpp settings.cpp USES adverb_os)
 adverb_component(engine
   SOURCES connector.cpp context.cpp endpoint.cpp endpoint_failover.cpp engine.cpp
           engine_progress.cpp engine_undoing.cpp engine_waiting.cpp mailbox.cpp path.cpp
