@@ -10,7 +10,7 @@
 #include "os/fork.hpp"
 
 namespace boost::asio {
-class io_context;
+class io_context;  // NOLINT(readability-identifier-naming): Asio's name.
 }
 
 namespace adverb::bootstrap {

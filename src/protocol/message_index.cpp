@@ -127,7 +127,7 @@ bool MessageIndex::enter(Unmatched& message, const View& view) noexcept {
   return true;
 }
 
-MessageIndex::Views::iterator MessageIndex::drop_view(Views::iterator view) noexcept {
+MessageIndex::Views::iterator MessageIndex::drop_view(const Views::iterator& view) noexcept {
   for (Unmatched& message : by_age_) {
     IndexEntry** link = &message.entries;
     while (*link != nullptr && !view->serves((*link)->key)) {

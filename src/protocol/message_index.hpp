@@ -41,7 +41,7 @@ class MessageIndex {
 
   void make_view(const Selector& key) noexcept;
   [[nodiscard]] bool enter(Unmatched& message, const View& view) noexcept;
-  Views::iterator drop_view(Views::iterator view) noexcept;
+  Views::iterator drop_view(const Views::iterator& view) noexcept;
   void free_entry(IndexEntry*& link) noexcept;
 
   MessagesByAge by_age_;

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "bootstrap/listener.hpp"
+#include "bootstrap/secret.hpp"
 #include "support.hpp"
 
 namespace adverb::bootstrap::test {

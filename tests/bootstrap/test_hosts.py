@@ -11,7 +11,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "networks"))
 
-from hosts import Host, isolate
+from namespaces import Host, isolate
 
 isolate()
 

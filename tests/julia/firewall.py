@@ -10,7 +10,7 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from hosts import Host, isolate
+from namespaces import Host, isolate
 
 HERE = Path(__file__).resolve().parent
 # The ports that are open on each worker's host, and the one that its machine specification names.

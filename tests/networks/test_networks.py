@@ -14,7 +14,7 @@ import unittest
 from contextlib import ExitStack
 from pathlib import Path
 
-from hosts import Host, isolate
+from namespaces import Host, isolate
 
 isolate()
 

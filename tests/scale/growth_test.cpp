@@ -55,6 +55,7 @@ class Growth : public testing::Test {
 
 TEST_F(Growth, OfStreamsThatAreUsedAndDestroyed) {
   std::vector<std::pair<ByteStream, ByteStream>> streams;
+  streams.reserve(kItems);
   for (std::uint32_t number = 0; number < kItems; ++number) {
     streams.emplace_back(ByteStream(pair_.out, number), ByteStream(pair_.in, number));
   }
